@@ -1,0 +1,7 @@
+"""The audit."""
+
+from tercet.operation import Handle, Mode
+
+
+class AuditCalls(Handle[Mode]):
+    pass

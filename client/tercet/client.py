@@ -1,0 +1,70 @@
+"""The two clients: the same calls, blocking or awaited."""
+
+from pathlib import Path
+
+from tercet.admin import AdminCalls
+from tercet.audit import AuditCalls
+from tercet.connection import Awaiting, Blocking
+from tercet.knowledge import KnowledgeCalls
+from tercet.operation import Mode
+from tercet.sessions import SessionCalls
+from tercet.tasks import TaskCalls
+
+
+class _Calls(SessionCalls[Mode], TaskCalls[Mode], KnowledgeCalls[Mode], AuditCalls[Mode], AdminCalls[Mode]):
+    @property
+    def address(self) -> str:
+        return self._connection.address
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.address!r})"
+
+
+class Client(_Calls[Blocking]):
+    """A connection to a Tercet server, safe to share between threads.
+
+    With no arguments it reads TERCET_ADDRESS and TERCET_TOKEN, and else uses the local server and its token.
+    `timeout_seconds` bounds each request. `tls` is True to trust the system's authorities, or a CA file.
+    """
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        timeout_seconds: float = 120,
+        tls: bool | str | Path = False,
+    ) -> None:
+        super().__init__(Blocking(address, token, timeout_seconds, tls))
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Calls[Awaiting]):
+    """`Client` for asyncio: the same arguments and calls, each awaited."""
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        timeout_seconds: float = 120,
+        tls: bool | str | Path = False,
+    ) -> None:
+        super().__init__(Awaiting(address, token, timeout_seconds, tls))
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def __aenter__(self) -> "AsyncClient":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

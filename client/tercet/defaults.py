@@ -1,0 +1,12 @@
+"""What the SDK, the command line and the server must agree on."""
+
+import os
+from pathlib import Path
+
+DEFAULT_PORT = 7411
+DEFAULT_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+MAX_REQUEST_BYTES = 64 * 2**20
+
+
+def data_folder() -> Path:
+    return Path(os.environ.get("TERCET_DATA") or "~/.tercet").expanduser()

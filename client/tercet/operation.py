@@ -1,0 +1,123 @@
+"""One definition of each call, for both clients.
+
+An operation is a generator that does no I/O: it yields requests and is sent their replies. Read from a blocking
+handle it is a plain method, and from an asynchronous one a coroutine function.
+"""
+
+import functools
+import inspect
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+
+from google.protobuf.message import Message
+
+from tercet import wire
+from tercet.connection import Awaiting, Blocking
+
+P = ParamSpec("P")
+R = TypeVar("R")
+M = TypeVar("M", bound=Message)
+Mode = TypeVar("Mode", bound=Blocking | Awaiting, covariant=True)
+
+# A step is a request to send, or a function of the caller's own to call.
+Steps = Generator[Message | Callable[[], Any], Any, R]
+
+_PAGE_SIZE = 1000
+
+
+class Handle(Generic[Mode]):
+    """Anything with operations."""
+
+    def __init__(self, connection: Mode) -> None:
+        self._connection = connection
+
+
+def ask(request: Message, reply_type: type[M]) -> Steps[M]:
+    reply: M = yield request
+    return reply
+
+
+def collect(request: Any, field: str, record_type: type[R], limit: int | None = None) -> Steps[list[R]]:
+    """Follows a list's pages to its end, or to `limit` records."""
+    records: list[R] = []
+    while limit is None or len(records) < limit:
+        request.page_size = _PAGE_SIZE if limit is None else min(_PAGE_SIZE, limit - len(records))
+        page = yield request
+        records += [wire.decode(record_type, item) for item in getattr(page, field)]
+        request.page_token = page.next_page_token
+        if not page.next_page_token:
+            break
+    return records
+
+
+class operation(Generic[P, R]):
+    """Decorates a generator method of a `Handle`."""
+
+    def __init__(self, steps: Callable[Concatenate[Any, P], Steps[R]]) -> None:
+        @functools.wraps(steps)
+        def blocking(handle: Handle[Blocking], /, *args: P.args, **kwargs: P.kwargs) -> R:
+            return _run(steps(handle, *args, **kwargs), handle._connection)
+
+        @functools.wraps(steps)
+        async def awaiting(handle: Handle[Awaiting], /, *args: P.args, **kwargs: P.kwargs) -> R:
+            return await _run_async(steps(handle, *args, **kwargs), handle._connection)
+
+        self._blocking, self._awaiting = blocking, awaiting
+
+    @overload
+    def __get__(self, handle: None, owner: type) -> Callable[..., Any]: ...
+    @overload
+    def __get__(self, handle: Handle[Blocking], owner: type) -> Callable[P, R]: ...
+    @overload
+    def __get__(self, handle: Handle[Awaiting], owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...
+    def __get__(self, handle: Any, owner: type) -> Any:
+        asynchronous = handle is not None and isinstance(handle._connection, Awaiting)
+        return (self._awaiting if asynchronous else self._blocking).__get__(handle, owner)
+
+
+def _run(steps: Steps[R], connection: Blocking) -> R:
+    resume: Callable[[Any], Any] = steps.send
+    outcome: Any = None
+    while True:
+        try:
+            step = resume(outcome)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        try:
+            resume, outcome = steps.send, step() if callable(step) else connection.call(step)
+        except Exception as error:
+            resume, outcome = steps.throw, error
+
+
+async def _run_async(steps: Steps[R], connection: Awaiting) -> R:
+    resume: Callable[[Any], Any] = steps.send
+    outcome: Any = None
+    while True:
+        try:
+            step = resume(outcome)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        try:
+            outcome = step() if callable(step) else connection.call(step)
+            resume, outcome = steps.send, await outcome if inspect.isawaitable(outcome) else outcome
+        except Exception as error:
+            resume, outcome = steps.throw, error
+
+
+class Stream(Generic[R]):
+    """A server's stream: use `for` on a `Client`'s, and `async for` on an `AsyncClient`'s.
+
+    `read` turns a reply into records, and moves the request's cursor past them so that a broken stream resumes.
+    """
+
+    def __init__(self, connection: Any, request: Message, read: Callable[[Any], Iterator[R]]) -> None:
+        self._connection, self._request, self._read = connection, request, read
+
+    def __iter__(self) -> Iterator[R]:
+        for reply in self._connection.stream(self._request):
+            yield from self._read(reply)
+
+    async def __aiter__(self) -> AsyncIterator[R]:
+        async for reply in self._connection.stream(self._request):
+            for record in self._read(reply):
+                yield record

@@ -1,0 +1,7 @@
+"""Sessions."""
+
+from tercet.operation import Handle, Mode
+
+
+class SessionCalls(Handle[Mode]):
+    pass

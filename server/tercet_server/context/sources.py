@@ -1,0 +1,63 @@
+"""What the other two zones hand to the engine."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+
+@dataclass(frozen=True)
+class Criterion:
+    id: str
+    text: str
+    status: str  # open, met or failed
+
+
+@dataclass(frozen=True)
+class Constraint:
+    id: str
+    text: str
+    priority: str  # high, medium or low
+
+
+@dataclass(frozen=True)
+class Progress:
+    """One step, decision, fact or piece of evidence, as a line that a model can read on its own."""
+
+    id: str  # stays the same while the item changes; a fact's follows its key
+    kind: str  # step, decision, fact or evidence
+    text: str
+    author: str
+    version: int  # of the task, when the item last changed
+    finished: bool = False  # a finished step, which folds away first
+
+
+@dataclass(frozen=True)
+class Brief:
+    """A task as it stands."""
+
+    id: str
+    version: int
+    goal: str
+    criteria: tuple[Criterion, ...] = ()
+    constraints: tuple[Constraint, ...] = ()  # in force, inherited ones included, oldest first
+    progress: tuple[Progress, ...] = ()  # steps in plan order, then the rest oldest first
+    open_step: str = ""  # the text of the step that this agent holds, else of the first unfinished one
+    summary_instructions: str = ""
+    subject: str | None = None
+
+
+@dataclass(frozen=True)
+class Passage:
+    """The part of a note that matched a query."""
+
+    note_id: str
+    text: str
+    source: str
+    time: datetime
+    score: float
+
+
+@dataclass(frozen=True)
+class Recalled:
+    passages: tuple[Passage, ...] = ()  # best first, and none that the context already shows
+    still_relevant: frozenset[str] = frozenset()  # ids of shown notes that the query found again
+    degraded: bool = False  # the vector index was down, so keywords alone were used

@@ -1,0 +1,1 @@
+"""Zone 3, long-term knowledge."""

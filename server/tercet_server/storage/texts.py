@@ -1,0 +1,73 @@
+"""Users' text, in rows that can be erased.
+
+A text's id is its salted digest. A hash chain that covers the id therefore covers the text, and still verifies once
+the text and its salt are destroyed.
+"""
+
+import base64
+import hashlib
+import itertools
+import os
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from sqlalchemy import Column, ColumnElement, Connection, Index, LargeBinary, Table, bindparam, select
+
+from tercet_server.storage.schema import Name, metadata
+
+texts = Table(
+    "texts",
+    metadata,
+    Column("tenant", Name, primary_key=True),
+    Column("id", Name, primary_key=True),
+    Column("owner", Name, nullable=False),  # the id of the session, task or note with which it is erased
+    Column("erasure", Name),  # the id of the erasure that emptied it
+    Column("salt", LargeBinary),
+    Column("body", LargeBinary),
+    Index(None, "tenant", "owner"),
+)
+
+_INSERT = texts.insert()
+_BODIES = select(texts.c.id, texts.c.body).where(
+    texts.c.tenant == bindparam("tenant"), texts.c.id.in_(bindparam("ids", expanding=True))
+)
+
+
+class Text(NamedTuple):
+    id: str
+    salt: bytes
+    body: bytes
+
+
+def seal(body: bytes) -> Text:
+    salt = os.urandom(16)
+    return Text(digest(salt + body), salt, body)
+
+
+def digest(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
+
+
+def store(connection: Connection, tenant: str, owner: str, sealed: Iterable[Text]) -> None:
+    if rows := [{"tenant": tenant, "owner": owner, "id": id, "salt": salt, "body": body} for id, salt, body in sealed]:
+        connection.execute(_INSERT, rows)
+
+
+def load(connection: Connection, tenant: str, ids: Iterable[str]) -> dict[str, bytes | None]:
+    """The body of each text, or None where it is erased."""
+    bodies: dict[str, bytes | None] = {}
+    remaining = iter(set(ids))
+    while batch := list(itertools.islice(remaining, 1000)):
+        bodies.update(connection.execute(_BODIES, {"tenant": tenant, "ids": batch}).all())
+    return bodies
+
+
+def delete(connection: Connection, tenant: str, ids: Collection[str]) -> None:
+    """Removes working copies, which no chain covers."""
+    connection.execute(texts.delete().where(texts.c.tenant == tenant, texts.c.id.in_(ids)))
+
+
+def erase(connection: Connection, tenant: str, which: ColumnElement[bool], erasure: str) -> int:
+    """Destroys the texts that `which` selects, and counts them."""
+    chosen = texts.update().where(texts.c.tenant == tenant, texts.c.erasure.is_(None), which)
+    return connection.execute(chosen.values(erasure=erasure, salt=None, body=None)).rowcount
