@@ -12,15 +12,102 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15tercet/v1/tasks.proto\x12\ttercet.v12\x07\n\x05Tasksb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15tercet/v1/tasks.proto\x12\ttercet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe2\x01\n\x11\x43reateTaskRequest\x12\x0c\n\x04goal\x18\x01 \x01(\t\x12\x10\n\x08\x63riteria\x18\x02 \x03(\t\x12\x38\n\x0b\x63onstraints\x18\x03 \x03(\x0b\x32#.tercet.v1.TaskChange.AddConstraint\x12\r\n\x05steps\x18\x04 \x03(\t\x12\x11\n\tparent_id\x18\x05 \x01(\t\x12\x0f\n\x07subject\x18\x06 \x01(\t\x12\x1c\n\x14summary_instructions\x18\x07 \x01(\t\x12\x0e\n\x06reason\x18\x08 \x01(\t\x12\x12\n\nrequest_id\x18\t \x01(\t\" \n\x12\x43reateTaskResponse\x12\n\n\x02id\x18\x01 \x01(\t\"\x98\x01\n\x11\x43hangeTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12&\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x15.tercet.v1.TaskChange\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x17\n\nif_version\x18\x04 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nrequest_id\x18\x05 \x01(\tB\r\n\x0b_if_version\"\xf5\x0c\n\nTaskChange\x12\x37\n\x0brevise_goal\x18\x01 \x01(\x0b\x32 .tercet.v1.TaskChange.ReviseGoalH\x00\x12;\n\radd_criterion\x18\x02 \x01(\x0b\x32\".tercet.v1.TaskChange.AddCriterionH\x00\x12\x41\n\x10reword_criterion\x18\x03 \x01(\x0b\x32%.tercet.v1.TaskChange.RewordCriterionH\x00\x12\x39\n\x0c\x61\x64\x64_evidence\x18\x04 \x01(\x0b\x32!.tercet.v1.TaskChange.AddEvidenceH\x00\x12=\n\x0emark_criterion\x18\x05 \x01(\x0b\x32#.tercet.v1.TaskChange.MarkCriterionH\x00\x12=\n\x0e\x61\x64\x64_constraint\x18\x06 \x01(\x0b\x32#.tercet.v1.TaskChange.AddConstraintH\x00\x12\x39\n\x0cset_priority\x18\x07 \x01(\x0b\x32!.tercet.v1.TaskChange.SetPriorityH\x00\x12\x43\n\x11retire_constraint\x18\x08 \x01(\x0b\x32&.tercet.v1.TaskChange.RetireConstraintH\x00\x12\x31\n\x08\x61\x64\x64_step\x18\t \x01(\x0b\x32\x1d.tercet.v1.TaskChange.AddStepH\x00\x12\x35\n\nclaim_step\x18\n \x01(\x0b\x32\x1f.tercet.v1.TaskChange.ClaimStepH\x00\x12\x37\n\x0bupdate_step\x18\x0b \x01(\x0b\x32 .tercet.v1.TaskChange.UpdateStepH\x00\x12?\n\x0frecord_decision\x18\x0c \x01(\x0b\x32$.tercet.v1.TaskChange.RecordDecisionH\x00\x12\x31\n\x08set_fact\x18\r \x01(\x0b\x32\x1d.tercet.v1.TaskChange.SetFactH\x00\x12\x35\n\nset_status\x18\x0e \x01(\x0b\x32\x1f.tercet.v1.TaskChange.SetStatusH\x00\x1a\x64\n\nReviseGoal\x12\x11\n\x04text\x18\x01 \x01(\tH\x00\x88\x01\x01\x12!\n\x14summary_instructions\x18\x02 \x01(\tH\x01\x88\x01\x01\x42\x07\n\x05_textB\x17\n\x15_summary_instructions\x1a\x1c\n\x0c\x41\x64\x64\x43riterion\x12\x0c\n\x04text\x18\x01 \x01(\t\x1a+\n\x0fRewordCriterion\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x1a>\n\x0b\x41\x64\x64\x45vidence\x12\x14\n\x0c\x63riterion_id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x0b\n\x03ref\x18\x03 \x01(\t\x1a+\n\rMarkCriterion\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06status\x18\x02 \x01(\t\x1a?\n\rAddConstraint\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x10\n\x08priority\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\t\x1a+\n\x0bSetPriority\x12\n\n\x02id\x18\x01 \x01(\t\x12\x10\n\x08priority\x18\x02 \x01(\t\x1a\x1e\n\x10RetireConstraint\x12\n\n\x02id\x18\x01 \x01(\t\x1a\'\n\x07\x41\x64\x64Step\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\t\x1a\x45\n\tClaimStep\x12\n\n\x02id\x18\x01 \x01(\t\x12\x1a\n\rlapse_seconds\x18\x02 \x01(\x01H\x00\x88\x01\x01\x42\x10\n\x0e_lapse_seconds\x1at\n\nUpdateStep\x12\n\n\x02id\x18\x01 \x01(\t\x12\x13\n\x06status\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x11\n\x04text\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\x13\n\x06result\x18\x04 \x01(\tH\x02\x88\x01\x01\x42\t\n\x07_statusB\x07\n\x05_textB\t\n\x07_result\x1a\x42\n\x0eRecordDecision\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x10\n\x08rejected\x18\x02 \x03(\t\x12\x10\n\x08replaces\x18\x03 \x01(\t\x1a*\n\x07SetFact\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x12\n\nvalue_json\x18\x02 \x01(\t\x1a\x1b\n\tSetStatus\x12\x0e\n\x06status\x18\x01 \x01(\tB\x08\n\x06\x63hange\"2\n\x12\x43hangeTaskResponse\x12\x0b\n\x03ids\x18\x01 \x03(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\"\x98\x01\n\x13\x43ompleteTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x10\n\x08override\x18\x02 \x01(\x08\x12\x12\n\npromote_to\x18\x03 \x01(\t\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12\x17\n\nif_version\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12\x12\n\nrequest_id\x18\x06 \x01(\tB\r\n\x0b_if_version\"(\n\x14\x43ompleteTaskResponse\x12\x10\n\x08note_ids\x18\x01 \x03(\t\"U\n\nTaskMoment\x12\x11\n\x07version\x18\x01 \x01(\x03H\x00\x12*\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.TimestampH\x00\x42\x08\n\x06moment\"D\n\x0eGetTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12!\n\x02\x61t\x18\x02 \x01(\x0b\x32\x15.tercet.v1.TaskMoment\"\xd3\t\n\tTaskState\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x0c\n\x04head\x18\x03 \x01(\t\x12(\n\x04time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04goal\x18\x05 \x01(\t\x12\x0e\n\x06status\x18\x06 \x01(\t\x12\x12\n\noverridden\x18\x07 \x03(\t\x12\x0e\n\x06\x61uthor\x18\x08 \x01(\t\x12\x11\n\tparent_id\x18\t \x01(\t\x12\x0f\n\x07subject\x18\n \x01(\t\x12\x1c\n\x14summary_instructions\x18\x0b \x01(\t\x12\x30\n\x08\x63riteria\x18\x0c \x03(\x0b\x32\x1e.tercet.v1.TaskState.Criterion\x12\x34\n\x0b\x63onstraints\x18\r \x03(\x0b\x32\x1f.tercet.v1.TaskState.Constraint\x12(\n\x05steps\x18\x0e \x03(\x0b\x32\x19.tercet.v1.TaskState.Step\x12\x30\n\tdecisions\x18\x0f \x03(\x0b\x32\x1d.tercet.v1.TaskState.Decision\x12(\n\x05\x66\x61\x63ts\x18\x10 \x03(\x0b\x32\x19.tercet.v1.TaskState.Fact\x12/\n\x08\x65vidence\x18\x11 \x03(\x0b\x32\x1d.tercet.v1.TaskState.Evidence\x12\x13\n\x0bsubtask_ids\x18\x12 \x03(\t\x1aV\n\tCriterion\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x03\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x0e\n\x06status\x18\x05 \x01(\t\x1a\x8b\x01\n\nConstraint\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x03\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x10\n\x08priority\x18\x05 \x01(\t\x12\x0e\n\x06source\x18\x06 \x01(\t\x12\x0f\n\x07task_id\x18\x07 \x01(\t\x12\x0f\n\x07retired\x18\x08 \x01(\x08\x1a\x97\x01\n\x04Step\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x03\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x0e\n\x06status\x18\x05 \x01(\t\x12\r\n\x05owner\x18\x06 \x01(\t\x12\x0e\n\x06result\x18\x07 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x08 \x01(\t\x12\x15\n\rlapse_seconds\x18\t \x01(\x01\x1ay\n\x08\x44\x65\x63ision\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x03\x12\x0c\n\x04text\x18\x04 \x01(\t\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\x10\n\x08rejected\x18\x06 \x03(\t\x12\x10\n\x08replaces\x18\x07 \x01(\t\x1aT\n\x04\x46\x61\x63t\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x03\x12\x0b\n\x03key\x18\x04 \x01(\t\x12\x12\n\nvalue_json\x18\x05 \x01(\t\x1ah\n\x08\x45vidence\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x03\x12\x14\n\x0c\x63riterion_id\x18\x04 \x01(\t\x12\x0c\n\x04text\x18\x05 \x01(\t\x12\x0b\n\x03ref\x18\x06 \x01(\t\"l\n\x0f\x44iffTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12$\n\x05start\x18\x02 \x01(\x0b\x32\x15.tercet.v1.TaskMoment\x12\"\n\x03\x65nd\x18\x03 \x01(\x0b\x32\x15.tercet.v1.TaskMoment\"B\n\x10\x44iffTaskResponse\x12.\n\x0b\x64ifferences\x18\x01 \x03(\x0b\x32\x19.tercet.v1.TaskDifference\"k\n\x0eTaskDifference\x12\x0c\n\x04item\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x03 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x04 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x05 \x01(\t\x12\x0e\n\x06reason\x18\x06 \x01(\t\"\xe0\x01\n\x10ListTasksRequest\x12\x0e\n\x06status\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12)\n\x05since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04text\x18\x05 \x01(\t\x12\x0f\n\x07subject\x18\x06 \x01(\t\x12\x11\n\tparent_id\x18\x07 \x01(\t\x12\x11\n\tpage_size\x18\x08 \x01(\x05\x12\x12\n\npage_token\x18\t \x01(\t\"S\n\x11ListTasksResponse\x12%\n\x05tasks\x18\x01 \x03(\x0b\x32\x16.tercet.v1.TaskSummary\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xe4\x01\n\x0bTaskSummary\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04goal\x18\x02 \x01(\t\x12\x0e\n\x06status\x18\x03 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x04 \x01(\t\x12+\n\x07\x63reated\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x07updated\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07version\x18\x07 \x01(\x03\x12\x0c\n\x04head\x18\x08 \x01(\t\x12\x11\n\tparent_id\x18\t \x01(\t\x12\x0f\n\x07subject\x18\n \x01(\t\"\xf8\x01\n\x15ListTaskEventsRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x03 \x01(\t\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04item\x18\x06 \x01(\t\x12\x0f\n\x07subject\x18\x07 \x01(\t\x12\x14\n\x0cnewest_first\x18\x08 \x01(\x08\x12\x11\n\tpage_size\x18\t \x01(\x05\x12\x12\n\npage_token\x18\n \x01(\t\"W\n\x16ListTaskEventsResponse\x12$\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x14.tercet.v1.TaskEvent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xd3\x01\n\tTaskEvent\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x03\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x04 \x01(\t\x12(\n\x04time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04item\x18\x06 \x01(\t\x12\x0c\n\x04text\x18\x07 \x01(\t\x12\x11\n\tdata_json\x18\x08 \x01(\t\x12\x0e\n\x06reason\x18\t \x01(\t\x12\x0c\n\x04hash\x18\n \x01(\t\x12\x0f\n\x07\x65rasure\x18\x0b \x01(\t\"2\n\x10WatchTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x03\"9\n\x11WatchTaskResponse\x12$\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x14.tercet.v1.TaskEvent\"2\n\x11VerifyTaskRequest\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\x0c\n\x04head\x18\x02 \x01(\t\"\x85\x01\n\x10TaskVerification\x12\x0f\n\x07task_id\x18\x01 \x01(\t\x12\n\n\x02ok\x18\x02 \x01(\x08\x12\x0f\n\x07version\x18\x03 \x01(\x03\x12\x0c\n\x04head\x18\x04 \x01(\t\x12\x16\n\tbroken_at\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12\x0f\n\x07problem\x18\x06 \x01(\tB\x0c\n\n_broken_at2\xa1\x05\n\x05Tasks\x12I\n\nCreateTask\x12\x1c.tercet.v1.CreateTaskRequest\x1a\x1d.tercet.v1.CreateTaskResponse\x12I\n\nChangeTask\x12\x1c.tercet.v1.ChangeTaskRequest\x1a\x1d.tercet.v1.ChangeTaskResponse\x12O\n\x0c\x43ompleteTask\x12\x1e.tercet.v1.CompleteTaskRequest\x1a\x1f.tercet.v1.CompleteTaskResponse\x12:\n\x07GetTask\x12\x19.tercet.v1.GetTaskRequest\x1a\x14.tercet.v1.TaskState\x12\x43\n\x08\x44iffTask\x12\x1a.tercet.v1.DiffTaskRequest\x1a\x1b.tercet.v1.DiffTaskResponse\x12\x46\n\tListTasks\x12\x1b.tercet.v1.ListTasksRequest\x1a\x1c.tercet.v1.ListTasksResponse\x12U\n\x0eListTaskEvents\x12 .tercet.v1.ListTaskEventsRequest\x1a!.tercet.v1.ListTaskEventsResponse\x12H\n\tWatchTask\x12\x1b.tercet.v1.WatchTaskRequest\x1a\x1c.tercet.v1.WatchTaskResponse0\x01\x12G\n\nVerifyTask\x12\x1c.tercet.v1.VerifyTaskRequest\x1a\x1b.tercet.v1.TaskVerificationb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tercet.v1.tasks_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_TASKS']._serialized_start=36
-  _globals['_TASKS']._serialized_end=43
+  _globals['_CREATETASKREQUEST']._serialized_start=70
+  _globals['_CREATETASKREQUEST']._serialized_end=296
+  _globals['_CREATETASKRESPONSE']._serialized_start=298
+  _globals['_CREATETASKRESPONSE']._serialized_end=330
+  _globals['_CHANGETASKREQUEST']._serialized_start=333
+  _globals['_CHANGETASKREQUEST']._serialized_end=485
+  _globals['_TASKCHANGE']._serialized_start=488
+  _globals['_TASKCHANGE']._serialized_end=2141
+  _globals['_TASKCHANGE_REVISEGOAL']._serialized_start=1334
+  _globals['_TASKCHANGE_REVISEGOAL']._serialized_end=1434
+  _globals['_TASKCHANGE_ADDCRITERION']._serialized_start=1436
+  _globals['_TASKCHANGE_ADDCRITERION']._serialized_end=1464
+  _globals['_TASKCHANGE_REWORDCRITERION']._serialized_start=1466
+  _globals['_TASKCHANGE_REWORDCRITERION']._serialized_end=1509
+  _globals['_TASKCHANGE_ADDEVIDENCE']._serialized_start=1511
+  _globals['_TASKCHANGE_ADDEVIDENCE']._serialized_end=1573
+  _globals['_TASKCHANGE_MARKCRITERION']._serialized_start=1575
+  _globals['_TASKCHANGE_MARKCRITERION']._serialized_end=1618
+  _globals['_TASKCHANGE_ADDCONSTRAINT']._serialized_start=1620
+  _globals['_TASKCHANGE_ADDCONSTRAINT']._serialized_end=1683
+  _globals['_TASKCHANGE_SETPRIORITY']._serialized_start=1685
+  _globals['_TASKCHANGE_SETPRIORITY']._serialized_end=1728
+  _globals['_TASKCHANGE_RETIRECONSTRAINT']._serialized_start=1730
+  _globals['_TASKCHANGE_RETIRECONSTRAINT']._serialized_end=1760
+  _globals['_TASKCHANGE_ADDSTEP']._serialized_start=1762
+  _globals['_TASKCHANGE_ADDSTEP']._serialized_end=1801
+  _globals['_TASKCHANGE_CLAIMSTEP']._serialized_start=1803
+  _globals['_TASKCHANGE_CLAIMSTEP']._serialized_end=1872
+  _globals['_TASKCHANGE_UPDATESTEP']._serialized_start=1874
+  _globals['_TASKCHANGE_UPDATESTEP']._serialized_end=1990
+  _globals['_TASKCHANGE_RECORDDECISION']._serialized_start=1992
+  _globals['_TASKCHANGE_RECORDDECISION']._serialized_end=2058
+  _globals['_TASKCHANGE_SETFACT']._serialized_start=2060
+  _globals['_TASKCHANGE_SETFACT']._serialized_end=2102
+  _globals['_TASKCHANGE_SETSTATUS']._serialized_start=2104
+  _globals['_TASKCHANGE_SETSTATUS']._serialized_end=2131
+  _globals['_CHANGETASKRESPONSE']._serialized_start=2143
+  _globals['_CHANGETASKRESPONSE']._serialized_end=2193
+  _globals['_COMPLETETASKREQUEST']._serialized_start=2196
+  _globals['_COMPLETETASKREQUEST']._serialized_end=2348
+  _globals['_COMPLETETASKRESPONSE']._serialized_start=2350
+  _globals['_COMPLETETASKRESPONSE']._serialized_end=2390
+  _globals['_TASKMOMENT']._serialized_start=2392
+  _globals['_TASKMOMENT']._serialized_end=2477
+  _globals['_GETTASKREQUEST']._serialized_start=2479
+  _globals['_GETTASKREQUEST']._serialized_end=2547
+  _globals['_TASKSTATE']._serialized_start=2550
+  _globals['_TASKSTATE']._serialized_end=3785
+  _globals['_TASKSTATE_CRITERION']._serialized_start=3088
+  _globals['_TASKSTATE_CRITERION']._serialized_end=3174
+  _globals['_TASKSTATE_CONSTRAINT']._serialized_start=3177
+  _globals['_TASKSTATE_CONSTRAINT']._serialized_end=3316
+  _globals['_TASKSTATE_STEP']._serialized_start=3319
+  _globals['_TASKSTATE_STEP']._serialized_end=3470
+  _globals['_TASKSTATE_DECISION']._serialized_start=3472
+  _globals['_TASKSTATE_DECISION']._serialized_end=3593
+  _globals['_TASKSTATE_FACT']._serialized_start=3595
+  _globals['_TASKSTATE_FACT']._serialized_end=3679
+  _globals['_TASKSTATE_EVIDENCE']._serialized_start=3681
+  _globals['_TASKSTATE_EVIDENCE']._serialized_end=3785
+  _globals['_DIFFTASKREQUEST']._serialized_start=3787
+  _globals['_DIFFTASKREQUEST']._serialized_end=3895
+  _globals['_DIFFTASKRESPONSE']._serialized_start=3897
+  _globals['_DIFFTASKRESPONSE']._serialized_end=3963
+  _globals['_TASKDIFFERENCE']._serialized_start=3965
+  _globals['_TASKDIFFERENCE']._serialized_end=4072
+  _globals['_LISTTASKSREQUEST']._serialized_start=4075
+  _globals['_LISTTASKSREQUEST']._serialized_end=4299
+  _globals['_LISTTASKSRESPONSE']._serialized_start=4301
+  _globals['_LISTTASKSRESPONSE']._serialized_end=4384
+  _globals['_TASKSUMMARY']._serialized_start=4387
+  _globals['_TASKSUMMARY']._serialized_end=4615
+  _globals['_LISTTASKEVENTSREQUEST']._serialized_start=4618
+  _globals['_LISTTASKEVENTSREQUEST']._serialized_end=4866
+  _globals['_LISTTASKEVENTSRESPONSE']._serialized_start=4868
+  _globals['_LISTTASKEVENTSRESPONSE']._serialized_end=4955
+  _globals['_TASKEVENT']._serialized_start=4958
+  _globals['_TASKEVENT']._serialized_end=5169
+  _globals['_WATCHTASKREQUEST']._serialized_start=5171
+  _globals['_WATCHTASKREQUEST']._serialized_end=5221
+  _globals['_WATCHTASKRESPONSE']._serialized_start=5223
+  _globals['_WATCHTASKRESPONSE']._serialized_end=5280
+  _globals['_VERIFYTASKREQUEST']._serialized_start=5282
+  _globals['_VERIFYTASKREQUEST']._serialized_end=5332
+  _globals['_TASKVERIFICATION']._serialized_start=5335
+  _globals['_TASKVERIFICATION']._serialized_end=5468
+  _globals['_TASKS']._serialized_start=5471
+  _globals['_TASKS']._serialized_end=6144
 # @@protoc_insertion_point(module_scope)

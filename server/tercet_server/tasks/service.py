@@ -1,30 +1,219 @@
 """The task archive."""
 
-from collections.abc import Mapping
+import functools
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from tercet_server.access.caller import Caller
+from sqlalchemy import Connection, Row, bindparam, select
+
+from tercet.errors import Conflict, InvalidInput, PermissionDenied, Unavailable
+from tercet.task_records import Evidence, TaskEvent
+from tercet_server import checks
+from tercet_server.access.caller import WRITERS, Caller
 from tercet_server.context.sources import Brief, Progress
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.storage.database import Database
+from tercet_server.storage.retries import Retry
+from tercet_server.storage.schema import new_id
+from tercet_server.tasks import briefs, leases, terms, writing
+from tercet_server.tasks.audit import TaskAudit
+from tercet_server.tasks.draft import Draft, optional_text, required_text
+from tercet_server.tasks.events import event_of
+from tercet_server.tasks.items import Goal, Subtask
+from tercet_server.tasks.state import State, States, events_between, task_row
+from tercet_server.tasks.tables import tasks
+
+Edit = Callable[[Draft], list[str]]  # applies rules to a draft, and returns the ids that they gave
+
+MAX_LEVELS = 16
+MAX_WATCHERS = 64  # each holds one of the server's workers
+_POLL_SECONDS = 0.25  # how soon a watcher sees another replica's write
+_WATCH_BATCH = 200
+_ONCE = Retry("", "", "")
 
 
 class Tasks:
     def __init__(self, database: Database, knowledge: Knowledge) -> None:
-        self._database = database
+        self._database, self._knowledge = database, knowledge
+        self._states = States()
+        self.audit = TaskAudit(database, self.lineage)
+        self._written = threading.Condition()
+        self._watchers = threading.Semaphore(MAX_WATCHERS)
+
+    def create(
+        self,
+        caller: Caller,
+        goal: str,
+        edit: Edit,
+        *,
+        parent_id: str,
+        subject: str,
+        instructions: str,
+        reason: str,
+        retry: Retry,
+    ) -> str:
+        """`edit` adds what the task starts with."""
+        about = checks.name(subject, "A subject") if subject else None
+        if parent_id:
+            lineage = self.lineage(caller, parent_id)
+            if len(lineage) >= MAX_LEVELS:
+                raise InvalidInput(f"Subtasks nest at most {MAX_LEVELS} levels deep; choose a parent higher up.")
+            about = about or lineage[0].goal.subject
+        draft = Draft(caller, new_id("task"), None, reason)
+        draft.add(
+            "task_created",
+            Goal,
+            "goal",
+            text=required_text(goal, "The goal"),
+            summary_instructions=optional_text(instructions, "summary_instructions"),
+            parent_id=parent_id or None,
+            subject=about,
+        )
+        edit(draft)
+        with self._database.write() as connection:
+            if first := retry.first_result(connection):
+                return str(first)
+            if parent_id:
+                parent = task_row(connection, caller.tenant, parent_id, lock=True)
+                # The reason may be about the subtask's subject, so it stays out of the parent.
+                self._edit(connection, caller, parent, lambda up: [up.add("subtask_added", Subtask, draft.task_id)])
+            writing.store_new(connection, draft)
+            retry.record(connection, draft.task_id, draft.task_id)
+        return draft.task_id
+
+    def change(
+        self,
+        caller: Caller,
+        task_id: str,
+        edit: Edit,
+        reason: str = "",
+        if_version: int | None = None,
+        retry: Retry = _ONCE,
+    ) -> tuple[list[str], int]:
+        """Applies `edit` to the newest state, all or nothing. Returns its ids and the new version."""
+        if caller.role not in WRITERS:
+            raise PermissionDenied("An auditor's token cannot change a task.")
+        with self._database.write() as connection:
+            row = task_row(connection, caller.tenant, task_id, lock=True)
+            if first := retry.first_result(connection):
+                return first[0], first[1]
+            if if_version is not None and if_version != row.version:
+                raise Conflict(f"The task is at version {row.version}, not {if_version}; read it again, then decide.")
+            result = self._edit(connection, caller, row, edit, reason)
+            retry.record(connection, task_id, result)
+        self._wake_watchers()
+        return result
+
+    def complete(
+        self,
+        caller: Caller,
+        task_id: str,
+        override: bool,
+        space: str,
+        reason: str,
+        if_version: int | None,
+        retry: Retry,
+    ) -> list[str]:
+        def finish(draft: Draft) -> list[str]:
+            terms.complete(draft, override)
+            return []
+
+        self.change(caller, task_id, finish, reason, if_version, retry)
+        return []
+
+    def lineage(self, caller: Caller, task_id: str) -> list[State]:
+        """The task as it stands, then its ancestors. Overdue claims lapse first."""
+        return self._current(caller, task_id, None)[0]
 
     def brief(self, caller: Caller, task_id: str) -> Brief:
         """Called on every turn, which also shows that the agent is alive. Raises NotFound, also once erased."""
-        raise NotImplementedError
+        lineage, row = self._current(caller, task_id, caller.agent if caller.role in WRITERS else None)
+        held = next((step.id for step, _ in leases.held(row, lineage[0]) if step.owner == caller.agent), "")
+        return briefs.brief_of(lineage, held)
 
     def has_evidence(self, caller: Caller, task_id: str, ref: str) -> bool:
         """Whether this ref, in its full form `SESSION_ID:REF`, was given as evidence in the task."""
-        raise NotImplementedError
+        return any(evidence.ref == ref for evidence in self.lineage(caller, task_id)[0].all(Evidence))
 
     def search(self, caller: Caller, task_id: str, query: str, limit: int) -> list[Progress]:
         """Steps, decisions, facts and evidence that match, whether or not they are folded away."""
-        raise NotImplementedError
+        return briefs.search(briefs.brief_of(self.lineage(caller, task_id), "").progress, query, limit)
 
     def run_tool(self, caller: Caller, task_id: str, session_id: str, name: str, arguments: Mapping[str, Any]) -> str:
         """Runs one of `tools.TOOLS` for a session's model. A TercetError's message is shown to the model."""
         raise NotImplementedError
+
+    def watch(self, caller: Caller, task_id: str, after: int) -> Iterator[list[TaskEvent]]:
+        """Yields the events past `after` in batches, and an empty one now and then while there are none."""
+        if not self._watchers.acquire(blocking=False):
+            raise Unavailable(f"This server has {MAX_WATCHERS} watchers, which is its limit; close one, or poll.")
+        try:
+            while True:
+                with self._database.read() as connection:
+                    row = task_row(connection, caller.tenant, task_id)
+                    if not 0 <= after <= row.version:
+                        raise InvalidInput(f"`after` must be from 0 to the task's version, {row.version}.")
+                    last = min(row.version, after + _WATCH_BATCH)
+                    rows = events_between(connection, caller.tenant, task_id, after + 1, last) if last > after else ()
+                yield [event_of(event) for event in rows]
+                after = last
+                if after < row.version:
+                    continue
+                if row.status == "erased":
+                    return
+                if row.leases:
+                    self.lineage(caller, task_id)  # so that a watcher hears of lapses though all else is silent
+                with self._written:
+                    self._written.wait(_POLL_SECONDS)
+        finally:
+            self._watchers.release()
+
+    def _current(self, caller: Caller, task_id: str, alive: str | None) -> tuple[list[State], Row[Any]]:
+        lineage, row = self._read(caller.tenant, task_id)
+        if row.leases and leases.due(leases.held(row, lineage[0]), alive):
+            with self._database.write() as connection:
+                row = task_row(connection, caller.tenant, task_id, lock=True)
+                self._edit(connection, caller, row, lambda _: [], alive=alive is not None)
+            self._wake_watchers()
+            return self._read(caller.tenant, task_id)
+        return lineage, row
+
+    def _read(self, tenant: str, task_id: str) -> tuple[list[State], Row[Any]]:
+        known: list[State] = []
+        next_id: str | None = task_id
+        while next_id and (state := self._states.known(tenant, next_id)):
+            known.append(state)
+            next_id = state.goal.parent_id
+        with self._database.read() as connection:
+            if known and not next_id:
+                ids = {f"id{level}": state.id for level, state in enumerate(known)}
+                heads = {row.head: row for row in connection.execute(_heads(len(known)), {"tenant": tenant, **ids})}
+                if all(state.head in heads for state in known):
+                    return known, heads[known[0].head]
+            row = task_row(connection, tenant, task_id)
+            lineage = [self._states.of(connection, row)]
+            while parent_id := lineage[-1].goal.parent_id:
+                lineage.append(self._states.of(connection, task_row(connection, tenant, parent_id)))
+            return lineage, row
+
+    def _edit(
+        self, connection: Connection, caller: Caller, row: Row[Any], edit: Edit, reason: str = "", alive: bool = True
+    ) -> tuple[list[str], int]:
+        draft = Draft(caller, row.id, self._states.of(connection, row), reason)
+        claims = leases.held(row, draft)
+        leases.lapse_overdue(draft, claims)
+        ids = edit(draft)
+        writing.store(connection, row, draft, leases.renewed(draft, claims, caller.agent if alive else None))
+        return ids, draft.version
+
+    def _wake_watchers(self) -> None:
+        with self._written:
+            self._written.notify_all()
+
+
+@functools.cache
+def _heads(levels: int) -> Any:
+    """One statement for each depth, because a list that expands is compiled anew on every call."""
+    ids: Sequence[Any] = [bindparam(f"id{level}") for level in range(levels)]
+    return select(tasks.c.head, tasks.c.leases).where(tasks.c.tenant == bindparam("tenant"), tasks.c.id.in_(ids))

@@ -1,0 +1,119 @@
+"""Reading the archive: searches, a task at any moment, and the difference between two moments."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+from sqlalchemy import Connection, select
+
+from tercet.errors import NotFound
+from tercet.task_records import (
+    Criterion,
+    Decision,
+    Evidence,
+    Fact,
+    TaskDifference,
+    TaskEvent,
+    TaskState,
+    TaskSummary,
+    TaskVerification,
+)
+from tercet_server.access.caller import Caller
+from tercet_server.storage.database import Database
+from tercet_server.storage.pages import Page
+from tercet_server.tasks import search, verification
+from tercet_server.tasks.events import Entry
+from tercet_server.tasks.items import Subtask, describe, kind_of
+from tercet_server.tasks.search import EventFilter, TaskFilter
+from tercet_server.tasks.state import State, live, load, task_row
+from tercet_server.tasks.tables import task_events
+
+Moment = int | datetime | None  # a version, a time, or now
+
+
+class TaskAudit:
+    def __init__(self, database: Database, current: Callable[[Caller, str], list[State]]) -> None:
+        self._database, self._current = database, current
+
+    def find_tasks(self, caller: Caller, wanted: TaskFilter, page: Page) -> tuple[list[TaskSummary], str]:
+        with self._database.read() as connection:
+            return search.find_tasks(connection, caller.tenant, wanted, page)
+
+    def find_events(self, caller: Caller, wanted: EventFilter, page: Page) -> tuple[list[TaskEvent], str]:
+        with self._database.read() as connection:
+            return search.find_events(connection, caller.tenant, wanted, page)
+
+    def verify(self, caller: Caller, task_id: str, head: str = "") -> TaskVerification:
+        with self._database.read() as connection:
+            return verification.verify(connection, caller.tenant, task_id, head)
+
+    def state(self, caller: Caller, task_id: str, at: Moment = None) -> TaskState:
+        lineage = self._lineage(caller, task_id, at)
+        if not lineage:
+            raise NotFound(f"The task {task_id} did not exist yet at that moment.")
+        state, goal = lineage[0], lineage[0].goal
+        return TaskState(
+            id=state.id,
+            version=state.version,
+            head=state.head,
+            time=state.time,
+            goal=goal.text,
+            status=state.status.status,
+            overridden=state.status.overridden,
+            author=goal.author,
+            parent_id=goal.parent_id,
+            subject=goal.subject,
+            summary_instructions=goal.summary_instructions,
+            criteria=state.all(Criterion),
+            constraints=[constraint for task in reversed(lineage) for constraint in task.constraints],
+            steps=state.plan(),
+            decisions=state.all(Decision),
+            facts=state.all(Fact),
+            evidence=state.all(Evidence),
+            subtask_ids=[subtask.id for subtask in state.all(Subtask)],
+        )
+
+    def diff(self, caller: Caller, task_id: str, start: Moment, end: Moment) -> list[TaskDifference]:
+        before, after = (_entries(self._lineage(caller, task_id, moment)) for moment in (start, end))
+        differences = []
+        for id in before | after:
+            sides = before.get(id), after.get(id)
+            old, new = (describe(entry.item) if entry else None for entry in sides)
+            if old != new:
+                last = max(filter(None, sides), key=lambda entry: entry.item.version)
+                differences.append(TaskDifference(id, kind_of(last.item), old, new, last.author, last.reason))
+        return differences
+
+    def _lineage(self, caller: Caller, task_id: str, at: Moment) -> list[State]:
+        """The task and its ancestors at one moment; empty before it was made."""
+        if at is None:
+            return self._current(caller, task_id)
+        with self._database.read() as connection:
+            row = live(task_row(connection, caller.tenant, task_id))
+            if isinstance(at, int) and not 0 <= at <= row.version:
+                raise NotFound(f"The task has no version {at}; its newest is {row.version}.")
+            lineage: list[State] = []
+            state = _past(connection, caller.tenant, task_id, at)
+            while state:
+                lineage.append(state)
+                time, parent_id = at if isinstance(at, datetime) else lineage[0].time, state.goal.parent_id
+                state = _past(connection, caller.tenant, parent_id, time) if parent_id else None
+            return lineage
+
+
+def _past(connection: Connection, tenant: str, task_id: str, at: int | datetime) -> State | None:
+    events = task_events.c
+    query = select(events.version, events.hash, events.time).where(events.tenant == tenant, events.task_id == task_id)
+    if isinstance(at, int):
+        query = query.where(events.version == at)
+    else:
+        query = query.where(events.time <= at).order_by(events.time.desc()).limit(1)
+    event = connection.execute(query).first()
+    return load(connection, tenant, task_id, *event) if event else None
+
+
+def _entries(lineage: Sequence[State]) -> dict[str, Entry]:
+    if not lineage:
+        return {}
+    state = lineage[0]
+    inherited = {id: entry for task in lineage[:0:-1] for id, entry in task.entries.items() if id.startswith("con_")}
+    return {"status": Entry(state.status, 1, state.goal.author, ""), **inherited, **state.entries}

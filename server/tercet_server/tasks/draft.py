@@ -1,0 +1,77 @@
+"""Changes to one task that are not stored yet."""
+
+import dataclasses
+from typing import Any, TypeVar
+
+from tercet.errors import Conflict, InvalidInput, NotFound, PermissionDenied
+from tercet.task_records import Item
+from tercet_server.access.caller import Caller
+from tercet_server.tasks.events import Entry
+from tercet_server.tasks.items import CLOSED, kind_of
+from tercet_server.tasks.state import Contents, State
+
+T = TypeVar("T", bound=Item)
+
+MAX_TEXT_CHARACTERS = 100_000
+MAX_CHANGES = 1000
+
+
+class Draft(Contents):
+    """The rules in `terms`, `plan` and `findings` each take a draft, check one change and add its event."""
+
+    entries: dict[str, Entry]
+
+    def __init__(self, caller: Caller, task_id: str, state: State | None, reason: str) -> None:
+        self.caller, self.task_id, self.reason = caller, task_id, optional_text(reason, "The reason")
+        self.entries = dict(state.entries) if state else {}
+        self.version = state.version if state else 0
+        self.events: list[tuple[str, Entry]] = []
+
+    def get(self, kind: type[T], id: str) -> T:
+        item = self.entries[id].item if id in self.entries else None
+        if not isinstance(item, kind):
+            raise NotFound(f"The task has no {kind.__name__.lower()} {id[:40]!r}.")
+        return item
+
+    def next_id(self, kind: type[Item]) -> str:
+        """Short, because a model passes it to tools: c1, s2, d3."""
+        return f"{kind.__name__[0].lower()}{len(self.all(kind)) + 1}"
+
+    def add(self, event: str, kind: type[Item], id: str, **fields: Any) -> str:
+        return self.change(event, kind(id, self.caller.agent, 0, **fields))
+
+    def change(self, event: str, item: Item, **fields: Any) -> str:
+        if self.entries and item.id != "status" and self.status.status in CLOSED:
+            raise Conflict(f"The task is {self.status.status}; set its status to open before changing it.")
+        return self.record(event, dataclasses.replace(item, **fields), self.caller.agent, self.reason)
+
+    def record(self, event: str, item: Item, author: str, reason: str) -> str:
+        self.version += 1
+        origin = self.entries[item.id].origin if item.id in self.entries else self.version
+        self.entries[item.id] = Entry(dataclasses.replace(item, version=self.version), origin, author, reason)
+        self.events.append((event, self.entries[item.id]))
+        return item.id
+
+    def require_author(self, item: Item, verb: str) -> None:
+        if self.caller.role != "admin" and self.caller.agent != item.author:
+            raise PermissionDenied(f"Only an admin or its author, {item.author}, may {verb} this {kind_of(item)}.")
+
+
+def required_text(text: str, what: str) -> str:
+    if not text.strip():
+        raise InvalidInput(f"{what} is empty; give it a text.")
+    return optional_text(text, what)
+
+
+def optional_text(text: str, what: str) -> str:
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise InvalidInput(
+            f"{what} has {len(text):,} characters and the limit is {MAX_TEXT_CHARACTERS:,}; keep long texts in notes."
+        )
+    # A model's JSON can hold half of a surrogate pair, which protobuf cannot send.
+    return text.encode(errors="backslashreplace").decode()
+
+
+def check_count(count: int, what: str) -> None:
+    if count > MAX_CHANGES:
+        raise InvalidInput(f"One request takes at most {MAX_CHANGES:,} {what}, not {count:,}; send it in parts.")
