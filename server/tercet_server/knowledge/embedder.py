@@ -1,0 +1,118 @@
+"""Turn text into unit vectors with an exported model."""
+
+import contextlib
+import json
+import os
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+Vectors = NDArray[np.float32]
+
+CARD, GRAPH, TOKENIZER = "tercet-model.json", "model.onnx", "tokenizer.json"
+INPUTS = ("input_ids", "attention_mask", "pooling_mask")
+MIN_AGREEMENT = 0.97  # the least cosine between an exported model's vector and the original's
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_CHARACTERS_PER_TOKEN = 16  # more than any real text has, so cutting at this rate before tokenising loses nothing
+
+
+@dataclass(frozen=True)
+class Card:
+    """What an export records of its model."""
+
+    name: str
+    fingerprint: str  # of the weights and prompts: equal fingerprints give comparable vectors
+    max_tokens: int
+    query_prompt: str
+    document_prompt: str
+    pools_prompt: bool
+    unrelated: float  # the mean cosine of unrelated texts: near 0 for some models, 0.7 for others
+    probe: str
+    probe_vector: list[float]  # the original model's, for `probe` as a query
+
+
+class Embedder:
+    """Every text runs alone. That wastes nothing on padding, and since 8-bit activations are scaled by their
+    batch, it is also what makes a text's vector independent of the texts that came with it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.card = Card(**json.loads((folder / CARD).read_text()))
+        self.dimension = len(self.card.probe_vector)
+        self._pool = ThreadPoolExecutor(_CORES, "embed")
+        sessions = [self._pool.submit(_session, folder / GRAPH, threads) for threads in (1, min(_CORES, 4))]
+        self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        self._narrow, self._wide = (session.result() for session in sessions)
+        self._inputs = [tensor.name for tensor in self._narrow.get_inputs()]
+        self._prompt_tokens = {p: len(self._ids(p)) for p in (self.card.query_prompt, self.card.document_prompt)}
+        self.window_tokens = self.card.max_tokens - self._prompt_tokens[self.card.document_prompt]
+        self._running: set[int] = set()
+        self._queried_at = 0.0
+        self._bulk_share = threading.Semaphore(max(1, _CORES // 2))
+
+    def query(self, text: str) -> Vectors:
+        self._queried_at = time.monotonic()
+        # Spreading one text over the cores only pays while they are idle.
+        return self._embed(self._narrow if self._running else self._wide, self.card.query_prompt, text)
+
+    def documents(self, texts: Sequence[str]) -> Vectors:
+        if len(texts) <= 2:  # a single note does not queue behind a bulk load
+            vectors = [self._embed(self._narrow, self.card.document_prompt, text) for text in texts]
+        else:
+            vectors = list(self._pool.map(self._in_bulk, texts))
+        return np.array(vectors, np.float32).reshape(-1, self.dimension)
+
+    def token_starts(self, text: str) -> list[int]:
+        """The offset of each token. The batch call releases the interpreter lock, which matters for a long text."""
+        if len(text) > 2000:
+            encoding = self._tokenizer.encode_batch([text], add_special_tokens=False)[0]
+        else:
+            encoding = self._tokenizer.encode(text, add_special_tokens=False)
+        return [start for start, _ in encoding.offsets]
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def _in_bulk(self, text: str) -> Vectors:
+        """While queries are coming in, half of the cores are left to them."""
+        with self._bulk_share if time.monotonic() - self._queried_at < 1 else contextlib.nullcontext():
+            return self._embed(self._narrow, self.card.document_prompt, text)
+
+    def _ids(self, text: str) -> list[int]:
+        limit = self.card.max_tokens
+        encoding = self._tokenizer.encode(text[: limit * _CHARACTERS_PER_TOKEN])
+        ids: list[int] = encoding.ids
+        if len(ids) <= limit:
+            return ids
+        closing = ids[-1:] if encoding.special_tokens_mask[-1] else []
+        return ids[: limit - len(closing)] + closing
+
+    def _embed(self, session: onnxruntime.InferenceSession, prompt: str, text: str) -> Vectors:
+        ids = np.array([self._ids(prompt + text) or [0]], np.int64)
+        pooled = np.ones_like(ids)
+        if prompt and not self.card.pools_prompt:
+            pooled[0, : self._prompt_tokens[prompt] - 1] = 0
+        tensors = dict(zip(INPUTS, (ids, np.ones_like(ids), pooled), strict=True))
+        self._running.add(threading.get_ident())
+        try:
+            vector: Vectors = session.run(None, {name: tensors[name] for name in self._inputs})[0][0]
+        finally:
+            self._running.discard(threading.get_ident())
+        return vector / np.float32(np.sqrt(vector @ vector) or 1)
+
+
+def _session(graph: Path, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.enable_mem_pattern = False  # it keeps a plan for every length of text
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # the rest of the turn needs the cores
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

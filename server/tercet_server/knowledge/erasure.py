@@ -1,0 +1,71 @@
+"""Destroys notes, with their text, terms and vectors."""
+
+from collections import defaultdict
+
+from sqlalchemy import Connection, select
+
+from tercet.errors import InvalidInput
+from tercet_server.knowledge.changes import Change, batched
+from tercet_server.knowledge.filters import source_starts_with
+from tercet_server.knowledge.tables import note_fields, notes, passages, spaces
+from tercet_server.storage import texts
+from tercet_server.storage.retries import retries
+
+
+def erase(
+    connection: Connection,
+    tenant: str,
+    erasure: str,
+    *,
+    note: str | None = None,
+    space: str | None = None,
+    subject: str | None = None,
+    source_prefix: str | None = None,
+    dry_run: bool = False,
+) -> list[str]:
+    """Erases the notes that meet every condition given, or the tenant's, and gives their ids.
+
+    A note goes with all of its versions. Call `Knowledge.purge` after the commit.
+    """
+    if "" in (note, space, subject, source_prefix):
+        raise InvalidInput("An erasure's scope cannot be empty.")
+    scope = select(spaces.c.id).filter_by(tenant=tenant, **({"name": space} if space else {}))
+    which = []
+    if note:
+        lineage = connection.scalar(select(notes.c.lineage).filter_by(tenant=tenant, id=note))
+        which.append(notes.c.lineage == (lineage or note))
+    if subject:
+        which.append(notes.c.subject == subject)
+    if source_prefix:
+        which.append(source_starts_with(source_prefix))
+    chosen = select(notes.c.space_id, notes.c.id).where(notes.c.tenant == tenant, *which)
+    if space:
+        chosen = chosen.where(notes.c.space_id.in_(scope))
+    if dry_run:
+        return [id for _, id in connection.execute(chosen)]
+
+    # Spaces are locked first, in one order, so that no note arrives unseen and two erasures cannot deadlock.
+    touched = set(connection.scalars(chosen if which else scope))
+    changes = [Change(connection, tenant, space_id) for space_id in sorted(touched)]
+    by_space = defaultdict(list)
+    for space_id, id in connection.execute(chosen):
+        by_space[space_id].append(id)
+    for change in changes:
+        _destroy(change, by_space[change.space_id], erasure, whole_space=not which)
+    return [id for change in changes for id in by_space[change.space_id]]
+
+
+def _destroy(change: Change, note_ids: list[str], erasure: str, whole_space: bool) -> None:
+    connection, tenant = change.connection, change.tenant
+    for batch in batched(note_ids, 1000):
+        texts.erase(connection, tenant, texts.texts.c.owner.in_(batch), erasure)
+        connection.execute(note_fields.delete().where(note_fields.c.tenant == tenant, note_fields.c.note_id.in_(batch)))
+        connection.execute(notes.delete().where(notes.c.tenant == tenant, notes.c.id.in_(batch)))
+    change.discard_collection()
+    if whole_space:
+        connection.execute(passages.delete().filter_by(tenant=tenant, space_id=change.space_id))
+        connection.execute(retries.delete().filter_by(tenant=tenant, owner=change.space_id))
+        connection.execute(spaces.delete().filter_by(tenant=tenant, id=change.space_id))
+    else:
+        change.remove_passages(note_ids)
+        change.save()

@@ -1,0 +1,72 @@
+"""Finds a model's export, making it first if need be."""
+
+import hashlib
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import filelock
+import numpy as np
+import platformdirs
+
+from tercet.errors import InvalidInput
+from tercet_server.knowledge.embedder import CARD, MIN_AGREEMENT, Embedder
+
+_FORMAT = 1  # raised when an export's contents change
+
+
+def load(model: str) -> Embedder:
+    """`model` is a sentence-transformers name or folder, or a folder that `tercet model fetch` wrote."""
+    folder = exported(model)
+    try:
+        embedder = Embedder(folder)
+        agreement = float(embedder.query(embedder.card.probe) @ np.array(embedder.card.probe_vector))
+    except Exception as error:  # the runtime and the tokenizer share no narrower type
+        raise InvalidInput(f"The model in {folder} cannot be loaded ({error}); delete it and fetch it again.") from None
+    if not agreement >= MIN_AGREEMENT:
+        raise InvalidInput(f"The model in {folder} gives wrong vectors on this machine; delete it and fetch it again.")
+    return embedder
+
+
+def exported(model: str) -> Path:
+    source = Path(model).expanduser()
+    if (source / CARD).is_file():
+        return source
+    identity = model
+    if source.is_dir():
+        model = str(source.resolve())
+        files = sorted(path for path in source.resolve().rglob("*") if path.is_file())
+        identity = repr([(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files])
+    name = f"{source.name[:60]}-{hashlib.sha256(f'{_FORMAT} {identity}'.encode()).hexdigest()[:12]}"
+    folder = platformdirs.user_cache_path("tercet") / "models" / name
+    if not (folder / CARD).is_file():
+        try:
+            _export(model, folder)
+        except OSError as error:
+            raise InvalidInput(
+                f"The cache {folder.parent} cannot be written ({error.strerror}); "
+                "pass --model a folder that `tercet model fetch` wrote."
+            ) from None
+    return folder
+
+
+def _export(model: str, folder: Path) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(f"{folder}.lock"):  # servers that start together export once
+        if (folder / CARD).is_file():
+            return
+        for leftover in (folder, *folder.parent.glob(f"{folder.name}.partial*")):
+            shutil.rmtree(leftover, ignore_errors=True)
+        partial = Path(tempfile.mkdtemp(prefix=f"{folder.name}.partial", dir=folder.parent))
+        command = [sys.executable, "-m", "tercet_server.knowledge.export", model, str(partial)]
+        result = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+        if result.returncode:
+            shutil.rmtree(partial)
+            cause = " ".join(result.stdout.split())[-400:] or f"the export ended with status {result.returncode}"
+            raise InvalidInput(
+                f"The embedding model {model} cannot be used: {cause} "
+                "(Without a network, pass --model a folder that `tercet model fetch` wrote.)"
+            )
+        partial.rename(folder)

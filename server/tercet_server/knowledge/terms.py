@@ -1,0 +1,50 @@
+"""The words by which a text is found: stemmed, with identifiers whole and split, and CJK as characters and pairs."""
+
+import unicodedata
+
+import regex
+import tantivy
+
+_CJK = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"  # scripts without spaces
+_LETTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_CJK}]]"
+_RUNS = regex.compile(rf"([{_CJK}]+)|({_LETTER}+(?:(?:_+|[.\-]){_LETTER}+)*)", regex.V1)
+_PARTS = regex.compile(r"\p{Lu}+s?(?!\p{Ll})|\p{Lu}?[\p{Ll}\p{Lo}\p{Lm}\p{M}]+|\p{N}+")
+_CLITICS = regex.compile(r"(?<=\p{L})['’](?:s|t|d|m|re|ve|ll)\b")
+
+_OPENING_TERMS = 8
+_FUNCTION_WORDS = """
+a an the this that these those some any each such i me my we us our you your he him his she her it its they them
+their am is are was were be been being do does did doing don doesn didn isn aren wasn have has had having will would
+shall should can could might must and or but nor so if then than as because while of in on at to for from by with
+about into onto what which who whom whose when where why how there here not no very too just also
+"""
+_STEMS = (
+    tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.whitespace())
+    .filter(tantivy.Filter.remove_long(200))
+    .filter(tantivy.Filter.custom_stopword(_FUNCTION_WORDS.split()))
+    .filter(tantivy.Filter.ascii_fold())
+    .filter(tantivy.Filter.stemmer("english"))
+    .build()
+)
+
+
+def terms(text: str) -> list[str]:
+    return _STEMS.analyze(" ".join(words(_CLITICS.sub("", text))).casefold())
+
+
+def words(text: str) -> list[str]:
+    found: list[str] = []
+    for run, word in _RUNS.findall(unicodedata.normalize("NFKC", text)):
+        if run:
+            found += (run[start:end] for start in range(len(run)) for end in (start + 1, start + 2) if end <= len(run))
+            continue
+        found.append(word)
+        if not (word.isalpha() and word[1:].islower()) and len(parts := _PARTS.findall(word)) > 1:
+            found += parts
+    return found
+
+
+def passage_terms(text: str) -> str:
+    """The opening terms count twice, because a title, a signature or a first sentence says what the rest is about."""
+    found = terms(text)
+    return " ".join(found + found[:_OPENING_TERMS])
