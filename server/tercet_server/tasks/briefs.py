@@ -3,11 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from tercet.task_records import Criterion, Evidence, Fact, Item, Step
+from tercet.task_records import Criterion, Evidence, Fact, Item
 from tercet_server.context import sources
 from tercet_server.context.sources import Brief, Progress
-from tercet_server.tasks.events import Entry
-from tercet_server.tasks.items import FINISHED, describe, kind_of
+from tercet_server.tasks.items import FINISHED
 from tercet_server.tasks.state import State
 
 _WORD = re.compile(r"[\u3400-\u9fff]|[^\W_\u3400-\u9fff]+")  # Chinese has no spaces, so each character is one
@@ -34,7 +33,7 @@ def brief_of(lineage: Sequence[State], held_step: str) -> Brief:
             for task in reversed(lineage)
             for item in task.constraints
         ),
-        tuple(progress_of(state.entries[item.id]) for item in (*steps, *findings)),
+        tuple(state.entries[item.id].progress for item in (*steps, *findings)),
         open_step.text if open_step else "",
         state.goal.summary_instructions,
         state.goal.subject,
@@ -42,12 +41,6 @@ def brief_of(lineage: Sequence[State], held_step: str) -> Brief:
     brief = known if known and known == brief else brief
     state.briefs[held_step] = heads, brief
     return brief
-
-
-def progress_of(entry: Entry) -> Progress:
-    item = entry.item
-    finished = isinstance(item, Step) and item.status in FINISHED
-    return Progress(item.id, kind_of(item), describe(item), entry.author, item.version, finished)
 
 
 def search(progress: Sequence[Progress], query: str, limit: int) -> list[Progress]:

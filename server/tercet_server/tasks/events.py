@@ -1,5 +1,6 @@
 """An event as it is stored: a chained row, and an erasable text with the reason and the item."""
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,11 +10,12 @@ from typing import Any
 from sqlalchemy import Connection, Row, and_, select
 
 from tercet import jsontext
-from tercet.task_records import Item, TaskEvent
+from tercet.task_records import Item, Step, TaskEvent
+from tercet_server.context.sources import Progress
 from tercet_server.storage import chain
 from tercet_server.storage.schema import now
 from tercet_server.storage.texts import texts
-from tercet_server.tasks.items import ITEM_OF_EVENT, describe
+from tercet_server.tasks.items import FINISHED, ITEM_OF_EVENT, describe, kind_of
 from tercet_server.tasks.tables import task_events
 
 SERVER = "tercet"  # the author of what nobody asked for, such as a lapse
@@ -27,7 +29,7 @@ WITH_TEXTS = select(task_events, texts.c.body, texts.c.erasure).outerjoin(
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Entry:
     """An item, with the event that last changed it."""
 
@@ -36,6 +38,12 @@ class Entry:
     author: str
     reason: str
     size: int = 0
+
+    @functools.cached_property
+    def progress(self) -> Progress:
+        item = self.item
+        finished = isinstance(item, Step) and item.status in FINISHED
+        return Progress(item.id, kind_of(item), describe(item), self.author, item.version, finished)
 
 
 def body_of(item: Item, reason: str) -> bytes:

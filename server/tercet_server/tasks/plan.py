@@ -26,7 +26,8 @@ def claim_step(draft: Draft, id: str = "", lapse_seconds: float = DEFAULT_LAPSE_
     if step.status in FINISHED:
         raise Conflict(f"Step {step.id} is {step.status}; set it to pending if it must be done again.")
     _require_free(draft, step)
-    return draft.change("step_claimed", step, status="active", owner=draft.caller.agent, lapse_seconds=lapse_seconds)
+    claimed = dataclasses.replace(step, status="active", owner=draft.caller.agent, lapse_seconds=lapse_seconds)
+    return _change(draft, "step_claimed", claimed)
 
 
 def update_step(
@@ -46,12 +47,9 @@ def update_step(
     if status is not None:
         finished = checks.one_of(status, STEP_STATUSES, "A step's status") in FINISHED
         step = dataclasses.replace(_released(step), status=status, owner=draft.caller.agent if finished else None)
-    return draft.change(
-        "step_updated",
-        step,
-        text=step.text if text is None else required_text(text, "A step"),
-        result=step.result if result is None else optional_text(result, "A step's result"),
-    )
+    text = step.text if text is None else required_text(text, "A step")
+    result = step.result if result is None else optional_text(result, "A step's result")
+    return _change(draft, "step_updated", dataclasses.replace(step, text=text, result=result))
 
 
 def lapse(draft: Draft, id: str) -> None:
@@ -63,6 +61,10 @@ def release_all(draft: Draft) -> None:
     for step in draft.all(Step):
         if step.status == "active":
             draft.change("step_updated", _released(step))
+
+
+def _change(draft: Draft, event: str, step: Step) -> str:
+    return step.id if step == draft.get(Step, step.id) else draft.change(event, step)
 
 
 def _released(step: Step) -> Step:

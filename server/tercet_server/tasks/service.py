@@ -1,8 +1,9 @@
 """The task archive."""
 
+import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, select
@@ -16,10 +17,10 @@ from tercet_server.knowledge.service import Knowledge
 from tercet_server.storage.database import Database
 from tercet_server.storage.retries import Retry
 from tercet_server.storage.schema import new_id
-from tercet_server.tasks import briefs, leases, terms, writing
+from tercet_server.tasks import briefs, erasure, leases, terms, tools, writing
 from tercet_server.tasks.audit import TaskAudit
 from tercet_server.tasks.draft import Draft, optional_text, required_text
-from tercet_server.tasks.events import event_of
+from tercet_server.tasks.events import SERVER, event_of
 from tercet_server.tasks.items import Goal, Subtask
 from tercet_server.tasks.state import State, States, events_between, task_row
 from tercet_server.tasks.tables import tasks
@@ -142,7 +143,19 @@ class Tasks:
 
     def run_tool(self, caller: Caller, task_id: str, session_id: str, name: str, arguments: Mapping[str, Any]) -> str:
         """Runs one of `tools.TOOLS` for a session's model. A TercetError's message is shown to the model."""
-        raise NotImplementedError
+        edit, reason = tools.prepare(name, arguments, session_id)
+        # An admin may take over others' steps; a model that runs on an admin's token may not.
+        model = dataclasses.replace(caller, role="agent") if caller.role == "admin" else caller
+        return self.change(model, task_id, edit, reason)[0][0]
+
+    def erase(
+        self, connection: Connection, tenant: str, task_ids: Collection[str], erasure_id: str, author: str = SERVER
+    ) -> list[str]:
+        """Erases these tasks and their subtasks inside the caller's transaction, and returns their ids."""
+        erased = erasure.erase(connection, tenant, task_ids, erasure_id, author)
+        for id in erased:
+            self._states.forget(tenant, id)
+        return erased
 
     def watch(self, caller: Caller, task_id: str, after: int) -> Iterator[list[TaskEvent]]:
         """Yields the events past `after` in batches, and an empty one now and then while there are none."""

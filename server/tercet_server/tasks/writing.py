@@ -4,6 +4,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam
 
+from tercet.defaults import MAX_REQUEST_BYTES
+from tercet.errors import InvalidInput
 from tercet.task_records import Evidence
 from tercet_server.storage import texts
 from tercet_server.storage.database import insert_if_new
@@ -46,11 +48,13 @@ def set_status(connection: Connection, tenant: str, task_id: str, status: str) -
 
 
 def _append(connection: Connection, task: dict[str, Any], draft: Draft) -> dict[str, Any]:
-    caller, rows, sealed, changed = draft.caller, [], [], {}
+    caller, rows, sealed, changed, size = draft.caller, [], [], {}, 0
     for kind, entry in draft.events:
         if isinstance(entry.item, Evidence) and entry.item.ref:
             refs.require_own(connection, caller, entry.item.ref)
         sealed.append(text := texts.seal(events.body_of(entry.item, entry.reason)))
+        if (size := size + len(text.body)) > MAX_REQUEST_BYTES:  # each event repeats the reason and its whole item
+            raise InvalidInput(f"These changes would store over {MAX_REQUEST_BYTES:,} bytes; send them in parts.")
         rows.append(
             {"kind": kind, "author": entry.author, "item": entry.item.id, "origin": entry.origin, "text_id": text.id}
         )

@@ -1,0 +1,96 @@
+"""Choosing tasks to erase, and erasing them. Both run inside the caller's transaction."""
+
+import itertools
+from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from tercet_server.storage import texts
+from tercet_server.storage.retries import retries
+from tercet_server.tasks import events, writing
+from tercet_server.tasks.state import task_row
+from tercet_server.tasks.tables import task_events, tasks
+
+
+def select_ids(
+    connection: Connection,
+    tenant: str,
+    *,
+    ids: Collection[str] | None = None,
+    subject: str | None = None,
+    idle_since: datetime | None = None,
+) -> list[str]:
+    """The tasks that pass every filter given, and their subtasks, less any that are erased. No filter gives all.
+
+    `idle_since` takes those that have not changed since then, and have no subtask that has. An unknown id is NotFound.
+    """
+    query = select(tasks.c.id).where(tasks.c.tenant == tenant, tasks.c.status != "erased")
+    if subject is not None:
+        query = query.where(tasks.c.subject == subject)
+    if ids is None:
+        chosen = set(connection.scalars(query))
+    else:
+        rows = (task_row(connection, tenant, id) for id in ids)
+        chosen = {row.id for row in rows if row.status != "erased" and subject in (None, row.subject)}
+    if idle_since is not None:
+        chosen -= _busy(connection, tenant, idle_since)
+    level = chosen
+    while level := set(_children(connection, tenant, level)) - chosen:
+        chosen = chosen | level
+    return sorted(chosen)
+
+
+def erase(connection: Connection, tenant: str, task_ids: Iterable[str], erasure_id: str, author: str) -> list[str]:
+    """Destroys the texts of these tasks and their subtasks, and returns the ids of those that were not yet erased."""
+    erased, level = [], sorted(set(task_ids))
+    while level:
+        for id in level:
+            # Locked before its subtasks are listed, so that none can be added behind our back.
+            task = task_row(connection, tenant, id, lock=True)
+            if task.status != "erased":
+                _erase_one(connection, task._asdict() | {"subject": None}, erasure_id, author)
+                erased.append(id)
+        level = sorted(_children(connection, tenant, level))
+    return erased
+
+
+def _erase_one(connection: Connection, task: dict[str, Any], erasure_id: str, author: str) -> None:
+    tenant, id = task["tenant"], task["id"]
+    texts.erase(connection, tenant, texts.texts.c.owner == id, erasure_id)
+    connection.execute(retries.delete().where(retries.c.tenant == tenant, retries.c.owner == id))
+    own_events = task_events.update().where(task_events.c.tenant == tenant, task_events.c.task_id == id)
+    connection.execute(own_events.where(task_events.c.subject.concat("").is_not(None)).values(subject=None))
+    event = {
+        "kind": "task_erased",
+        "author": author,
+        "item": erasure_id,
+        "origin": task["version"] + 1,
+        "text_id": None,
+    }
+    moved = events.append(connection, task, [event])
+    connection.execute(
+        tasks.update().where(tasks.c.tenant == tenant, tasks.c.id == id).values(subject=None, leases=None, **moved)
+    )
+    writing.set_status(connection, tenant, id, "erased")
+
+
+def _children(connection: Connection, tenant: str, parent_ids: Iterable[str]) -> Iterator[str]:
+    query = select(tasks.c.id).where(tasks.c.tenant == tenant, tasks.c.status != "erased")
+    remaining = iter(parent_ids)
+    while batch := list(itertools.islice(remaining, 1000)):
+        yield from connection.scalars(query.where(tasks.c.parent_id.in_(batch))).all()
+
+
+def _busy(connection: Connection, tenant: str, since: datetime) -> set[str]:
+    """The tasks that changed at or after `since`, and their ancestors."""
+    query = select(tasks.c.id, tasks.c.parent_id, tasks.c.updated)
+    rows = connection.execute(query.where(tasks.c.tenant == tenant, tasks.c.status != "erased")).all()
+    parents, busy = {row.id: row.parent_id for row in rows}, set()
+    for row in rows:
+        id = row.id if row.updated >= since else None
+        while id and id not in busy:
+            busy.add(id)
+            id = parents.get(id)
+    return busy
