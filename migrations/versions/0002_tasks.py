@@ -59,6 +59,24 @@ def upgrade() -> None:
         unique=False,
     )
     op.create_index(
+        op.f("ix_task_events_tenant_item_task_id_author_kind_time"),
+        "task_events",
+        ["tenant", "item", "task_id", "author", "kind", "time"],
+        unique=False,
+    )
+    op.create_index(
+        op.f("ix_task_events_tenant_item_task_id_author_time"),
+        "task_events",
+        ["tenant", "item", "task_id", "author", "time"],
+        unique=False,
+    )
+    op.create_index(
+        op.f("ix_task_events_tenant_item_task_id_kind_time"),
+        "task_events",
+        ["tenant", "item", "task_id", "kind", "time"],
+        unique=False,
+    )
+    op.create_index(
         op.f("ix_task_events_tenant_item_task_id_time"),
         "task_events",
         ["tenant", "item", "task_id", "time"],
@@ -69,6 +87,30 @@ def upgrade() -> None:
         "task_events",
         ["tenant", "kind", "time", "task_id"],
         unique=False,
+    )
+    op.create_index(
+        op.f("ix_task_events_tenant_subject_author_kind_time_task_id"),
+        "task_events",
+        ["tenant", "subject", "author", "kind", "time", "task_id"],
+        unique=False,
+        sqlite_where=sa.text("subject IS NOT NULL"),
+        postgresql_where=sa.text("subject IS NOT NULL"),
+    )
+    op.create_index(
+        op.f("ix_task_events_tenant_subject_author_time_task_id"),
+        "task_events",
+        ["tenant", "subject", "author", "time", "task_id"],
+        unique=False,
+        sqlite_where=sa.text("subject IS NOT NULL"),
+        postgresql_where=sa.text("subject IS NOT NULL"),
+    )
+    op.create_index(
+        op.f("ix_task_events_tenant_subject_kind_time_task_id"),
+        "task_events",
+        ["tenant", "subject", "kind", "time", "task_id"],
+        unique=False,
+        sqlite_where=sa.text("subject IS NOT NULL"),
+        postgresql_where=sa.text("subject IS NOT NULL"),
     )
     op.create_index(
         op.f("ix_task_events_tenant_subject_time_task_id"),

@@ -61,7 +61,7 @@ def _erase_one(connection: Connection, task: dict[str, Any], erasure_id: str, au
     texts.erase(connection, tenant, texts.texts.c.owner == id, erasure_id)
     connection.execute(retries.delete().where(retries.c.tenant == tenant, retries.c.owner == id))
     own_events = task_events.update().where(task_events.c.tenant == tenant, task_events.c.task_id == id)
-    connection.execute(own_events.where(task_events.c.subject.concat("").is_not(None)).values(subject=None))
+    connection.execute(own_events.values(subject=None))
     event = {
         "kind": "task_erased",
         "author": author,

@@ -78,7 +78,10 @@ def _tasks_query(tenant: str, wanted: TaskFilter) -> tuple[Any, tuple[ColumnElem
     created, id, status = tasks.c.created, tasks.c.id, tasks.c.status
     if wanted.subject or wanted.parent_id:
         query = query.where(*_equal((tasks.c.subject, wanted.subject), (tasks.c.parent_id, wanted.parent_id)))
-        query = query.where(*_sifted((status, wanted.status)), *([exists().where(wrote)] if wanted.agent else []))
+        # No index serves `status || ''`, which keeps SQLite's planner on the narrower one.
+        query = query.where(
+            *_equal((status.concat(""), wanted.status)), *([exists().where(wrote)] if wanted.agent else [])
+        )
     elif wanted.agent:
         created, id = task_agents.c.created, task_agents.c.task_id
         query = query.join(task_agents, wrote).add_columns(created, id)
@@ -148,12 +151,10 @@ def find_events(connection: Connection, tenant: str, wanted: EventFilter, page: 
     if task_id:
         if wanted.subject not in (None, task_row(connection, tenant, task_id).subject):
             return [], ""
-        query, narrow = query.where(events.task_id == task_id), _equal((events.item, wanted.item))
+        query = query.where(events.task_id == task_id, *_equal((events.item, wanted.item)))
     else:
-        narrow = _equal((events.subject, wanted.subject))
-    query = query.where(
-        *narrow, *(_sifted if narrow else _equal)((events.kind, wanted.kind), (events.author, wanted.author))
-    )
+        query = query.where(*_equal((events.subject, wanted.subject)))
+    query = query.where(*_equal((events.kind, wanted.kind), (events.author, wanted.author)))
     keys = (events.time,) if task_id else (events.time, events.task_id)
     rows, token = page.fetch(connection, query, *keys, newest_first=wanted.newest_first)
     return [event_of(row) for row in rows], token
@@ -161,11 +162,6 @@ def find_events(connection: Connection, tenant: str, wanted: EventFilter, page: 
 
 def _equal(*filters: tuple[ColumnElement[Any], str | None]) -> list[ColumnElement[bool]]:
     return [column == value for column, value in filters if value]
-
-
-def _sifted(*filters: tuple[ColumnElement[Any], str | None]) -> list[ColumnElement[bool]]:
-    """Filters that no index can serve, which keeps SQLite's planner on the index of a narrower one."""
-    return _equal(*((column.concat(""), value) for column, value in filters))
 
 
 def _within(time: ColumnElement[Any], since: datetime | None, until: datetime | None) -> list[ColumnElement[bool]]:

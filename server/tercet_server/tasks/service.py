@@ -17,7 +17,7 @@ from tercet_server.knowledge.service import Knowledge
 from tercet_server.storage.database import Database
 from tercet_server.storage.retries import Retry
 from tercet_server.storage.schema import new_id
-from tercet_server.tasks import briefs, erasure, leases, terms, tools, writing
+from tercet_server.tasks import briefs, erasure, leases, promotion, terms, tools, writing
 from tercet_server.tasks.audit import TaskAudit
 from tercet_server.tasks.draft import Draft, optional_text, required_text
 from tercet_server.tasks.events import SERVER, event_of
@@ -116,12 +116,18 @@ class Tasks:
         if_version: int | None,
         retry: Retry,
     ) -> list[str]:
+        """Returns the ids of the notes promoted to `space`, if one is named."""
+        if space and not caller.may_use(checks.name(space, "A space's name")):
+            raise PermissionDenied(f"This token was not granted the space {space!r}.")
+
         def finish(draft: Draft) -> list[str]:
             terms.complete(draft, override)
             return []
 
         self.change(caller, task_id, finish, reason, if_version, retry)
-        return []
+        if not space:
+            return []
+        return promotion.promote(self._database, self._knowledge, caller, self.lineage(caller, task_id)[0], space)
 
     def lineage(self, caller: Caller, task_id: str) -> list[State]:
         """The task as it stands, then its ancestors. Overdue claims lapse first."""

@@ -4,6 +4,11 @@ from sqlalchemy import BigInteger, Column, Index, Table, Text, text
 
 from tercet_server.storage.schema import Name, Time, metadata
 
+
+def _partial(condition: str, *columns: str) -> Index:
+    return Index(None, *columns, sqlite_where=text(condition), postgresql_where=text(condition))
+
+
 tasks = Table(
     "tasks",
     metadata,
@@ -53,19 +58,7 @@ task_events = Table(
     Column("text_id", Name),
     Column("hash", Name, nullable=False),
     Column("subject", Name),  # the task's, for searches; cleared by an erasure, so not hashed
-    Index(
-        None,
-        *("tenant", "task_id", "origin"),
-        sqlite_where=text("origin = version"),
-        postgresql_where=text("origin = version"),
-    ),
-    Index(None, "tenant", "item", "task_id", "time"),
-    Index(
-        None,
-        *("tenant", "subject", "time", "task_id"),
-        sqlite_where=text("subject IS NOT NULL"),
-        postgresql_where=text("subject IS NOT NULL"),
-    ),
+    _partial("origin = version", "tenant", "task_id", "origin"),
     # One index for each mix of filters, so that a page costs the same in an archive of any size.
     *(
         index
@@ -73,6 +66,8 @@ task_events = Table(
         for index in (
             Index(None, "tenant", *filters, "time", "task_id"),
             Index(None, "tenant", "task_id", *filters, "time"),
+            Index(None, "tenant", "item", "task_id", *filters, "time"),
+            _partial("subject IS NOT NULL", "tenant", "subject", *filters, "time", "task_id"),
         )
     ),
 )

@@ -1,0 +1,61 @@
+"""Stores a finished task's decisions and facts as notes."""
+
+from collections.abc import Iterator
+
+from tercet import notes
+from tercet.errors import NotFound
+from tercet.task_records import Decision, Fact, Item
+from tercet_server.access.caller import Caller
+from tercet_server.knowledge.filters import NoteFilter
+from tercet_server.knowledge.service import Knowledge
+from tercet_server.knowledge.writing import MAX_CALL_BYTES, MAX_CALL_NOTES
+from tercet_server.storage.database import Database
+from tercet_server.storage.retries import Retry
+from tercet_server.tasks.items import kind_of, ruling, value_of
+from tercet_server.tasks.state import State, events_between, task_row
+
+
+def promote(database: Database, knowledge: Knowledge, caller: Caller, state: State, space: str) -> list[str]:
+    """A note's key names its task and item, so a repeat stores nothing new and no task overwrites another's."""
+    drafts = [
+        *(_note(state, decision, f"Decision: {ruling(decision)}") for decision in state.standing_decisions()),
+        *(_note(state, fact, f"{fact.key}: {value_of(fact)}") for fact in state.all(Fact)),
+    ]
+    try:
+        ids = [id for batch in _batches(drafts) for id in knowledge.remember(caller, space, batch)]
+    finally:
+        _follow_erasure(database, knowledge, caller.tenant, state.id)
+    # A task that was reopened may have replaced a decision that it had promoted.
+    for replaced in filter(None, (decision.replaces for decision in state.all(Decision))):
+        knowledge.forget(caller, None, space, NoteFilter(key=f"{state.id}/{replaced}"), Retry("", "", ""))
+    return ids
+
+
+def _note(state: State, item: Item, text: str) -> notes.Draft:
+    origin, about = f"{state.id}/{item.id}", {"task": state.id, "kind": kind_of(item), "author": item.author}
+    return notes.Draft(text, key=origin, source=origin, metadata=about, subject=state.goal.subject)
+
+
+def _batches(drafts: list[notes.Draft]) -> Iterator[list[notes.Draft]]:
+    batch: list[notes.Draft] = []
+    size = 0
+    for draft, weight in [(draft, notes.check(draft, "A promoted decision or fact")) for draft in drafts]:
+        if len(batch) == MAX_CALL_NOTES or size + weight > MAX_CALL_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(draft)
+        size += weight
+    if batch:
+        yield batch
+
+
+def _follow_erasure(database: Database, knowledge: Knowledge, tenant: str, task_id: str) -> None:
+    """An erasure that ran while the notes were being embedded could not see them."""
+    with database.write() as connection:
+        task = task_row(connection, tenant, task_id, lock=True)
+        if task.status != "erased":
+            return
+        [erasure] = events_between(connection, tenant, task_id, task.version, task.version)
+        knowledge.erase(connection, tenant, erasure.item, source_prefix=task_id)
+    knowledge.purge()
+    raise NotFound(f"The task {task_id} was erased.")
