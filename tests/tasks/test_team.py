@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from servers import Server
-from tercet import Conflict, InvalidInput
+from tercet import Conflict, InvalidInput, Unavailable
 
 
 def test_sixteen_agents_change_one_task_at_once(memory, join):
@@ -127,3 +127,13 @@ def test_events_and_a_watcher_outlive_a_crash(tmp_path):
         task.set_fact("after", "the crash")
         assert next(stream).version == 4
         stream.close()
+
+
+def test_watchers_are_limited_and_free_their_places(memory, replica, admin):
+    task = memory.create_task("Goal")
+    streams = [replica.watchers.watch(admin, task.id, 0) for _ in range(66)]
+    assert all(next(stream) for stream in streams[:64])
+    with pytest.raises(Unavailable, match="64 watchers"):
+        next(streams[64])
+    streams[0].close()
+    assert next(streams[65])[0].kind == "task_created"

@@ -114,7 +114,7 @@ class TasksHandlers:
 
     @allow(*EVERYONE)
     def watch_task(self, caller: Caller, request: pb.WatchTaskRequest) -> Iterator[pb.WatchTaskResponse | None]:
-        for index, events in enumerate(self._tasks.watch(caller, request.task_id, request.after)):
+        for index, events in enumerate(self._tasks.watchers.watch(caller, request.task_id, request.after)):
             yield wire.encode(pb.WatchTaskResponse, events=events) if events or index == 0 else None
 
     @allow(*EVERYONE)

@@ -1,15 +1,13 @@
 """The task archive."""
 
 import dataclasses
-import functools
-import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import Connection, Row
 
-from tercet.errors import Conflict, InvalidInput, PermissionDenied, Unavailable
-from tercet.task_records import Evidence, TaskEvent
+from tercet.errors import Conflict, InvalidInput, PermissionDenied
+from tercet.task_records import Evidence
 from tercet_server import checks
 from tercet_server.access.caller import WRITERS, Caller
 from tercet_server.context.sources import Brief, Progress
@@ -19,28 +17,25 @@ from tercet_server.storage.retries import Retry
 from tercet_server.storage.schema import new_id
 from tercet_server.tasks import briefs, erasure, leases, promotion, terms, tools, writing
 from tercet_server.tasks.audit import TaskAudit
+from tercet_server.tasks.cache import States
 from tercet_server.tasks.draft import Draft, optional_text, required_text
-from tercet_server.tasks.events import SERVER, event_of
+from tercet_server.tasks.events import SERVER
 from tercet_server.tasks.items import Goal, Subtask
-from tercet_server.tasks.state import State, States, events_between, task_row
-from tercet_server.tasks.tables import tasks
+from tercet_server.tasks.state import State, task_row
+from tercet_server.tasks.watching import Watchers
 
 Edit = Callable[[Draft], list[str]]  # applies rules to a draft, and returns the ids that they gave
 
 MAX_LEVELS = 16
-MAX_WATCHERS = 64  # each holds one of the server's workers
-_POLL_SECONDS = 0.25  # how soon a watcher sees another replica's write
-_WATCH_BATCH = 200
 _ONCE = Retry("", "", "")
 
 
 class Tasks:
     def __init__(self, database: Database, knowledge: Knowledge) -> None:
         self._database, self._knowledge = database, knowledge
-        self._states = States()
+        self._states = States(database)
+        self.watchers = Watchers(database, self.lineage)
         self.audit = TaskAudit(database, self.lineage)
-        self._written = threading.Condition()
-        self._watchers = threading.Semaphore(MAX_WATCHERS)
 
     def create(
         self,
@@ -103,7 +98,7 @@ class Tasks:
                 raise Conflict(f"The task is at version {row.version}, not {if_version}; read it again, then decide.")
             result = self._edit(connection, caller, row, edit, reason)
             retry.record(connection, task_id, result)
-        self._wake_watchers()
+        self.watchers.wake()
         return result
 
     def complete(
@@ -163,58 +158,15 @@ class Tasks:
             self._states.forget(tenant, id)
         return erased
 
-    def watch(self, caller: Caller, task_id: str, after: int) -> Iterator[list[TaskEvent]]:
-        """Yields the events past `after` in batches, and an empty one now and then while there are none."""
-        if not self._watchers.acquire(blocking=False):
-            raise Unavailable(f"This server has {MAX_WATCHERS} watchers, which is its limit; close one, or poll.")
-        try:
-            while True:
-                with self._database.read() as connection:
-                    row = task_row(connection, caller.tenant, task_id)
-                    if not 0 <= after <= row.version:
-                        raise InvalidInput(f"`after` must be from 0 to the task's version, {row.version}.")
-                    last = min(row.version, after + _WATCH_BATCH)
-                    rows = events_between(connection, caller.tenant, task_id, after + 1, last) if last > after else ()
-                yield [event_of(event) for event in rows]
-                after = last
-                if after < row.version:
-                    continue
-                if row.status == "erased":
-                    return
-                if row.leases:
-                    self.lineage(caller, task_id)  # so that a watcher hears of lapses though all else is silent
-                with self._written:
-                    self._written.wait(_POLL_SECONDS)
-        finally:
-            self._watchers.release()
-
     def _current(self, caller: Caller, task_id: str, alive: str | None) -> tuple[list[State], Row[Any]]:
-        lineage, row = self._read(caller.tenant, task_id)
+        lineage, row = self._states.lineage(caller.tenant, task_id)
         if row.leases and leases.due(leases.held(row, lineage[0]), alive):
             with self._database.write() as connection:
                 row = task_row(connection, caller.tenant, task_id, lock=True)
                 self._edit(connection, caller, row, lambda _: [], alive=alive is not None)
-            self._wake_watchers()
-            return self._read(caller.tenant, task_id)
+            self.watchers.wake()
+            return self._states.lineage(caller.tenant, task_id)
         return lineage, row
-
-    def _read(self, tenant: str, task_id: str) -> tuple[list[State], Row[Any]]:
-        known: list[State] = []
-        next_id: str | None = task_id
-        while next_id and (state := self._states.known(tenant, next_id)):
-            known.append(state)
-            next_id = state.goal.parent_id
-        with self._database.read() as connection:
-            if known and not next_id:
-                ids = {f"id{level}": state.id for level, state in enumerate(known)}
-                heads = {row.head: row for row in connection.execute(_heads(len(known)), {"tenant": tenant, **ids})}
-                if all(state.head in heads for state in known):
-                    return known, heads[known[0].head]
-            row = task_row(connection, tenant, task_id)
-            lineage = [self._states.of(connection, row)]
-            while parent_id := lineage[-1].goal.parent_id:
-                lineage.append(self._states.of(connection, task_row(connection, tenant, parent_id)))
-            return lineage, row
 
     def _edit(
         self, connection: Connection, caller: Caller, row: Row[Any], edit: Edit, reason: str = "", alive: bool = True
@@ -225,14 +177,3 @@ class Tasks:
         ids = edit(draft)
         writing.store(connection, row, draft, leases.renewed(draft, claims, caller.agent if alive else None))
         return ids, draft.version
-
-    def _wake_watchers(self) -> None:
-        with self._written:
-            self._written.notify_all()
-
-
-@functools.cache
-def _heads(levels: int) -> Any:
-    """One statement for each depth, because a list that expands is compiled anew on every call."""
-    ids: Sequence[Any] = [bindparam(f"id{level}") for level in range(levels)]
-    return select(tasks.c.head, tasks.c.leases).where(tasks.c.tenant == bindparam("tenant"), tasks.c.id.in_(ids))

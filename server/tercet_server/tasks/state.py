@@ -1,13 +1,11 @@
-"""A task at one version: loading it, and keeping the newest one in memory."""
+"""A task at one version, and loading it from its events."""
 
 import functools
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, TypeVar
 
-from cachetools import LRUCache
 from sqlalchemy import Connection, Row, bindparam, select
 
 from tercet.errors import NotFound, TercetError
@@ -18,9 +16,6 @@ from tercet_server.tasks.items import Goal, Status
 from tercet_server.tasks.tables import task_events, tasks
 
 T = TypeVar("T", bound=Item)
-
-_CACHE_BYTES = 64 * 2**20
-_ENTRY_BYTES = 1000  # the objects around an item's text
 
 _ROW = select(tasks).where(tasks.c.tenant == bindparam("tenant"), tasks.c.id == bindparam("id"))
 _LOCKED_ROW = _ROW.with_for_update()
@@ -114,13 +109,13 @@ def events_between(connection: Connection, tenant: str, task_id: str, first: int
 def load(connection: Connection, tenant: str, task_id: str, version: int, head: str, time: datetime) -> State:
     """The task after the event with this version, hash and time. It reads one event an item, however many passed."""
     rows = connection.execute(_STANDING, {"tenant": tenant, "id": task_id, "version": version, "time": time})
-    entries = _entries(sorted(rows, key=lambda row: row.origin))
+    entries = entries_of(sorted(rows, key=lambda row: row.origin))
     if "goal" not in entries:
         raise _damaged(task_id)
     return State(task_id, version, head, time, entries)
 
 
-def _entries(rows: Iterable[Row[Any]]) -> dict[str, Entry]:
+def entries_of(rows: Iterable[Row[Any]]) -> dict[str, Entry]:
     entries = {}
     for row in rows:
         if (entry := entry_of(row)) is None:
@@ -131,45 +126,3 @@ def _entries(rows: Iterable[Row[Any]]) -> dict[str, Entry]:
 
 def _damaged(task_id: str) -> TercetError:
     return TercetError(f"The stored events of {task_id} are damaged; verify the task to find the first of them.")
-
-
-class States:
-    """The newest state of the tasks in use. Call it before a transaction writes, so that it sees only commits."""
-
-    def __init__(self) -> None:
-        self._cache: LRUCache[tuple[str, str], State] = LRUCache(_CACHE_BYTES, _weight)
-        self._lock = threading.Lock()
-
-    def known(self, tenant: str, task_id: str) -> State | None:
-        """May be out of date."""
-        with self._lock:
-            return self._cache.get((tenant, task_id))
-
-    def forget(self, tenant: str, task_id: str) -> None:
-        with self._lock:
-            self._cache.pop((tenant, task_id), None)
-
-    def of(self, connection: Connection, row: Row[Any]) -> State:
-        if row.status == "erased":
-            self.forget(row.tenant, row.id)
-        known = self.known(live(row).tenant, row.id)
-        if known and known.head == row.head:
-            return known
-        state = _caught_up(connection, known, row) if known else None
-        state = state or load(connection, row.tenant, row.id, row.version, row.head, row.updated)
-        with self._lock:
-            self._cache[row.tenant, row.id] = state
-        return state
-
-
-def _caught_up(connection: Connection, known: State, row: Row[Any]) -> State | None:
-    if row.version - known.version > len(known.entries) + 100:
-        return None  # loading afresh reads less
-    rows = events_between(connection, row.tenant, row.id, known.version, row.version)
-    if not rows or rows[0].hash != known.head:
-        return None  # the database was restored to another history
-    return State(row.id, row.version, row.head, row.updated, {**known.entries, **_entries(rows[1:])})
-
-
-def _weight(state: State) -> int:
-    return min(_CACHE_BYTES // 2, sum(2 * entry.size + _ENTRY_BYTES for entry in state.entries.values()))
