@@ -1,0 +1,54 @@
+"""How many tokens a context may hold, and how local counts become the model's."""
+
+import math
+from dataclasses import dataclass
+
+from tercet.errors import InvalidInput
+from tercet_server.context.models import Model
+from tercet_server.context.policy import Policy
+
+_OUTPUT_RESERVE = 20_000
+_BUFFER, _BUFFER_FULL_FROM = 13_000, 128_000
+_TRIGGER = 0.7
+_MAX_FACTOR = 4.0  # a greater ratio is a usage that covers more than this context
+
+
+@dataclass(frozen=True)
+class Budget:
+    """In the model's tokens."""
+
+    limit: int
+    trigger: int
+    window: int  # what the shares are shares of
+    window_source: str
+    max_output: int  # 0 where nothing is known of it
+
+
+def plan_budget(model: Model, policy: Policy, explicit: int, max_output: int) -> Budget:
+    usual_output = min(model.output_limit or _OUTPUT_RESERVE, _OUTPUT_RESERVE)
+    if model.window:
+        usual_output = min(usual_output, int(model.window * policy.share("output", model.window)))
+    if explicit:
+        output = max_output or (usual_output if model.output_limit or model.window else 0)
+        return Budget(explicit, int(explicit * (policy.trigger or 1)), explicit, "budget", output)
+    if not model.window:
+        cause = f"The window of the model {model.name!r} is unknown" if model.name else "No budget or model was given"
+        raise InvalidInput(f"{cause}. Pass budget, window, or a model that the server knows.")
+    output = max_output or usual_output
+    limit = model.window - output - _BUFFER * min(model.window, _BUFFER_FULL_FROM) // _BUFFER_FULL_FROM
+    if limit <= 0:
+        raise InvalidInput(f"max_output={output:,} leaves no room in a window of {model.window:,}; ask for less.")
+    trigger = min(limit, int(model.window * (policy.trigger or _TRIGGER)))
+    return Budget(limit, trigger, model.window, model.window_source, output)
+
+
+def calibrated(factor: float, local_tokens: int, reported_tokens: int) -> float:
+    """Rises at once and falls by halves, since an undercount overflows and an overcount only wastes."""
+    ratio = reported_tokens / local_tokens
+    if ratio > _MAX_FACTOR:
+        return factor
+    return max(1.0, math.ceil(max(ratio, (factor + ratio) / 2) * 1000) / 1000)
+
+
+def in_model_tokens(local_tokens: int, factor: float) -> int:
+    return math.ceil(local_tokens * factor)

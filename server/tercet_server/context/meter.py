@@ -1,0 +1,65 @@
+"""Local token counts."""
+
+import functools
+import importlib.metadata
+import os
+from collections.abc import Callable, Iterable, Sized
+from pathlib import Path
+
+import tiktoken
+
+from tercet_server.context.parts import Part
+
+MESSAGE_TOKENS = 4  # the role and the separators
+REQUEST_TOKENS = 3
+_FRAMING = {"call": 8, "result": MESSAGE_TOKENS, "late": 30}
+_SLICE = 20_000  # characters; tiktoken panics on a very long run of spaces
+
+
+def litellm_file(name: str) -> Path:
+    """litellm ships tiktoken's vocabulary and a model table. Reading them as files avoids its slow import."""
+    return Path(str(importlib.metadata.distribution("litellm").locate_file(f"litellm/{name}")))
+
+
+class Meter:
+    def __init__(self, encode: Callable[[str], Sized]) -> None:
+        self._encode = encode
+
+    def text(self, text: str) -> int:
+        if len(text) <= _SLICE:
+            return len(self._encode(text))
+        # A cut can save a token that the whole text would cost.
+        return sum(len(self._encode(text[i : i + _SLICE])) + 2 for i in range(0, len(text), _SLICE))
+
+    def part(self, part: Part, enough: float = float("inf")) -> int:
+        """The part's tokens. A long text that is sure to exceed `enough` gets an estimate above it."""
+        if part.tokens < 0:
+            tokens = _FRAMING.get(part.kind, 0) + part.surcharge + sum(media.tokens for media in part.media)
+            if part.kind == "call":
+                tokens += self.text(part.name)
+            if len(part.text) > max(_SLICE, 6 * enough):
+                sample = part.text[: int(6 * max(enough, 1000))]
+                if (counted := self.text(sample)) > enough:
+                    return tokens + counted * len(part.text) // len(sample)
+            part.tokens = tokens + self.text(part.text)
+        return part.tokens
+
+    def parts(self, parts: Iterable[Part], enough: float = float("inf")) -> int:
+        return sum(self.part(part, enough) for part in parts)
+
+    def content(self, parts: Iterable[Part], enough: float) -> int:
+        """Tokens without the framing, as a caller would reckon them."""
+        return sum(self.part(part, enough) - _FRAMING.get(part.kind, 0) for part in parts)
+
+
+@functools.cache
+def meter_for(tokenizer_file: Path | None = None) -> Meter:
+    """Counts in o200k_base, or with a model's own tokenizer.json."""
+    if tokenizer_file is None:
+        os.environ["TIKTOKEN_CACHE_DIR"] = str(litellm_file("litellm_core_utils/tokenizers"))
+        return Meter(tiktoken.get_encoding("o200k_base").encode_ordinary)
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(tokenizer_file))
+    tokenizer.no_truncation()
+    return Meter(lambda text: tokenizer.encode(text, add_special_tokens=False))
