@@ -9,6 +9,7 @@ from tercet.errors import (
     InvalidInput,
     NotFound,
     PermissionDenied,
+    ReplyCutOff,
     TercetError,
     Unavailable,
 )
@@ -18,18 +19,32 @@ __all__ = [
     "BudgetTooSmall",
     "Client",
     "Conflict",
+    "Context",
     "InvalidInput",
     "NotFound",
     "PermissionDenied",
+    "Policy",
+    "ReplyCutOff",
+    "Session",
     "TercetError",
     "Unavailable",
+    "mark",
 ]
 
 if TYPE_CHECKING:
     from tercet.client import AsyncClient, Client
+    from tercet.session_records import Context, Policy, mark
+    from tercet.sessions import Session
 else:
     # Loaded on first use, so that `tercet --help` and the context engine do not wait for gRPC.
-    _MODULES = {"AsyncClient": "client", "Client": "client"}
+    _MODULES = {
+        "AsyncClient": "client",
+        "Client": "client",
+        "Context": "session_records",
+        "Policy": "session_records",
+        "Session": "sessions",
+        "mark": "session_records",
+    }
 
     def __getattr__(name):
         if name not in _MODULES:

@@ -1,5 +1,7 @@
 """Every error that Tercet raises, each with the gRPC status that carries it."""
 
+from collections.abc import Sequence
+
 MINIMUM_TRAILER = "tercet-minimum"
 
 
@@ -53,3 +55,13 @@ class Unavailable(TercetError):
     """The server, or something it needs, is down or overloaded. A later try may succeed."""
 
     status = "UNAVAILABLE"
+
+
+class ReplyCutOff(TercetError):
+    """The model's reply was cut off at its output limit again and again. `replies` holds the pieces."""
+
+    status = ""  # raised by the SDK alone
+
+    def __init__(self, message: str, replies: Sequence[object] = ()) -> None:
+        super().__init__(message)
+        self.replies = replies

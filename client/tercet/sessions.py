@@ -1,7 +1,276 @@
-"""Sessions."""
+"""Zone 1: an agent's log of messages, and the contexts made from it."""
 
-from tercet.operation import Handle, Mode
+import functools
+import json
+import uuid
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+from tercet import wire
+from tercet.errors import InvalidInput, ReplyCutOff, TercetError
+from tercet.history import Mirror
+from tercet.operation import Handle, Mode, Steps, ask, collect, operation
+from tercet.session_records import (
+    Completion,
+    Context,
+    LoggedMessage,
+    OpenCall,
+    Original,
+    Policy,
+    SessionHit,
+    ToolResult,
+)
+from tercet.v1 import sessions_pb2 as pb
+
+
+class _HasId(Protocol):
+    @property
+    def id(self) -> str: ...
 
 
 class SessionCalls(Handle[Mode]):
-    pass
+    @operation
+    def session(
+        self,
+        name: str,
+        task: _HasId | str | None = None,
+        spaces: Iterable[str] | None = None,
+        format: str | None = None,
+        *,
+        subject: str | None = None,
+        policy: Policy | None = None,
+    ) -> Steps["Session[Mode]"]:
+        """Creates this agent's session of that name, or resumes it. Formats: openai (default), responses, anthropic.
+
+        On resuming, omitted arguments keep their stored values and different ones raise `Conflict`; only the policy
+        may change.
+        """
+        request = wire.encode(
+            pb.OpenSessionRequest,
+            name=name,
+            task_id=getattr(task, "id", task),
+            spaces=None if spaces is None else {"names": [spaces] if isinstance(spaces, str) else list(spaces)},
+            format=format,
+            subject=subject,
+            policy=policy,
+        )
+        return Session(self._connection, name, (yield from ask(request, pb.OpenSessionResponse)))
+
+    @operation
+    def replay(self, context_id: str) -> Steps[Context]:
+        """A past context again, byte for byte."""
+        request = wire.encode(pb.ReplayContextRequest, context_id=context_id)
+        return Context((yield from ask(request, pb.ReplayContextResponse)).context)
+
+
+class Session(Handle[Mode]):
+    """A write raises `Conflict` if another handle has written to the session since this one last did."""
+
+    def __init__(self, connection: Mode, name: str, opened: pb.OpenSessionResponse) -> None:
+        super().__init__(connection)
+        self.id, self.name, self.format = opened.id, name, opened.format
+        self.task_id, self.spaces = opened.task_id or None, list(opened.spaces)
+        self._version, self._writer, self._mirror = opened.version, uuid.uuid4().hex[:16], Mirror()
+
+    def __repr__(self) -> str:
+        return f"Session({self.name!r}, id={self.id!r}, format={self.format!r})"
+
+    def _assemble(
+        self,
+        new_messages: Any = (),
+        budget: int | None = None,
+        model: str | None = None,
+        window: int | None = None,
+        max_output: int | None = None,
+        tools: Iterable[Any] | None = None,
+        query: str | None = None,
+        usage: Any = None,
+        key: str | None = None,
+        *,
+        history: Sequence[Any] | None = None,
+        sections: Mapping[str, str] | None = None,
+        dynamic_sections: Mapping[str, str] | None = None,
+        instructions: str | None = None,
+        compact: str | None = None,
+    ) -> Steps[Context]:
+        """Stores the new messages, and returns a request that fits, with the task pinned and notes recalled.
+
+        Give `budget` in tokens, or a `model` (with its `window`, if the server does not know it); with none of them
+        the last ones hold. Omitted tools, sections and system prompt stay as they were. `query=""` recalls nothing.
+        Pass `history`, your whole list, instead of `new_messages`, and only what changed travels. `instructions` are
+        for this turn. `compact` is "now", or "stage" at the end of a stage of work. A repeated `key` stores once.
+        """
+        request = wire.encode(
+            pb.AssembleContextRequest,
+            session_id=self.id,
+            budget_tokens=budget,
+            model=model,
+            window_tokens=window,
+            max_output_tokens=max_output,
+            tools=None if tools is None else _listed(tools),
+            query=query,
+            usage=usage,
+            request_id=key,
+            sections=_sections(sections),
+            dynamic_sections=_sections(dynamic_sections),
+            instructions=instructions,
+            compact=compact,
+        )
+        return Context((yield from self._write(request, new_messages, history)).context)
+
+    assemble = operation(_assemble)
+
+    @operation
+    def append(
+        self, messages: Any = (), key: str | None = None, *, history: Sequence[Any] | None = None
+    ) -> Steps[list[str]]:
+        """Stores messages or whole replies without assembling, and returns a ref for each."""
+        request = wire.encode(pb.AppendMessagesRequest, session_id=self.id, request_id=key)
+        return [f"m{number}" for number in (yield from self._write(request, messages, history)).stored.numbers]
+
+    @operation
+    def rewind(self, ref: str | None) -> Steps[None]:
+        """Takes every message after `ref` out of the log, or all of them for None. They stay on record."""
+        number = "0" if ref is None else ref.removeprefix("m")
+        if not number.isdecimal():
+            raise InvalidInput("Rewind to the ref of a whole message, such as m12.")
+        self._mirror = Mirror()
+        yield from self._send(pb.AppendMessagesRequest(session_id=self.id), rewind_to=int(number))
+
+    @operation
+    def call(self, /, create: Callable[..., Any], new_messages: Any = (), **options: Any) -> Steps[Completion]:
+        """Assembles a context, calls `create(**context.request)` and stores its reply. Takes `assemble`'s options.
+
+        If the provider finds the request too large, it compacts and tries again, three times at most, and then raises
+        the provider's error. If the reply is cut off, it raises the output limit, then asks the model to resume, three
+        times at most, and then raises `ReplyCutOff`.
+        """
+        context = yield from self._assemble(new_messages, **options)
+        replies: list[Any] = []
+        attempts = pb.Attempts()
+        while True:
+            request = pb.ReportOutcomeRequest(session_id=self.id, attempts=attempts)
+            request.instructions = options.get("instructions") or ""
+            try:
+                reply = yield functools.partial(create, **context.request)
+            except Exception as error:
+                request.error = f"{error!r} {getattr(error, 'body', '')}"[:20_000].encode(errors="replace").decode()
+                outcome = yield from self._send(request)
+                if not outcome.HasField("context"):
+                    raise
+            else:
+                outcome = yield from self._send(request, messages=_listed(reply))
+                replies += [reply] if outcome.stored.numbers else []
+                if not outcome.HasField("context"):
+                    if outcome.cut_off:
+                        raise ReplyCutOff(
+                            "The reply is still cut off after three resumes; all of it is in the log.", replies
+                        )
+                    return Completion(reply, context, replies[:-1])
+            context, attempts = Context(outcome.context), outcome.attempts
+
+    def _write(self, request: Any, messages: Any, history: Sequence[Any] | None) -> Steps[Any]:
+        messages = _listed(messages)
+        if history is None:
+            return (yield from self._send(request, messages=messages))
+        if messages:
+            raise InvalidInput("Pass either the new messages or `history`, not both.")
+        try:
+            if self._mirror.version != self._version:
+                self._mirror.extend((yield from self._log(self._mirror.head, resume=True)))
+            sent = self._mirror.difference(history)
+            batch = {
+                "messages": sent.prompt + sent.tail,
+                "prompt_messages": len(sent.prompt),
+                "rewind_to": sent.rewind_to,
+            }
+            response = yield from self._send(request, **batch)
+        except TercetError:
+            self._mirror = Mirror()  # the write may have landed, so the log is read again next time
+            raise
+        if len(response.stored.numbers) == len(batch["messages"]):  # type: ignore[arg-type]
+            self._mirror.apply(sent, response.stored.numbers, response.stored.version)
+        else:  # a repeated key
+            self._mirror = Mirror()
+        return response
+
+    def _send(self, request: Any, **batch: Any) -> Steps[Any]:
+        request.batch.CopyFrom(wire.encode(pb.Batch, expected_version=self._version, writer=self._writer, **batch))
+        response = yield request
+        if not isinstance(response, pb.ReportOutcomeResponse) or response.stored.numbers:
+            self._version = max(self._version, response.stored.version)
+        return response
+
+    def _log(self, after: int = 0, *, resume: bool = False) -> Steps[list[LoggedMessage]]:
+        request = pb.ListMessagesRequest(session_id=self.id, after=after, page_size=1000)
+        logged: list[LoggedMessage] = []
+        while True:
+            page = yield from ask(request, pb.ListMessagesResponse)
+            if resume and not after and not request.page_token:
+                self._version = page.version
+            logged += [wire.decode(LoggedMessage, message) for message in page.messages]
+            if not page.next_page_token:
+                return logged
+            request.page_token = page.next_page_token
+
+    @operation
+    def messages(self) -> Steps[list[Any]]:
+        """The whole log, as it was sent."""
+        return [entry.message for entry in (yield from self._log())]
+
+    @operation
+    def log(self, after: int = 0) -> Steps[list[LoggedMessage]]:
+        """The messages with a number above `after`, each with its number and time. Message 12 has the ref m12."""
+        return (yield from self._log(after))
+
+    @operation
+    def open_calls(self) -> Steps[list[OpenCall]]:
+        """The calls that have no result: what was under way when the agent stopped."""
+        return (yield from collect(pb.ListOpenCallsRequest(session_id=self.id), "calls", OpenCall))
+
+    @operation
+    def read(self, ref: str, offset: int = 0, limit: int | None = None, phrase: str | None = None) -> Steps[Original]:
+        """The original behind a ref: all of it, `limit` characters from `offset`, or only the lines with `phrase`."""
+        request = wire.encode(pb.ReadRefRequest, session_id=self.id, ref=ref, offset=offset, limit=limit, phrase=phrase)
+        pages = [(yield from ask(request, pb.ReadRefResponse))]
+        while limit is None and pages[-1].next_offset:
+            request.offset = pages[-1].next_offset
+            pages.append((yield from ask(request, pb.ReadRefResponse)))
+        original = Original("".join(page.text for page in pages))
+        original.media = json.loads(pages[0].media_json)
+        original.next_offset, original.length = pages[-1].next_offset or None, pages[-1].length
+        return original
+
+    @operation
+    def search(self, query: str, limit: int = 10) -> Steps[list[SessionHit]]:
+        """Passages from all that was ever in the log, and from the task's progress, best first."""
+        request = wire.encode(pb.SearchSessionRequest, session_id=self.id, query=query, limit=limit)
+        return [wire.decode(SessionHit, hit) for hit in (yield from ask(request, pb.SearchSessionResponse)).hits]
+
+    @operation
+    def tools(self) -> Steps[list[dict[str, Any]]]:
+        """Ready-made tools for the model: read a ref, search the history, recall notes and update the task."""
+        listed = yield from ask(pb.ListToolsRequest(session_id=self.id), pb.ListToolsResponse)
+        return list(json.loads(listed.tools_json))
+
+    @operation
+    def answer(self, reply: Any) -> Steps[list[Any]]:
+        """Runs the ready-made tools that the reply calls, and returns their results as messages for the next turn."""
+        request = wire.encode(pb.AnswerCallsRequest, session_id=self.id, messages=_listed(reply))
+        return list(json.loads((yield from ask(request, pb.AnswerCallsResponse)).messages_json))
+
+    @operation
+    def run_tool(self, name: str, arguments: Mapping[str, Any]) -> Steps[ToolResult]:
+        """Runs one ready-made tool, for a framework that dispatches calls itself."""
+        request = wire.encode(pb.RunToolRequest, session_id=self.id, name=name, arguments=dict(arguments))
+        return wire.decode(ToolResult, (yield from ask(request, pb.RunToolResponse)))
+
+
+def _listed(given: Any) -> list[Any]:
+    """One message or reply stands for a list of one."""
+    single = isinstance(given, (Mapping, str, bytes)) or hasattr(given, "model_dump") or not isinstance(given, Iterable)
+    return [given] if single else list(given)
+
+
+def _sections(sections: Mapping[str, str] | None) -> dict[str, Any] | None:
+    return None if sections is None else {"sections": [{"name": name, "text": text} for name, text in sections.items()]}

@@ -12,15 +12,110 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18tercet/v1/sessions.proto\x12\ttercet.v12\n\n\x08Sessionsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18tercet/v1/sessions.proto\x12\ttercet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x9e\x01\n\x12OpenSessionRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\t\x12\x0f\n\x07task_id\x18\x03 \x01(\t\x12%\n\x06spaces\x18\x04 \x01(\x0b\x32\x15.tercet.v1.SpaceNames\x12\x0f\n\x07subject\x18\x05 \x01(\t\x12!\n\x06policy\x18\x06 \x01(\x0b\x32\x11.tercet.v1.Policy\"\x1b\n\nSpaceNames\x12\r\n\x05names\x18\x01 \x03(\t\"\x83\x03\n\x06Policy\x12\x14\n\x07trigger\x18\x01 \x01(\x01H\x00\x88\x01\x01\x12\x13\n\x06target\x18\x02 \x01(\x01H\x01\x88\x01\x01\x12-\n\x06shares\x18\x03 \x03(\x0b\x32\x1d.tercet.v1.Policy.SharesEntry\x12\x36\n\x0btool_limits\x18\x04 \x03(\x0b\x32!.tercet.v1.Policy.ToolLimitsEntry\x12\x14\n\x0c\x65xempt_tools\x18\x05 \x03(\t\x12\x1a\n\x12\x63ompact_when_heavy\x18\x06 \x01(\x08\x12\x19\n\x0crecall_limit\x18\x07 \x01(\x05H\x02\x88\x01\x01\x12\x10\n\x08template\x18\x08 \x01(\t\x1a-\n\x0bSharesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x31\n\x0fToolLimitsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x05:\x02\x38\x01\x42\n\n\x08_triggerB\t\n\x07_targetB\x0f\n\r_recall_limit\"c\n\x13OpenSessionResponse\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x02 \x01(\t\x12\x0f\n\x07task_id\x18\x03 \x01(\t\x12\x0e\n\x06spaces\x18\x04 \x03(\t\x12\x0f\n\x07version\x18\x05 \x01(\x03\"\xba\x01\n\x05\x42\x61tch\x12\x15\n\rmessages_json\x18\x01 \x01(\t\x12\x1d\n\x10\x65xpected_version\x18\x02 \x01(\x03H\x00\x88\x01\x01\x12\x0e\n\x06writer\x18\x03 \x01(\t\x12\x16\n\trewind_to\x18\x04 \x01(\x03H\x01\x88\x01\x01\x12\x1c\n\x0fprompt_messages\x18\x05 \x01(\x05H\x02\x88\x01\x01\x42\x13\n\x11_expected_versionB\x0c\n\n_rewind_toB\x12\n\x10_prompt_messages\"*\n\x06Stored\x12\x0f\n\x07version\x18\x01 \x01(\x03\x12\x0f\n\x07numbers\x18\x02 \x03(\x03\"%\n\x07Section\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\"3\n\x0bSectionList\x12$\n\x08sections\x18\x01 \x03(\x0b\x32\x12.tercet.v1.Section\"\xcb\x03\n\x16\x41ssembleContextRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x1f\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x10.tercet.v1.Batch\x12\x1a\n\rbudget_tokens\x18\x03 \x01(\x03H\x00\x88\x01\x01\x12\r\n\x05model\x18\x04 \x01(\t\x12\x1a\n\rwindow_tokens\x18\x05 \x01(\x03H\x01\x88\x01\x01\x12\x1e\n\x11max_output_tokens\x18\x06 \x01(\x03H\x02\x88\x01\x01\x12\x12\n\ntools_json\x18\x07 \x01(\t\x12\x12\n\x05query\x18\x08 \x01(\tH\x03\x88\x01\x01\x12\x12\n\nusage_json\x18\t \x01(\t\x12(\n\x08sections\x18\n \x01(\x0b\x32\x16.tercet.v1.SectionList\x12\x30\n\x10\x64ynamic_sections\x18\x0b \x01(\x0b\x32\x16.tercet.v1.SectionList\x12\x14\n\x0cinstructions\x18\x0c \x01(\t\x12\x0f\n\x07\x63ompact\x18\r \x01(\t\x12\x12\n\nrequest_id\x18\x0e \x01(\tB\x10\n\x0e_budget_tokensB\x10\n\x0e_window_tokensB\x14\n\x12_max_output_tokensB\x08\n\x06_query\"a\n\x17\x41ssembleContextResponse\x12#\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x12.tercet.v1.Context\x12!\n\x06stored\x18\x02 \x01(\x0b\x32\x11.tercet.v1.Stored\"x\n\x07\x43ontext\x12\n\n\x02id\x18\x01 \x01(\t\x12\x14\n\x0crequest_json\x18\x02 \x01(\t\x12\x14\n\x0cmessages_key\x18\x03 \x01(\t\x12\x12\n\nsystem_key\x18\x04 \x01(\t\x12!\n\x06report\x18\x05 \x01(\x0b\x32\x11.tercet.v1.Report\"\xaa\x04\n\x06Report\x12\x0e\n\x06tokens\x18\x01 \x01(\x03\x12\r\n\x05limit\x18\x02 \x01(\x03\x12\x0f\n\x07trigger\x18\x03 \x01(\x03\x12\x0e\n\x06window\x18\x04 \x01(\x03\x12\x15\n\rwindow_source\x18\x05 \x01(\t\x12\x11\n\testimated\x18\x06 \x01(\x08\x12\x0e\n\x06\x66\x61\x63tor\x18\x07 \x01(\x01\x12.\n\x07\x62y_zone\x18\x08 \x03(\x0b\x32\x1d.tercet.v1.Report.ByZoneEntry\x12.\n\x07\x62y_role\x18\t \x03(\x0b\x32\x1d.tercet.v1.Report.ByRoleEntry\x12.\n\x07\x62y_tool\x18\n \x03(\x0b\x32\x1d.tercet.v1.Report.ByToolEntry\x12\x15\n\rreused_tokens\x18\x0b \x01(\x03\x12\x0f\n\x07rewrite\x18\x0c \x01(\t\x12\x1c\n\x04\x63uts\x18\r \x03(\x0b\x32\x0e.tercet.v1.Cut\x12\x0e\n\x06\x66olded\x18\x0e \x01(\x05\x12\r\n\x05notes\x18\x0f \x03(\t\x12\x10\n\x08\x64\x65graded\x18\x10 \x01(\x08\x12\x12\n\nmax_output\x18\x11 \x01(\x03\x1a-\n\x0b\x42yZoneEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a-\n\x0b\x42yRoleEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x1a-\n\x0b\x42yToolEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"4\n\x03\x43ut\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\r\n\x05stage\x18\x02 \x01(\t\x12\x0e\n\x06tokens\x18\x03 \x01(\x03\"`\n\x15\x41ppendMessagesRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x1f\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x10.tercet.v1.Batch\x12\x12\n\nrequest_id\x18\x03 \x01(\t\";\n\x16\x41ppendMessagesResponse\x12!\n\x06stored\x18\x01 \x01(\x0b\x32\x11.tercet.v1.Stored\"L\n\x08\x41ttempts\x12\x11\n\toverflows\x18\x01 \x01(\x05\x12\x0f\n\x07resumes\x18\x02 \x01(\x05\x12\x1c\n\x14raised_output_tokens\x18\x03 \x01(\x03\"\xab\x01\n\x14ReportOutcomeRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x1f\n\x05\x62\x61tch\x18\x02 \x01(\x0b\x32\x10.tercet.v1.Batch\x12\r\n\x05\x65rror\x18\x03 \x01(\t\x12%\n\x08\x61ttempts\x18\x04 \x01(\x0b\x32\x13.tercet.v1.Attempts\x12\x14\n\x0cinstructions\x18\x05 \x01(\t\x12\x12\n\nrequest_id\x18\x06 \x01(\t\"\x97\x01\n\x15ReportOutcomeResponse\x12#\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x12.tercet.v1.Context\x12!\n\x06stored\x18\x02 \x01(\x0b\x32\x11.tercet.v1.Stored\x12%\n\x08\x61ttempts\x18\x03 \x01(\x0b\x32\x13.tercet.v1.Attempts\x12\x0f\n\x07\x63ut_off\x18\x04 \x01(\x08\"*\n\x14ReplayContextRequest\x12\x12\n\ncontext_id\x18\x01 \x01(\t\"<\n\x15ReplayContextResponse\x12#\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x12.tercet.v1.Context\"_\n\x13ListMessagesRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x02 \x01(\x03\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\t\"q\n\rLoggedMessage\x12\x0e\n\x06number\x18\x01 \x01(\x03\x12\x14\n\x0cmessage_json\x18\x02 \x01(\t\x12(\n\x04time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08\x63\x61tegory\x18\x04 \x01(\t\"l\n\x14ListMessagesResponse\x12*\n\x08messages\x18\x01 \x03(\x0b\x32\x18.tercet.v1.LoggedMessage\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\x03\"Q\n\x14ListOpenCallsRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"D\n\x08OpenCall\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x11\n\targuments\x18\x03 \x01(\t\x12\x0b\n\x03ref\x18\x04 \x01(\t\"T\n\x15ListOpenCallsResponse\x12\"\n\x05\x63\x61lls\x18\x01 \x03(\x0b\x32\x13.tercet.v1.OpenCall\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"`\n\x0eReadRefRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0b\n\x03ref\x18\x02 \x01(\t\x12\x0e\n\x06offset\x18\x03 \x01(\x03\x12\r\n\x05limit\x18\x04 \x01(\x03\x12\x0e\n\x06phrase\x18\x05 \x01(\t\"X\n\x0fReadRefResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x13\n\x0bnext_offset\x18\x02 \x01(\x03\x12\x0e\n\x06length\x18\x03 \x01(\x03\x12\x12\n\nmedia_json\x18\x04 \x01(\t\"H\n\x14SearchSessionRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\r\n\x05query\x18\x02 \x01(\t\x12\r\n\x05limit\x18\x03 \x01(\x05\"8\n\nSessionHit\x12\x0b\n\x03ref\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x0f\n\x07rewound\x18\x03 \x01(\x08\"<\n\x15SearchSessionResponse\x12#\n\x04hits\x18\x01 \x03(\x0b\x32\x15.tercet.v1.SessionHit\"&\n\x10ListToolsRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\"\'\n\x11ListToolsResponse\x12\x12\n\ntools_json\x18\x01 \x01(\t\"?\n\x12\x41nswerCallsRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x15\n\rmessages_json\x18\x02 \x01(\t\",\n\x13\x41nswerCallsResponse\x12\x15\n\rmessages_json\x18\x01 \x01(\t\"J\n\x0eRunToolRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x16\n\x0e\x61rguments_json\x18\x03 \x01(\t\"C\n\x0fRunToolResponse\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x0e\n\x06\x66\x61iled\x18\x02 \x01(\x08\x12\x12\n\nmedia_json\x18\x03 \x01(\t2\xc4\x07\n\x08Sessions\x12L\n\x0bOpenSession\x12\x1d.tercet.v1.OpenSessionRequest\x1a\x1e.tercet.v1.OpenSessionResponse\x12X\n\x0f\x41ssembleContext\x12!.tercet.v1.AssembleContextRequest\x1a\".tercet.v1.AssembleContextResponse\x12U\n\x0e\x41ppendMessages\x12 .tercet.v1.AppendMessagesRequest\x1a!.tercet.v1.AppendMessagesResponse\x12R\n\rReportOutcome\x12\x1f.tercet.v1.ReportOutcomeRequest\x1a .tercet.v1.ReportOutcomeResponse\x12R\n\rReplayContext\x12\x1f.tercet.v1.ReplayContextRequest\x1a .tercet.v1.ReplayContextResponse\x12O\n\x0cListMessages\x12\x1e.tercet.v1.ListMessagesRequest\x1a\x1f.tercet.v1.ListMessagesResponse\x12R\n\rListOpenCalls\x12\x1f.tercet.v1.ListOpenCallsRequest\x1a .tercet.v1.ListOpenCallsResponse\x12@\n\x07ReadRef\x12\x19.tercet.v1.ReadRefRequest\x1a\x1a.tercet.v1.ReadRefResponse\x12R\n\rSearchSession\x12\x1f.tercet.v1.SearchSessionRequest\x1a .tercet.v1.SearchSessionResponse\x12\x46\n\tListTools\x12\x1b.tercet.v1.ListToolsRequest\x1a\x1c.tercet.v1.ListToolsResponse\x12L\n\x0b\x41nswerCalls\x12\x1d.tercet.v1.AnswerCallsRequest\x1a\x1e.tercet.v1.AnswerCallsResponse\x12@\n\x07RunTool\x12\x19.tercet.v1.RunToolRequest\x1a\x1a.tercet.v1.RunToolResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tercet.v1.sessions_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_SESSIONS']._serialized_start=39
-  _globals['_SESSIONS']._serialized_end=49
+  _globals['_POLICY_SHARESENTRY']._options = None
+  _globals['_POLICY_SHARESENTRY']._serialized_options = b'8\001'
+  _globals['_POLICY_TOOLLIMITSENTRY']._options = None
+  _globals['_POLICY_TOOLLIMITSENTRY']._serialized_options = b'8\001'
+  _globals['_REPORT_BYZONEENTRY']._options = None
+  _globals['_REPORT_BYZONEENTRY']._serialized_options = b'8\001'
+  _globals['_REPORT_BYROLEENTRY']._options = None
+  _globals['_REPORT_BYROLEENTRY']._serialized_options = b'8\001'
+  _globals['_REPORT_BYTOOLENTRY']._options = None
+  _globals['_REPORT_BYTOOLENTRY']._serialized_options = b'8\001'
+  _globals['_OPENSESSIONREQUEST']._serialized_start=73
+  _globals['_OPENSESSIONREQUEST']._serialized_end=231
+  _globals['_SPACENAMES']._serialized_start=233
+  _globals['_SPACENAMES']._serialized_end=260
+  _globals['_POLICY']._serialized_start=263
+  _globals['_POLICY']._serialized_end=650
+  _globals['_POLICY_SHARESENTRY']._serialized_start=514
+  _globals['_POLICY_SHARESENTRY']._serialized_end=559
+  _globals['_POLICY_TOOLLIMITSENTRY']._serialized_start=561
+  _globals['_POLICY_TOOLLIMITSENTRY']._serialized_end=610
+  _globals['_OPENSESSIONRESPONSE']._serialized_start=652
+  _globals['_OPENSESSIONRESPONSE']._serialized_end=751
+  _globals['_BATCH']._serialized_start=754
+  _globals['_BATCH']._serialized_end=940
+  _globals['_STORED']._serialized_start=942
+  _globals['_STORED']._serialized_end=984
+  _globals['_SECTION']._serialized_start=986
+  _globals['_SECTION']._serialized_end=1023
+  _globals['_SECTIONLIST']._serialized_start=1025
+  _globals['_SECTIONLIST']._serialized_end=1076
+  _globals['_ASSEMBLECONTEXTREQUEST']._serialized_start=1079
+  _globals['_ASSEMBLECONTEXTREQUEST']._serialized_end=1538
+  _globals['_ASSEMBLECONTEXTRESPONSE']._serialized_start=1540
+  _globals['_ASSEMBLECONTEXTRESPONSE']._serialized_end=1637
+  _globals['_CONTEXT']._serialized_start=1639
+  _globals['_CONTEXT']._serialized_end=1759
+  _globals['_REPORT']._serialized_start=1762
+  _globals['_REPORT']._serialized_end=2316
+  _globals['_REPORT_BYZONEENTRY']._serialized_start=2177
+  _globals['_REPORT_BYZONEENTRY']._serialized_end=2222
+  _globals['_REPORT_BYROLEENTRY']._serialized_start=2224
+  _globals['_REPORT_BYROLEENTRY']._serialized_end=2269
+  _globals['_REPORT_BYTOOLENTRY']._serialized_start=2271
+  _globals['_REPORT_BYTOOLENTRY']._serialized_end=2316
+  _globals['_CUT']._serialized_start=2318
+  _globals['_CUT']._serialized_end=2370
+  _globals['_APPENDMESSAGESREQUEST']._serialized_start=2372
+  _globals['_APPENDMESSAGESREQUEST']._serialized_end=2468
+  _globals['_APPENDMESSAGESRESPONSE']._serialized_start=2470
+  _globals['_APPENDMESSAGESRESPONSE']._serialized_end=2529
+  _globals['_ATTEMPTS']._serialized_start=2531
+  _globals['_ATTEMPTS']._serialized_end=2607
+  _globals['_REPORTOUTCOMEREQUEST']._serialized_start=2610
+  _globals['_REPORTOUTCOMEREQUEST']._serialized_end=2781
+  _globals['_REPORTOUTCOMERESPONSE']._serialized_start=2784
+  _globals['_REPORTOUTCOMERESPONSE']._serialized_end=2935
+  _globals['_REPLAYCONTEXTREQUEST']._serialized_start=2937
+  _globals['_REPLAYCONTEXTREQUEST']._serialized_end=2979
+  _globals['_REPLAYCONTEXTRESPONSE']._serialized_start=2981
+  _globals['_REPLAYCONTEXTRESPONSE']._serialized_end=3041
+  _globals['_LISTMESSAGESREQUEST']._serialized_start=3043
+  _globals['_LISTMESSAGESREQUEST']._serialized_end=3138
+  _globals['_LOGGEDMESSAGE']._serialized_start=3140
+  _globals['_LOGGEDMESSAGE']._serialized_end=3253
+  _globals['_LISTMESSAGESRESPONSE']._serialized_start=3255
+  _globals['_LISTMESSAGESRESPONSE']._serialized_end=3363
+  _globals['_LISTOPENCALLSREQUEST']._serialized_start=3365
+  _globals['_LISTOPENCALLSREQUEST']._serialized_end=3446
+  _globals['_OPENCALL']._serialized_start=3448
+  _globals['_OPENCALL']._serialized_end=3516
+  _globals['_LISTOPENCALLSRESPONSE']._serialized_start=3518
+  _globals['_LISTOPENCALLSRESPONSE']._serialized_end=3602
+  _globals['_READREFREQUEST']._serialized_start=3604
+  _globals['_READREFREQUEST']._serialized_end=3700
+  _globals['_READREFRESPONSE']._serialized_start=3702
+  _globals['_READREFRESPONSE']._serialized_end=3790
+  _globals['_SEARCHSESSIONREQUEST']._serialized_start=3792
+  _globals['_SEARCHSESSIONREQUEST']._serialized_end=3864
+  _globals['_SESSIONHIT']._serialized_start=3866
+  _globals['_SESSIONHIT']._serialized_end=3922
+  _globals['_SEARCHSESSIONRESPONSE']._serialized_start=3924
+  _globals['_SEARCHSESSIONRESPONSE']._serialized_end=3984
+  _globals['_LISTTOOLSREQUEST']._serialized_start=3986
+  _globals['_LISTTOOLSREQUEST']._serialized_end=4024
+  _globals['_LISTTOOLSRESPONSE']._serialized_start=4026
+  _globals['_LISTTOOLSRESPONSE']._serialized_end=4065
+  _globals['_ANSWERCALLSREQUEST']._serialized_start=4067
+  _globals['_ANSWERCALLSREQUEST']._serialized_end=4130
+  _globals['_ANSWERCALLSRESPONSE']._serialized_start=4132
+  _globals['_ANSWERCALLSRESPONSE']._serialized_end=4176
+  _globals['_RUNTOOLREQUEST']._serialized_start=4178
+  _globals['_RUNTOOLREQUEST']._serialized_end=4252
+  _globals['_RUNTOOLRESPONSE']._serialized_start=4254
+  _globals['_RUNTOOLRESPONSE']._serialized_end=4321
+  _globals['_SESSIONS']._serialized_start=4324
+  _globals['_SESSIONS']._serialized_end=5288
 # @@protoc_insertion_point(module_scope)

@@ -2,13 +2,16 @@
 
 import base64
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, literal, tuple_
 
 from tercet.errors import InvalidInput
+
+T = TypeVar("T")
 
 DEFAULT_SIZE, MAX_SIZE = 100, 1000
 
@@ -22,15 +25,26 @@ class Page:
         self, connection: Connection, query: Any, *keys: ColumnElement[Any], newest_first: bool = False
     ) -> tuple[list[Any], str]:
         """This page's rows and the next page's token. `keys` order the rows uniquely, and must be selected."""
-        if self.size < 0:
-            raise InvalidInput("page_size cannot be negative.")
-        size = min(self.size or DEFAULT_SIZE, MAX_SIZE)
+        size = self._size()
         if self.token:
             last = tuple_(*self._position(keys))
             query = query.where(tuple_(*keys) < last if newest_first else tuple_(*keys) > last)
         query = query.order_by(*(key.desc() if newest_first else key for key in keys))
         rows = list(connection.execute(query.limit(size + 1)))
         return rows[:size], token_after(*(rows[size - 1]._mapping[key] for key in keys)) if len(rows) > size else ""
+
+    def of(self, items: Sequence[T]) -> tuple[Sequence[T], str]:
+        """The same for a short list in memory."""
+        if self.token and not (self.token.isascii() and self.token.isdigit() and len(self.token) < 10):
+            raise InvalidInput("page_token is not one that this list returned.")
+        start = int(self.token or 0)
+        end = start + self._size()
+        return items[start:end], str(end) if end < len(items) else ""
+
+    def _size(self) -> int:
+        if self.size < 0:
+            raise InvalidInput("page_size cannot be negative.")
+        return min(self.size or DEFAULT_SIZE, MAX_SIZE)
 
     def _position(self, keys: tuple[ColumnElement[Any], ...]) -> list[ColumnElement[Any]]:
         try:

@@ -1,0 +1,159 @@
+"""What a server keeps in memory of an active session. All of it is checked against the session's row."""
+
+import functools
+import json
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from cachetools import LRUCache
+from sqlalchemy import Connection
+
+from tercet.errors import NotFound, Unavailable
+from tercet_server.context.digest import Digest, Line, Source, Value
+from tercet_server.context.models import Model
+from tercet_server.context.parts import number_of
+from tercet_server.context.turn import Setup
+from tercet_server.formats import FORMATS
+from tercet_server.formats.base import Provider
+from tercet_server.sessions import log, records
+from tercet_server.sessions.log import Logged
+from tercet_server.sessions.records import Recorded
+from tercet_server.sessions.store import Session
+from tercet_server.sessions.tables import entries
+from tercet_server.storage import texts
+from tercet_server.storage.database import Database
+
+_CACHE_BYTES = 160 * 2**20
+_LARGE_MESSAGE_BYTES = 500_000  # it is read again if a compaction needs it
+
+
+@functools.lru_cache(maxsize=256)
+def provider_for(format: str, model: Model, template: str = "auto") -> Provider:
+    return FORMATS[format](model, template)
+
+
+@dataclass
+class Desk:
+    context: Recorded | None = None
+    messages: dict[int, Logged] = field(default_factory=dict)
+    text_ids: dict[bytes, str] = field(default_factory=dict)  # so that what is stored already is not stored again
+    setup: tuple[str | None, str, Setup] = (None, "", Setup())  # its text's id, the tools' JSON, and itself
+    digest: tuple[str | None, Digest] = (None, Digest())
+    message_bytes: int = 0
+
+    def catch_up(self, connection: Connection, session: Session) -> None:
+        """Reads what another replica, or an earlier process, has added."""
+        if session.context != (self.context.number if self.context else 0):
+            context, text_ids = records.read(connection, session, session.context, self.context)
+            if context is None:
+                raise NotFound("The session was erased; open a new one.")
+            self.text_ids = self.text_ids | text_ids if self.context and self.context.base == context.base else text_ids
+            self.context = _with_passages(context, session)
+        if session.setup != self.setup[0]:
+            stored = records.unpack(working_text(connection, session, session.setup))
+            tools_json = stored.pop("tools_json")
+            self.setup = session.setup, tools_json, Setup(json.loads(tools_json or "[]"), **stored)
+
+    def read(self, database: Database, session: Session, numbers: Iterable[int]) -> list[Logged]:
+        numbers = list(numbers)
+        missing = [number for number in numbers if number not in self.messages]
+        for start in range(0, len(missing), 1000):
+            with database.read() as connection:
+                self.keep(log.load(connection, session, entries.c.number.in_(missing[start : start + 1000])))
+        return [self.messages[number] for number in numbers]
+
+    def keep(self, messages: Iterable[Logged]) -> None:
+        for message in messages:
+            self.messages[message.number] = message
+            self.text_ids[message.body] = message.text_id
+            self.message_bytes += len(message.body)
+
+    def read_digest(self, database: Database, session: Session) -> Digest:
+        if session.digest != self.digest[0]:
+            with database.read() as connection:
+                body = session.digest and working_text(connection, session, session.digest)
+            self.digest = session.digest, _digest(body) if body else Digest()
+        return self.digest[1]
+
+    def settle(self, context: Recorded, new: Iterable[Logged]) -> None:
+        """Takes the new context, and lets go of the messages that it no longer needs."""
+        self.context, view = context, context.view
+        if context.base == context.number or any(len(message.body) > _LARGE_MESSAGE_BYTES for message in new):
+            rounds = [fragment for fragment in view.fragments if fragment.kind in ("opening", "round")]
+            needed = {*view.state.prompt, *(number_of(ref) for fragment in rounds for ref in fragment.sources)}
+            kept = [
+                m for number, m in self.messages.items() if number in needed and len(m.body) <= _LARGE_MESSAGE_BYTES
+            ]
+            self.text_ids = {body: self.text_ids[body] for fragment in view.fragments for body in fragment.bodies}
+            self.messages, self.message_bytes = {}, 0
+            self.keep(kept)
+
+    def size_bytes(self) -> int:
+        """An estimate, allowing for Python's own overhead."""
+        view = self.context.view if self.context else None
+        shown = 2 * view.size_bytes + 2500 * len(view.fragments) if view else 0
+        return 5000 + shown + 3 * self.message_bytes + 6 * len(self.setup[1]) + 400 * len(self.digest[1].values)
+
+
+class Desks:
+    """A desk is taken out for a turn, and put back only if the turn succeeds."""
+
+    def __init__(self) -> None:
+        self._desks = LRUCache[tuple[str, str], Desk](_CACHE_BYTES, Desk.size_bytes)
+        self._guard = threading.Lock()
+        self._turns = [threading.Lock() for _ in range(1024)]
+
+    def lock(self, session_id: str) -> threading.Lock:
+        return self._turns[hash(session_id) % len(self._turns)]
+
+    def take(self, session: Session) -> Desk:
+        with self._guard:
+            return self._desks.pop((session.tenant, session.id), None) or Desk()
+
+    def newest_context(self, session: Session) -> Recorded | None:
+        with self._guard:
+            desk = self._desks.get((session.tenant, session.id))
+        return desk.context if desk else None
+
+    def put_back(self, session: Session, desk: Desk) -> None:
+        with self._guard:
+            if desk.size_bytes() <= _CACHE_BYTES:
+                self._desks[session.tenant, session.id] = desk
+
+    def clear(self) -> None:
+        with self._guard:
+            self._desks.clear()
+
+
+def working_text(connection: Connection, session: Session, text_id: str | None) -> bytes:
+    if body := texts.load(connection, session.tenant, [text_id or ""]).get(text_id or ""):
+        return body
+    raise Unavailable("The session changed during the call; try again.")
+
+
+def packed_digest(digest: Digest) -> bytes:
+    return records.pack(
+        vars(digest) | {"values": {word: (round(v[0], 6), *v[1:]) for word, v in digest.values.items()}}
+    )
+
+
+def _digest(body: bytes) -> Digest:
+    stored = records.unpack(body)
+    stored["lines"] = [Line(*line) for line in stored["lines"]]
+    stored["values"] = {word: Value(*value) for word, value in stored["values"].items()}
+    stored["sources"] = {ref: Source(*source) for ref, source in stored["sources"].items()}
+    return Digest(**stored)
+
+
+def _with_passages(context: Recorded, session: Session) -> Recorded:
+    """A record holds no note's text, so each passage is read out of the message that shows it."""
+    provider = provider_for(session.format, Model())
+    fragments = tuple(
+        replace(f, passage=provider.decode(json.loads(f.bodies[0]))[0].text.partition("\n")[2].rpartition("\n")[0])
+        if f.kind == "note" and not f.passage
+        else f
+        for f in context.view.fragments
+    )
+    notes = {fragment.sources[0]: fragment.passage for fragment in fragments if fragment.kind == "note"}
+    return replace(context, view=replace(context.view, fragments=fragments, notes=notes))

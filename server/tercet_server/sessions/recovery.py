@@ -1,0 +1,62 @@
+"""Decides what to try after a model call overflows or its reply is cut off."""
+
+from dataclasses import dataclass, replace
+
+from tercet_server.formats.base import Provider, Unwrapped
+from tercet_server.formats.failures import overflow_in
+from tercet_server.sessions.ask import Ask, Correction
+from tercet_server.sessions.records import Recorded
+
+_MAX_OVERFLOWS = _MAX_RESUMES = 3
+_RESUME = "Your reply was cut off by the output limit. Go on from exactly where it stopped, in smaller steps."
+
+
+@dataclass(frozen=True)
+class Attempts:
+    overflows: int = 0
+    resumes: int = 0
+    raised_output_tokens: int = 0
+
+
+@dataclass(frozen=True)
+class Step:
+    attempts: Attempts
+    ask: Ask | None = None  # None ends the call
+    keeps_reply: bool = False
+
+
+def after_error(error: str, last: Recorded, attempts: Attempts, instructions: str) -> Step:
+    """Compacts and recalibrates, then tightens, then summarises fully."""
+    overflow = overflow_in(error)
+    if overflow is None or attempts.overflows >= _MAX_OVERFLOWS:
+        return Step(attempts)
+    factor, first = last.view.state.factor, attempts.overflows == 0
+    measured = 1.02 * overflow.input_tokens / last.view.tokens
+    if overflow.media and first:
+        correction = Correction(drop_media=True)
+    else:
+        explained = first and (overflow.input_tokens or 0 < overflow.limit < last.frame.report["window"])
+        correction = Correction(min(10, max(measured, factor if explained else factor * 1.3)), overflow.limit)
+    correction = replace(correction, raised_output=attempts.raised_output_tokens)
+    compact = "full" if attempts.overflows == _MAX_OVERFLOWS - 1 else "now"
+    ask = Ask(query="", instructions=instructions, compact=compact, correction=correction)
+    return Step(replace(attempts, overflows=attempts.overflows + 1), ask)
+
+
+def after_reply(reply: Unwrapped, last: Recorded, provider: Provider, attempts: Attempts, instructions: str) -> Step:
+    """Raises the output limit once, then asks the model to resume."""
+    if not (reply.cut_off or reply.paused):
+        return Step(attempts, keeps_reply=True)
+    if reply.cut_off and not attempts.raised_output_tokens and not attempts.resumes:
+        used, model = last.frame.report["max_output"], provider.model
+        most = min(model.output_limit or 4 * used, (model.window or 8 * used) // 2)
+        if used <= provider.max_unstreamed_output:
+            most = min(most, provider.max_unstreamed_output)
+        if used and (raised := min(4 * used, most)) > 1.2 * used:
+            ask = Ask(query="", instructions=instructions, correction=Correction(raised_output=raised))
+            return Step(replace(attempts, raised_output_tokens=raised), ask)
+    if attempts.resumes >= _MAX_RESUMES:
+        return Step(attempts, keeps_reply=True)
+    correction = Correction(raised_output=attempts.raised_output_tokens)
+    ask = Ask(query="", instructions=_RESUME if reply.cut_off else "", correction=correction)
+    return Step(replace(attempts, resumes=attempts.resumes + 1), ask, keeps_reply=True)

@@ -1,0 +1,36 @@
+"""A context's report, in the model's tokens."""
+
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+from tercet_server.context.budget import in_model_tokens
+from tercet_server.sessions.records import Recorded
+
+_FOLDED_NAMED = 50
+
+
+def report(context: Recorded) -> dict[str, Any]:
+    """The fields of `Report` in the proto."""
+    view, frame, factor = context.view, context.frame, context.view.state.factor
+    folded = [cut for cut in view.omitted if cut.stage == "fold"]
+    cuts = [
+        *(cut for fragment in context.added for cut in fragment.cuts),
+        *frame.unshown,
+        *(cut for cut in view.omitted if cut.stage != "fold" and cut.source not in view.notes),
+        *islice(folded, _FOLDED_NAMED),
+    ]
+    return frame.report | {
+        "tokens": in_model_tokens(view.tokens, factor),
+        "factor": factor,
+        "by_zone": scaled(view.by_zone, factor),
+        "by_role": scaled(view.by_role, factor),
+        "by_tool": scaled(view.by_tool, factor),
+        "cuts": [{"source": cut.source, "stage": cut.stage, "tokens": int(cut.tokens * factor)} for cut in cuts],
+        "folded": len(folded),
+        "notes": list(view.notes),
+    }
+
+
+def scaled(tokens: Mapping[str, int], factor: float) -> dict[str, int]:
+    return {name: round(count * factor) for name, count in tokens.items() if count}

@@ -1,0 +1,76 @@
+"""Sessions and what happened in them."""
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, Table, Text, UniqueConstraint, text
+
+from tercet_server.storage.schema import Name, Time, metadata
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("tenant", Name, primary_key=True),
+    Column("id", Name, primary_key=True),
+    Column("agent", Name, nullable=False),
+    Column("name", Name, nullable=False),
+    Column("format", Name, nullable=False),
+    Column("task_id", Name),
+    Column("spaces", JSON, nullable=False),
+    Column("subject", Name),
+    Column("policy", Text, nullable=False),  # JSON
+    Column("created", Time, nullable=False),
+    Column("updated", Time, nullable=False),
+    Column("length", BigInteger, nullable=False),  # the number of the last entry
+    Column("hash", Name, nullable=False),  # of the last entry
+    Column("head", BigInteger, nullable=False),  # the newest message in the log, or 0
+    Column("version", BigInteger, nullable=False),  # the last entry that changed the log
+    Column("writer", Name, nullable=False),  # the client that made that change
+    Column("context", BigInteger, nullable=False),  # the newest context, or 0
+    # Ids of working texts. No chain covers them, and each is deleted when the next replaces it.
+    Column("setup", Name),
+    Column("digest", Name),
+    Column("narrative", Name),
+    Column("erasure", Name),
+    UniqueConstraint("tenant", "agent", "name"),
+    Index(None, "tenant", "created", "id"),
+    Index(None, "tenant", "agent", "created", "id"),
+    Index(None, "tenant", "task_id", "created", "id"),
+    Index(None, "tenant", "subject", "created", "id"),
+)
+
+_HAS_TASK = text("task_id IS NOT NULL")
+
+# One hash chain for each session: its messages, contexts and rewinds, numbered together from 1.
+entries = Table(
+    "entries",
+    metadata,
+    Column("tenant", Name, primary_key=True),
+    Column("session_id", Name, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("kind", Name, nullable=False),  # message, context or rewind
+    # The message before a message, the context that a context extends (0 for a rewrite), or a rewind's new head.
+    Column("parent", BigInteger, nullable=False),
+    Column("time", Time, nullable=False),
+    Column("text_id", Name),  # a message's JSON, or a context's record
+    Column("details", Text, nullable=False),  # JSON that holds no users' text, and so outlives an erasure
+    Column("task_id", Name),  # on contexts only
+    Column("hash", Name, nullable=False),
+    Column("live", Boolean, nullable=False),  # false for a message that a rewind took out of the log
+    Index(
+        None, "tenant", "task_id", "time", "session_id", "number", sqlite_where=_HAS_TASK, postgresql_where=_HAS_TASK
+    ),
+    sqlite_with_rowid=False,
+)
+
+# Where a task, constraint or note entered a context, or was left out of one. What entered stays until the next
+# rewrite, and a constraint left out stays out until then.
+holdings = Table(
+    "holdings",
+    metadata,
+    Column("tenant", Name, primary_key=True),
+    Column("source", Name, primary_key=True),
+    Column("time", Time, primary_key=True),
+    Column("session_id", Name, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("place", Integer, primary_key=True),  # among the rows of this context
+    Column("text_id", Name),  # the text that shows it, or NULL where it was left out
+    sqlite_with_rowid=False,
+)

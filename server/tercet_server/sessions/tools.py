@@ -1,0 +1,135 @@
+"""Ready-made tools with which a model reaches its own log, task and spaces, and nothing else."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tercet.errors import Conflict, InvalidInput, NotFound, PermissionDenied
+from tercet_server import checks
+from tercet_server.access.caller import Caller
+from tercet_server.context.delimit import bullet, delimited
+from tercet_server.context.meter import meter_for
+from tercet_server.context.models import Model
+from tercet_server.context.offload import READ_TOOL
+from tercet_server.context.parts import Media, Part
+from tercet_server.formats.tools import LOAD_TOOL, requested
+from tercet_server.sessions import intake, lookup
+from tercet_server.sessions.assembly import Zones
+from tercet_server.sessions.desk import provider_for
+from tercet_server.sessions.records import Recorded
+from tercet_server.sessions.store import Session
+from tercet_server.tasks.tools import TOOLS as TASK_TOOLS
+
+_PAGE_TOKENS = 8000
+_MAX_CALLS = 100
+
+
+def _tool(name: str, description: str, **properties: dict[str, str]) -> dict[str, Any]:
+    schema = {"type": "object", "properties": properties, "required": list(properties)[:1]}
+    return {"name": name, "description": description, "inputSchema": schema}
+
+
+_READ = _tool(
+    READ_TOOL,
+    "Opens a ref from this conversation (such as m12, m12.1 or a note's), to see what was cut or cleared.",
+    ref={"type": "string"},
+    phrase={"type": "string", "description": "Show only the lines that hold this."},
+    offset={"type": "integer", "description": "Where to go on, as the previous page said."},
+)
+_SEARCH = _tool(
+    "tercet_search",
+    "Finds an id or phrase anywhere in this conversation's history and the task's record, also where no longer shown.",
+    query={"type": "string"},
+)
+_RECALL = _tool("tercet_recall", "Looks up long-term notes on a topic.", query={"type": "string"})
+_NAMES = {LOAD_TOOL, *(tool["name"] for tool in (_READ, _SEARCH, _RECALL, *TASK_TOOLS))}
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    failed: bool = False
+    media: tuple[Media, ...] = ()
+
+
+def definitions(session: Session) -> list[dict[str, Any]]:
+    return [_READ, _SEARCH, *([_RECALL] if session.spaces else []), *(TASK_TOOLS if session.task_id else [])]
+
+
+def run(zones: Zones, caller: Caller, session: Session, name: str, arguments_json: str, page_tokens: int) -> Answer:
+    """A mistake of the model's is an answer that it can act on, and not an error."""
+    try:
+        arguments = checks.parse_json(arguments_json or "{}", "The arguments")
+        if not isinstance(arguments, dict):
+            raise InvalidInput("The arguments must be a JSON object.")
+        if name == LOAD_TOOL:
+            if not (names := requested(name, arguments_json)):
+                raise InvalidInput("`names` must list the tools to load.")
+            return Answer(f"Loaded, where they exist: {', '.join(names)}.")
+        if all(tool["name"] != name for tool in definitions(session)):
+            raise NotFound(f"This session has no tool {name[:60]!r}.")
+        if name == READ_TOOL:
+            return _read(zones, caller, session, arguments, page_tokens)
+        if name == _SEARCH["name"]:
+            hits = lookup.search(zones, caller, session, _text(arguments, "query"), max(1, min(10, page_tokens // 120)))
+            lines = [bullet(f"{hit.ref}{' (since withdrawn)' * hit.rewound}: {hit.text}") for hit in hits]
+            return Answer(delimited("hits", "\n".join(lines)) if hits else "Nothing matches.")
+        if name == _RECALL["name"]:
+            query = [_text(arguments, "query")]
+            found = zones.knowledge.for_context(
+                caller, session.spaces, query, implicit=False, limit=5, shown={}
+            ).passages
+            notes = [
+                delimited("note", p.text, ref=p.note_id, source=p.source, date=f"{p.time:%Y-%m-%d}") for p in found
+            ]
+            return Answer("\n".join(notes) or "No note is relevant.")
+        return Answer(zones.tasks.run_tool(caller, session.task_id or "", session.id, name, arguments))
+    except (InvalidInput, NotFound, Conflict, PermissionDenied) as error:
+        return Answer(f"Error: {error}".encode(errors="replace").decode(), failed=True)
+
+
+def _text(arguments: dict[str, Any], key: str, default: str | None = None) -> str:
+    value = default if arguments.get(key) is None else arguments[key]
+    if not isinstance(value, str):
+        raise InvalidInput(f"`{key}` must be a string.")
+    return value.encode(errors="replace").decode()
+
+
+def _read(zones: Zones, caller: Caller, session: Session, arguments: dict[str, Any], page_tokens: int) -> Answer:
+    offset = arguments.get("offset") or 0
+    if not isinstance(offset, int) or offset < 0:
+        raise InvalidInput("`offset` must be a whole number, 0 or more.")
+    whole = lookup.read(zones, caller, session, _text(arguments, "ref"), _text(arguments, "phrase", ""))
+    page = whole.text[offset : offset + 5 * page_tokens]
+    while (tokens := meter_for().text(page)) > page_tokens:
+        page = page[: int(len(page) * 0.95 * page_tokens / tokens)]
+    end, media = offset + len(page), () if offset else whole.media
+    more = f"\n[{end:,} of {len(whole.text):,} characters. Go on with offset={end}]" if end < len(whole.text) else ""
+    return Answer(page + more or ("Here it is." if media else "Nothing is there."), media=media)
+
+
+def page_tokens(last: Recorded | None) -> int:
+    """A page is small enough to be shown whole beside what is pinned."""
+    if last is None:
+        return _PAGE_TOKENS
+    pinned = sum(f.tokens for f in last.view.fragments if f.kind in ("tools", "system", "opening", "progress"))
+    limit = last.frame.report["limit"] / last.view.state.factor
+    return max(50, int(min(_PAGE_TOKENS, limit / 5, (limit - pinned) / 2)))
+
+
+def answer(zones: Zones, caller: Caller, session: Session, messages_json: str, last: Recorded | None) -> list[Any]:
+    """Messages with the results of the ready-made tools that the reply calls."""
+    provider, calls = provider_for(session.format, Model()), list[Part]()
+    for i, element in enumerate(intake.unwrapped(messages_json, provider)):
+        try:
+            parts = [part for message in element.messages for part in provider.decode(message)]
+        except InvalidInput as error:
+            raise intake.malformed(i, error) from None
+        complete = parts[:-1] if element.cut_off else parts
+        calls += [part for part in complete if part.kind == "call" and part.name in _NAMES]
+    if len(calls) > _MAX_CALLS:
+        raise InvalidInput(f"At most {_MAX_CALLS} calls are answered at once.")
+    results = []
+    for call in calls:
+        given = run(zones, caller, session, call.name, call.text, max(50, page_tokens(last) // len(calls)))
+        results.append(Part("result", "tool", given.text, call_id=call.call_id, media=given.media, failed=given.failed))
+    return provider.results(results)
