@@ -1,6 +1,5 @@
 """What the work has established: decisions, facts and evidence."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +8,6 @@ from tercet.errors import InvalidInput
 from tercet.task_records import Criterion, Decision, Evidence, Fact
 from tercet_server import checks
 from tercet_server.tasks.draft import Draft, check_count, optional_text, required_text
-
-FULL_REF = re.compile(r"(?P<session>ses_[a-z0-9]{1,40}):m(?P<number>[1-9][0-9]{0,8})")
 
 
 def record_decision(draft: Draft, text: str = "", rejected: Sequence[str] = (), replaces: str = "") -> str:
@@ -40,11 +37,9 @@ def set_fact(draft: Draft, key: str = "", value: Any = None) -> str:
 
 
 def add_evidence(draft: Draft, criterion_id: str = "", text: str = "", ref: str = "") -> str:
-    """Whether the caller may offer the ref is checked when the draft is stored."""
+    """The ref is checked against the sessions when the draft is stored."""
     draft.get(Criterion, criterion_id)
     if not text.strip() and not ref:
         raise InvalidInput("Evidence needs a text, a ref or both.")
-    if ref and not FULL_REF.fullmatch(ref):
-        raise InvalidInput("A ref given as evidence names its session and message, like ses_abc123:m12.")
     id, text = draft.next_id(Evidence), optional_text(text, "Evidence")
     return draft.add("evidence_added", Evidence, id, criterion_id=criterion_id, text=text, ref=ref or None)

@@ -1,18 +1,38 @@
-"""Who may offer a ref as evidence."""
+"""Refs given as evidence: their form, who may offer one, and what it opens."""
 
-from sqlalchemy import Connection, column, select, table
+import re
 
-from tercet.errors import NotFound
+from sqlalchemy import Connection, select
+
+from tercet.errors import InvalidInput, NotFound
 from tercet_server.access.caller import Caller
+from tercet_server.sessions.tables import entries, sessions
 
-sessions = table("sessions", column("tenant"), column("id"), column("agent"))
+_SHORT = r"m([1-9][0-9]{0,8})(?:\.[1-9][0-9]{0,4})?"  # a message, or one of its parts
+_FULL = re.compile(rf"(ses_[a-z0-9]{{1,40}}):{_SHORT}")
+
+
+def qualify(ref: str, session_id: str) -> str:
+    """Whatever a session's token could read, its model may offer only the session's own log."""
+    short = ref.strip().removeprefix(f"{session_id}:")
+    if not session_id or not re.fullmatch(_SHORT, short):
+        raise InvalidInput("`ref` must be a message of this session, such as m12; give anything else as `text`.")
+    return f"{session_id}:{short}"
 
 
 def require_own(connection: Connection, caller: Caller, ref: str) -> None:
     """Evidence opens a ref for the whole task, so only one who can read it already may offer it."""
-    session_id = ref.partition(":")[0]
-    owner = connection.scalar(
-        select(sessions.c.agent).where(sessions.c.tenant == caller.tenant, sessions.c.id == session_id)
-    )
+    if not (match := _FULL.fullmatch(ref)):
+        raise InvalidInput("A ref given as evidence names its session and message, like ses_abc123:m12.")
+    session_id, number = match[1], int(match[2])
+    owner = connection.scalar(select(sessions.c.agent).filter_by(tenant=caller.tenant, id=session_id, erasure=None))
     if owner is None or (owner != caller.agent and caller.role != "admin"):
         raise NotFound(f"This agent has no session {session_id}; give a ref from one of its own sessions.")
+    entry = select(entries.c.kind).filter_by(tenant=caller.tenant, session_id=session_id, number=number)
+    if connection.scalar(entry) != "message":
+        raise NotFound(f"The session has no message m{number}.")
+
+
+def opens(offered: str | None, ref: str) -> bool:
+    """A message opens its parts too; a part opens only itself."""
+    return offered in (ref, ref.partition(".")[0])

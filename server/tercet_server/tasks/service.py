@@ -15,7 +15,7 @@ from tercet_server.knowledge.service import Knowledge
 from tercet_server.storage.database import Database
 from tercet_server.storage.retries import Retry
 from tercet_server.storage.schema import new_id
-from tercet_server.tasks import briefs, erasure, leases, promotion, terms, tools, writing
+from tercet_server.tasks import briefs, erasure, leases, promotion, refs, terms, tools, writing
 from tercet_server.tasks.audit import TaskAudit
 from tercet_server.tasks.cache import States
 from tercet_server.tasks.draft import Draft, optional_text, required_text
@@ -136,7 +136,7 @@ class Tasks:
 
     def has_evidence(self, caller: Caller, task_id: str, ref: str) -> bool:
         """Whether this ref, in its full form `SESSION_ID:REF`, was given as evidence in the task."""
-        return any(evidence.ref == ref for evidence in self.lineage(caller, task_id)[0].all(Evidence))
+        return any(refs.opens(evidence.ref, ref) for evidence in self.lineage(caller, task_id)[0].all(Evidence))
 
     def search(self, caller: Caller, task_id: str, query: str, limit: int) -> list[Progress]:
         """Steps, decisions, facts and evidence that match, whether or not they are folded away."""

@@ -3,7 +3,6 @@
 A call that repeats an earlier one adds nothing, whether the model or a retry repeated it.
 """
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from tercet import jsontext
 from tercet.errors import InvalidInput
 from tercet.task_records import CRITERION_STATUSES, STEP_STATUSES, Criterion, Evidence, Fact, Step
 from tercet_server import checks
-from tercet_server.tasks import findings, plan, terms
+from tercet_server.tasks import findings, plan, refs, terms
 from tercet_server.tasks.draft import Draft, check_count
 from tercet_server.tasks.items import FINISHED
 
@@ -122,14 +121,6 @@ def prepare(name: str, arguments: Mapping[str, Any], session_id: str) -> tuple[C
             raise InvalidInput(f"`{error.path[0]}` must match {jsontext.dump(properties[error.path[0]]).decode()}.")
         raise InvalidInput(f"{name} takes only {', '.join(properties)}, and needs {', '.join(required)}.")
     if "ref" in given:
-        given["ref"] = _own_ref(given["ref"], session_id)
+        given["ref"] = refs.qualify(given["ref"], session_id)
     reason = given.pop("reason", f"Tool call in session {session_id}" if session_id else "Tool call")
     return (lambda draft: [function(draft, **given)]), reason
-
-
-def _own_ref(ref: str, session_id: str) -> str:
-    """Whatever the session's token could read, its model may offer only the session's own log."""
-    short = ref.strip().removeprefix(f"{session_id}:")
-    if not session_id or not re.fullmatch(r"m[0-9]+", short):
-        raise InvalidInput("`ref` must be a message of this session, such as m12; give anything else as `text`.")
-    return f"{session_id}:{short}"
