@@ -1,19 +1,14 @@
 """A real server, started as a user would start it."""
 
 import os
-import socket
 import subprocess
 import sys
-import time
 import uuid
 
+from dependencies import Process, free_port
 from tercet import Client
 
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+__all__ = ["Server", "free_port", "tercet"]
 
 
 def tercet(*arguments, **options):
@@ -22,46 +17,29 @@ def tercet(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
 
 
-class Server:
+class Server(Process):
     def __init__(self, folder, *flags, env=None):
-        self.data, self.log = folder / "data", folder / "server.log"
-        self.flags, self.env = flags, env or {}
-        self.port = free_port()
-        self.address = f"127.0.0.1:{self.port}"
+        super().__init__(folder / "server.log")
+        self.data, self.flags, self.env = folder / "data", flags, env or {}
+        self.address, self.token_file = f"127.0.0.1:{self.port}", self.data / "admin.token"
+        self.shared = "--database" in flags
+        self.database_url = flags[flags.index("--database") + 1] if self.shared else f"sqlite:///{self.data}/tercet.db"
 
-    def start(self):
+    def start(self, **options):
         command = [sys.executable, "-m", "tercet", "serve", "--data", self.data, "--port", self.port, *self.flags]
-        self.log.parent.mkdir(parents=True, exist_ok=True)
-        with self.log.open("ab") as log:
-            self.process = subprocess.Popen(map(str, command), stdout=log, stderr=log, env=os.environ | self.env)
-        deadline = time.monotonic() + 600
-        while self.process.poll() is None and time.monotonic() < deadline:
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", self.port)) == 0:
-                    return self
-            time.sleep(0.05)
-        self.kill()
-        raise RuntimeError(f"The server did not start:\n{self.log.read_text()}")
+        return self.launch(command, env=os.environ | self.env, **options)
 
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def stop(self):
-        self.process.terminate()
-        self.process.wait()
+    def replica(self, folder):
+        """Another server on the same PostgreSQL and Chroma, not yet started."""
+        replica = Server(folder, *self.flags, env=self.env)
+        replica.token_file = self.token_file
+        return replica
 
     def client(self, token):
         return Client(self.address, token=token)
 
     def operator(self):
-        return self.client((self.data / "admin.token").read_text())
+        return self.client(self.token_file.read_text())
 
     def new_tenant_token(self):
         return self.operator().create_token("admin", role="admin", tenant=uuid.uuid4().hex)
-
-    def __enter__(self):
-        return self.start()
-
-    def __exit__(self, *_):
-        self.stop()
