@@ -1,5 +1,55 @@
-"""Commands."""
+"""`tercet model fetch` and `tercet reindex`."""
+
+from pathlib import Path
+from typing import Any
 
 import click
 
-COMMANDS: list[click.Command] = []
+from tercet.cli.options import server_extra
+from tercet.cli.progress import progress_bar
+from tercet.defaults import DEFAULT_MODEL, data_folder
+
+_model_option = click.option(
+    "--model", default=DEFAULT_MODEL, envvar="TERCET_MODEL", show_default=True,
+    help="A sentence-transformers name, or a folder.",
+)  # fmt: skip
+
+
+@click.group()
+def model() -> None:
+    """The embedding model."""
+
+
+@model.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@_model_option
+def fetch(folder: Path, model: str) -> None:
+    """Write the model to FOLDER, from which `tercet serve --model FOLDER` starts with no network."""
+    with server_extra():
+        from tercet_server.knowledge import models
+
+    models.fetch(model, folder)
+    click.echo(f"Wrote {folder}. Start with: tercet serve --model {folder}")
+
+
+@click.command()
+@_model_option
+@click.option(
+    "--data", type=click.Path(file_okay=False, path_type=Path), default=data_folder,
+    show_default="~/.tercet", help="The server's data folder.",
+)  # fmt: skip
+@click.option("--database", metavar="URL", envvar="TERCET_DATABASE", help="The server's PostgreSQL database.")
+def reindex(**options: Any) -> None:
+    """Embed every note with another model. Stop the server first. If interrupted, it goes on where it stopped."""
+    with server_extra():
+        from tercet_server.knowledge.reindex import reindex
+        from tercet_server.process import claim
+        from tercet_server.settings import Settings
+
+    settings = Settings.parse(**options)
+    with claim(settings.data), progress_bar("Notes") as progress:
+        count = reindex(settings, progress)
+    click.echo(f"Embedded {count:,} notes. Start with: tercet serve --model {settings.model}")
+
+
+COMMANDS: list[click.Command] = [model, reindex]

@@ -18,6 +18,8 @@ logger = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 3
 _SEAL = "seal"
+# What Chroma has not synced it adds again on opening, all at once, and in an empty graph that strands some vectors.
+_HNSW = {"space": "cosine", "max_neighbors": 32, "sync_threshold": 256, "num_threads": 1}
 
 
 class Lost(Exception):
@@ -195,9 +197,7 @@ def _connect(**options: Any) -> Any:
 
 
 def _get_or_create(api: Any, name: str) -> Any:
-    return api.create_collection(
-        name, configuration={"hnsw": {"space": "cosine", "num_threads": 1}}, get_or_create=True
-    )
+    return api.create_collection(name, configuration={"hnsw": _HNSW}, get_or_create=True)
 
 
 def _unseal(folder: Path) -> bool:

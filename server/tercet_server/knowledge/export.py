@@ -68,6 +68,7 @@ def export(name: str, folder: Path) -> None:
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         _progress("Converting it to ONNX; this happens once")
+        _smooth(model, texts)
         plain = _trace(model, Path(scratch) / "plain.onnx")
         _save(_quantised(plain, model[0].auto_model.config), folder)
         if (agreement := _agreement(folder, texts, queries, documents)) < MIN_AGREEMENT:
@@ -100,6 +101,24 @@ def _card(name: str, model: Any, queries: Any, documents: Any) -> Card:
         probe=PROBES[0],
         probe_vector=queries[0].tolist(),
     )
+
+
+def _smooth(model: Any, texts: list[str]) -> None:
+    """A few outsized activations would use up the 8 bits of each feed-forward layer's second half. Dividing those
+    channels, and multiplying their weights, leaves the result the same (SmoothQuant, by Xiao and others)."""
+    layers = [m for m in model[0].modules() if isinstance(m, torch.nn.Linear) and m.in_features > m.out_features]
+    seen: dict[Any, list[Any]] = {layer: [] for layer in layers}
+    hooks = [
+        layer.register_forward_pre_hook(lambda layer, inputs: seen[layer].append(inputs[0].abs().amax((0, 1))))
+        for layer in layers
+    ]
+    model.encode(texts, batch_size=1)
+    for layer, hook in zip(layers, hooks, strict=True):
+        hook.remove()
+        peaks = torch.stack(seen[layer]).amax(0).clone()
+        scale = (peaks / peaks.quantile(0.9)).clamp(min=1) ** 0.75
+        layer.weight.data *= scale
+        layer.register_forward_pre_hook(lambda _, inputs, shrink=1 / scale: inputs[0] * shrink)
 
 
 def _trace(model: Any, path: Path) -> Path:

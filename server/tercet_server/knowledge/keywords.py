@@ -38,6 +38,8 @@ class Keywords:
 
     def search(self, terms: Sequence[str], limit: int, among: Collection[int] | None) -> dict[int, float]:
         """The best passages' BM25 scores, best first."""
+        if not terms:
+            return {}
         searcher = self._searcher
         query = Query.boolean_query([(Occur.Should, Query.term_query(_SCHEMA, "terms", t, "freq")) for t in terms])
         if among is not None:

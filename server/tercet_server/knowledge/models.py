@@ -14,7 +14,7 @@ import platformdirs
 from tercet.errors import InvalidInput
 from tercet_server.knowledge.embedder import CARD, MIN_AGREEMENT, Embedder
 
-_FORMAT = 1  # raised when an export's contents change
+_FORMAT = 2  # raised when an export's contents change
 
 
 def load(model: str) -> Embedder:
@@ -28,6 +28,21 @@ def load(model: str) -> Embedder:
     if not agreement >= MIN_AGREEMENT:
         raise InvalidInput(f"The model in {folder} gives wrong vectors on this machine; delete it and fetch it again.")
     return embedder
+
+
+def fetch(model: str, folder: Path) -> None:
+    """Copies the export to a folder that needs nothing else."""
+    if folder.exists() and any(folder.iterdir()) and not (folder / CARD).is_file():
+        raise InvalidInput(f"{folder} holds other files; name a new or empty folder.")
+    if (source := exported(model)).resolve() == folder.resolve():
+        return
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for file in sorted(source.iterdir(), key=lambda file: file.name != CARD):
+            # Replaced, not overwritten, because a running server maps the weights.
+            shutil.copyfile(file, folder / "partial").replace(folder / file.name)
+    except OSError as error:
+        raise InvalidInput(f"{folder} cannot be written: {error.strerror}.") from None
 
 
 def exported(model: str) -> Path:

@@ -125,9 +125,8 @@ class Search:
         self, space: Any, index: SpaceIndex, query: Query, depth: int, among: Collection[int] | None
     ) -> tuple[list[_Candidate], bool]:
         terms, keywords, missed = query.terms, index.keywords, False
-        # Deeper than the candidates, so that those found by vector have their keyword score too.
-        bm25 = keywords.search(terms, depth * 4, among) if terms else {}
-        numbers = list(bm25)[:depth]
+        bm25 = keywords.search(terms, depth, among)
+        numbers = list(bm25)
         if among is not None and len(among) <= _COMPARE_ALL:
             numbers = list(among)
         else:
@@ -137,6 +136,8 @@ class Search:
                 numbers += nearest + index.nearest(space, reached, query.vector, depth, allowed)
             except Down:
                 missed = True
+        if len(bm25) == depth and (unscored := set(numbers) - bm25.keys()):
+            bm25 |= keywords.search(terms, len(unscored), unscored)
         with self._database.read() as connection:
             chosen = {"tenant": space.tenant, "space_id": space.id, "numbers": list(set(numbers))}
             rows = connection.execute(_CANDIDATES, chosen).all()
@@ -147,14 +148,12 @@ class Search:
         cosines = np.einsum("ij,j", unpack(packed, self._embedder.dimension), query.vector)
         unrelated = self._embedder.card.unrelated
         cosines = np.minimum((cosines - unrelated) / (1 - unrelated), 1)
-        firsts = np.cumsum(windows) - windows
-        best = np.maximum.reduceat(cosines, firsts)
-        similarities = (best + cosines[firsts]) / 2  # the opening says what the passage is about
+        similarities = np.maximum.reduceat(cosines, np.cumsum(windows) - windows)  # each passage's best window
 
         rarity = dict(zip(terms, keywords.rarities(terms, _UNSEEN_PASSAGES), strict=True))
         ideal = sum(keywords.rarities(terms)) or 1
         parts = [_shares(part, rarity) for part in query.parts if part]
-        relevances = (1 - _COVERAGE_SHARE) * np.maximum(best, 0)
+        relevances = (1 - _COVERAGE_SHARE) * np.maximum(similarities, 0)
         relevances += [_COVERAGE_SHARE * _coverage(parts, f" {held} ") for held in all_terms]
         columns = zip(numbers, note_ids, all_terms, similarities.tolist(), relevances.tolist(), strict=True)
         return [

@@ -1,0 +1,253 @@
+"""A space large enough for Chroma, in this process, so that a test can see how far the index has come."""
+
+import contextlib
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+
+from servers import Server, free_port
+from tercet import NotFound, PermissionDenied
+from tercet.defaults import DEFAULT_MODEL
+from tercet.notes import Draft
+from tercet_server.access.caller import Caller
+from tercet_server.knowledge import models, search
+from tercet_server.knowledge.changes import find_space
+from tercet_server.knowledge.chroma import Embedded
+from tercet_server.knowledge.filters import NoteFilter
+from tercet_server.knowledge.service import Knowledge
+from tercet_server.settings import Settings
+from tercet_server.storage.database import Database
+from tercet_server.storage.migrate import migrate
+from tercet_server.storage.retries import Retry
+
+ANN = Caller("default", "ann", "admin")
+CAT = "Our cat Zorblatt sleeps all winter"
+BY_MEANING = "猫在睡觉"  # shares no term with any note
+DRAFTS = [Draft(CAT, subject="zed"), *(Draft(f"Invoice {n}", metadata={"n": n}) for n in range(319))]
+
+
+@contextlib.contextmanager
+def opened(data, chroma=None):
+    settings = Settings(data=data, chroma=chroma)
+    with contextlib.closing(Database(settings.database_url)) as database:
+        migrate(database)
+        with contextlib.closing(Knowledge(database, settings)) as knowledge:
+            yield knowledge
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return result
+
+
+def best(knowledge, query=BY_MEANING, space="s", **options):
+    return knowledge.recall(ANN, [space], query, 1, **options)[0].text
+
+
+def served_by_chroma(knowledge, name="s"):
+    """Recalls all the while, as every answer must be right also before the index is."""
+
+    def caught_up():
+        assert best(knowledge, "invoice 7", name) == "Invoice 7"
+        with knowledge._database.read() as connection:
+            space = find_space(connection, ANN.tenant, name)
+        vector = knowledge._embedder.query("invoice")
+        return knowledge._vectors.nearest(space, vector, 1, range(10**6))[1] > space.version - 64
+
+    return eventually(caught_up)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_embedder():
+    """The real model, loaded once."""
+    embedder = models.load(DEFAULT_MODEL)
+    with contextlib.closing(embedder), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(embedder, "close", lambda: None)
+        patch.setattr(models, "load", lambda _: embedder)
+        yield
+
+
+@pytest.fixture(scope="module")
+def filled(tmp_path_factory, one_embedder):
+    folder = tmp_path_factory.mktemp("filled")
+    with opened(folder) as knowledge:
+        knowledge.remember(ANN, "s", DRAFTS)
+        served_by_chroma(knowledge)
+    return folder
+
+
+@pytest.fixture
+def data(filled, tmp_path):
+    return shutil.copytree(filled, tmp_path / "data")
+
+
+def test_a_closed_index_is_used_again_and_later_writes_are_recalled_at_once(data, caplog):
+    with opened(data) as knowledge:
+        assert best(knowledge) == CAT
+        knowledge.remember(ANN, "s", [Draft("The train leaves at dawn")])
+        assert best(knowledge, "火车") == "The train leaves at dawn"
+        knowledge.forget(ANN, None, "s", NoteFilter(subject="zed"), Retry("", "", ""))
+        assert CAT not in [hit.text for hit in knowledge.recall(ANN, ["s"], CAT, 200)]
+    assert "rebuilding" not in caplog.text
+
+
+@pytest.mark.parametrize("fault", ["deleted", "overwritten", "truncated"])
+def test_a_deleted_or_damaged_index_rebuilds_itself(data, fault):
+    for path in (data / "chroma").glob("*/*/*" if fault == "overwritten" else "*/chroma.sqlite3"):
+        path.write_bytes(b"\xff" * (path.stat().st_size if fault == "overwritten" else 10))
+    if fault == "deleted":
+        shutil.rmtree(data / "chroma")
+    with opened(data) as knowledge:
+        assert best(knowledge) == CAT
+        served_by_chroma(knowledge)
+        assert best(knowledge) == CAT
+
+
+def test_the_index_is_rebuilt_after_kill_9(data):
+    server = Server(data.parent).start()
+    server.operator().remember("The train leaves at dawn", space="s")
+    server.operator().recall(BY_MEANING, space="s")
+    server.kill()
+    with opened(data) as knowledge:
+        served_by_chroma(knowledge)
+        assert (best(knowledge), best(knowledge, "火车")) == (CAT, "The train leaves at dawn")
+
+
+def test_an_index_that_is_ahead_of_a_restored_database_is_not_trusted(data, filled):
+    with opened(data) as knowledge:
+        knowledge.forget(ANN, None, "s", NoteFilter(subject="zed"), Retry("", "", ""))
+        knowledge.remember(ANN, "s", [Draft(f"Bill {n}") for n in range(40)])
+        served_by_chroma(knowledge)
+    shutil.copy(filled / "tercet.db", data)
+    with opened(data) as knowledge:
+        assert best(knowledge) == CAT
+
+
+def test_a_broad_filter_costs_no_true_hit(data, monkeypatch):
+    where = NoteFilter(metadata={"n": {"gte": 200, "lt": 260}})
+    with opened(data) as knowledge:
+        exact = knowledge.recall(ANN, ["s"], "发票 17", 5, where)
+        monkeypatch.setattr(search, "_COMPARE_ALL", 10)
+        assert knowledge.recall(ANN, ["s"], "发票 17", 5, where) == exact
+        assert [200 <= hit.metadata["n"] < 260 for hit in exact] == [True] * 5
+
+
+def test_open_collections_are_bounded(data, monkeypatch):
+    monkeypatch.setattr(Embedded, "max_open", 1)
+    with opened(data) as knowledge:
+        knowledge.remember(ANN, "other", DRAFTS)
+        served_by_chroma(knowledge, "other")
+        assert [best(knowledge, space=name) for name in ("s", "other", "s")] == [CAT] * 3
+        assert len(knowledge._vectors._open) == 1
+
+
+@pytest.mark.parametrize("scope", [{"subject": "zed"}, {"space": "s"}, {}])
+def test_an_erasure_leaves_no_text_term_or_vector_in_the_folder(data, scope):
+    def holders(needle):
+        return [path.name for path in data.rglob("*") if path.is_file() and needle in path.read_bytes()]
+
+    with opened(data) as knowledge:
+        packed = knowledge._embedder.documents([CAT])[0].astype("<f2")
+        needles = [b"Zorblatt", b"zorblatt", packed.tobytes()[:32], packed.astype(np.float32).tobytes()[:32]]
+        assert best(knowledge) == CAT
+        assert all(map(holders, needles))
+        with knowledge._database.write() as connection:
+            planned = knowledge.erase(connection, ANN.tenant, "erasure_1", dry_run=True, **scope)
+            assert sorted(knowledge.erase(connection, ANN.tenant, "erasure_1", **scope)) == sorted(planned)
+        knowledge.purge()
+        assert len(planned) == (1 if "subject" in scope else len(DRAFTS))
+        assert [holders(needle) for needle in needles] == [[]] * 4
+        assert CAT not in [hit.text for hit in knowledge.recall(ANN, ["s"], CAT)]
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture
+def chroma(tmp_path):
+    port = free_port()
+    command = [Path(sys.executable).with_name("chroma"), "run", "--path", tmp_path / "chroma", "--port", str(port)]
+    with subprocess.Popen([*command, "--host", "127.0.0.1"], stdout=subprocess.DEVNULL, cwd=tmp_path) as process:
+        process.url = f"http://127.0.0.1:{port}"
+        process.collections = f"{process.url}/api/v2/tenants/default_tenant/databases/default_database/collections"
+        try:
+            eventually(lambda: listening(port))
+            yield process
+        finally:
+            process.kill()
+
+
+def test_replicas_share_a_chroma_server_and_outlive_its_faults(data, chroma):
+    with opened(data, chroma.url) as first, opened(data, chroma.url) as second:
+        served_by_chroma(first)
+        served_by_chroma(second)
+        first.remember(ANN, "s", [Draft("The train leaves at dawn")])
+        assert (best(second), best(second, "火车")) == (CAT, "The train leaves at dawn")
+
+        chroma.send_signal(signal.SIGSTOP)  # it hangs, which is worse than refusing
+        hits = second.recall(ANN, ["s"], "Zorblatt")
+        assert (hits[0].text, hits.degraded, second.ready()) == (CAT, True, False)
+        assert second.for_context(ANN, ["s"], ["Zorblatt the cat"], implicit=False, limit=1, shown={}).degraded
+        chroma.send_signal(signal.SIGCONT)
+        eventually(lambda: first.ready() and second.ready())
+        assert not second.recall(ANN, ["s"], "Zorblatt").degraded
+
+        (old,) = httpx.get(chroma.collections).json()
+        httpx.delete(f"{chroma.collections}/{old['name']}").raise_for_status()
+        assert best(second) == CAT
+        served_by_chroma(second)
+
+        with first._database.write() as connection:
+            first.erase(connection, ANN.tenant, "erasure_1", subject="zed")
+        first.purge()
+        assert old["name"] not in [collection["name"] for collection in httpx.get(chroma.collections).json()]
+        assert best(second, CAT) != CAT
+
+
+def for_context(knowledge, *query, caller=ANN, shown=None, implicit=False):
+    return knowledge.for_context(caller, ["team"], query, implicit=implicit, limit=2, shown=shown or {})
+
+
+def test_a_context_gets_relevant_notes_once_and_without_repeats(tmp_path):
+    fact = "The billing service keeps its invoices in PostgreSQL on the second cluster."
+    with opened(tmp_path) as knowledge:
+        ids = knowledge.remember(ANN, "team", [Draft(fact), Draft(fact.replace("keeps", "stores")), Draft(CAT)])
+        (passage,) = for_context(knowledge, "Where does billing keep invoices?").passages
+        assert passage.note_id in ids[:2]
+        again = for_context(knowledge, "Which cluster has the invoices?", shown={passage.note_id: passage.text})
+        assert (again.passages, again.still_relevant) == ((), {passage.note_id})
+        assert for_context(knowledge, "python sort a dict by value").passages == ()
+
+        message = f"Hello again. {'We talked about many things. ' * 500} Where does billing keep its invoices?"
+        found = for_context(knowledge, message, "", "Help the user", implicit=True).passages
+        assert [passage.note_id in ids[:2] for passage in found] == [True]
+
+
+def test_notes_are_withdrawn_when_they_end_or_their_space_closes(tmp_path):
+    guest = Caller("default", "guest", "agent", spaces=frozenset({"other"}))
+    with opened(tmp_path) as knowledge:
+        ids = knowledge.remember(ANN, "team", [Draft(CAT), Draft("old", key="k"), Draft("forgotten")])
+        knowledge.remember(ANN, "team", [Draft("new", key="k")])
+        knowledge.forget(ANN, ids[2], None, NoteFilter(), Retry("", "", ""))
+        assert knowledge.withdrawn(ANN, ["team"], ids) == set(ids[1:])
+        assert knowledge.withdrawn(ANN, ["other"], ids) == knowledge.withdrawn(guest, ["team"], ids) == set(ids)
+        assert for_context(knowledge, CAT, caller=guest).passages == ()
+        assert knowledge.read(ANN, ["team"], ids[0]) == CAT
+        for caller, spaces, id in ((guest, None, ids[0]), (ANN, ["other"], ids[0]), (ANN, None, ids[2])):
+            with pytest.raises(NotFound):
+                knowledge.read(caller, spaces, id)
+        with pytest.raises(PermissionDenied):
+            knowledge.recall(guest, ["team"], CAT)
