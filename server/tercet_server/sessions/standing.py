@@ -1,0 +1,24 @@
+"""Keeps a turn in flight from storing the text of a task or note that has just been erased."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import Connection, select
+
+from tercet.errors import Unavailable
+from tercet_server.knowledge.tables import notes
+from tercet_server.tasks.tables import tasks
+
+_STANDING = {"task_": select(tasks.c.id).where(tasks.c.status != "erased"), "note_": select(notes.c.id)}
+
+
+def hold(connection: Connection, tenant: str, sources: Iterable[str]) -> None:
+    """Locks the sources until the commit, so that an erasure either came first and is seen, or sees this turn.
+
+    Call it before the session's row is locked: an erasure takes tasks, then notes, then sessions.
+    """
+    shown = set(sources)
+    for prefix, query in _STANDING.items():
+        if ids := {source for source in shown if source.startswith(prefix)}:
+            found = query.filter_by(tenant=tenant).where(query.selected_columns.id.in_(ids))
+            if ids - set(connection.scalars(found.with_for_update(read=True))):
+                raise Unavailable("A task or note was erased during the call; try again.")
