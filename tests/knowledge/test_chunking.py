@@ -35,6 +35,7 @@ def test_terms_ignore_case_accents_endings_and_function_words():
 def test_a_text_is_a_repeat_unless_it_says_something_else():
     shown = "The billing service keeps its invoices in PostgreSQL 15 on the second cluster in Frankfurt."
     assert repeats(shown.upper().replace("KEEPS", "STORES"), [shown])
+    assert not repeats("Ann reports to Bob", ["Bob reports to Ann"])
     assert not repeats(shown.replace("15", "16"), [shown])
     assert not repeats(shown.replace("keeps", "never keeps"), [shown])
     assert not repeats(shown.replace("Frankfurt", "Dublin") + " Ask Ann first.", [shown])

@@ -3,17 +3,14 @@
 import contextlib
 import shutil
 import signal
-import socket
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import httpx
 import numpy as np
 import pytest
 
-from servers import Server, free_port
+from dependencies import Chroma
+from servers import Server
 from tercet import NotFound, PermissionDenied
 from tercet.defaults import DEFAULT_MODEL
 from tercet.notes import Draft
@@ -159,8 +156,11 @@ def test_an_erasure_leaves_no_text_term_or_vector_in_the_folder(data, scope):
 
     with opened(data) as knowledge:
         packed = knowledge._embedder.documents([CAT])[0].astype("<f2")
-        needles = [b"Zorblatt", b"zorblatt", packed.tobytes()[:32], packed.astype(np.float32).tobytes()[:32]]
         assert best(knowledge) == CAT
+        graph = np.fromfile(next(data.rglob("data_level0.bin")), np.float32)  # Chroma has rescaled its copy a little
+        runs = np.lib.stride_tricks.sliding_window_view(graph, 8)
+        indexed = runs[np.isclose(runs, packed[:8], atol=1e-4).all(axis=1)][0]
+        needles = [b"Zorblatt", b"zorblatt", packed[:16].tobytes(), indexed.tobytes()]
         assert all(map(holders, needles))
         with knowledge._database.write() as connection:
             planned = knowledge.erase(connection, ANN.tenant, "erasure_1", dry_run=True, **scope)
@@ -171,49 +171,39 @@ def test_an_erasure_leaves_no_text_term_or_vector_in_the_folder(data, scope):
         assert CAT not in [hit.text for hit in knowledge.recall(ANN, ["s"], CAT)]
 
 
-def listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 @pytest.fixture
 def chroma(tmp_path):
-    port = free_port()
-    command = [Path(sys.executable).with_name("chroma"), "run", "--path", tmp_path / "chroma", "--port", str(port)]
-    with subprocess.Popen([*command, "--host", "127.0.0.1"], stdout=subprocess.DEVNULL, cwd=tmp_path) as process:
-        process.url = f"http://127.0.0.1:{port}"
-        process.collections = f"{process.url}/api/v2/tenants/default_tenant/databases/default_database/collections"
-        try:
-            eventually(lambda: listening(port))
-            yield process
-        finally:
-            process.kill()
+    """Of the test's own, to be frozen."""
+    running = Chroma(tmp_path / "chroma").start()
+    yield running
+    running.kill()
 
 
 def test_replicas_share_a_chroma_server_and_outlive_its_faults(data, chroma):
+    collections = f"{chroma.url}/api/v2/tenants/default_tenant/databases/default_database/collections"
     with opened(data, chroma.url) as first, opened(data, chroma.url) as second:
         served_by_chroma(first)
         served_by_chroma(second)
         first.remember(ANN, "s", [Draft("The train leaves at dawn")])
         assert (best(second), best(second, "火车")) == (CAT, "The train leaves at dawn")
 
-        chroma.send_signal(signal.SIGSTOP)  # it hangs, which is worse than refusing
+        chroma.process.send_signal(signal.SIGSTOP)  # it hangs, which is worse than refusing
         hits = second.recall(ANN, ["s"], "Zorblatt")
         assert (hits[0].text, hits.degraded, second.ready()) == (CAT, True, False)
         assert second.for_context(ANN, ["s"], ["Zorblatt the cat"], implicit=False, limit=1, shown={}).degraded
-        chroma.send_signal(signal.SIGCONT)
+        chroma.process.send_signal(signal.SIGCONT)
         eventually(lambda: first.ready() and second.ready())
         assert not second.recall(ANN, ["s"], "Zorblatt").degraded
 
-        (old,) = httpx.get(chroma.collections).json()
-        httpx.delete(f"{chroma.collections}/{old['name']}").raise_for_status()
+        (old,) = httpx.get(collections).json()
+        httpx.delete(f"{collections}/{old['name']}").raise_for_status()
         assert best(second) == CAT
         served_by_chroma(second)
 
         with first._database.write() as connection:
             first.erase(connection, ANN.tenant, "erasure_1", subject="zed")
         first.purge()
-        assert old["name"] not in [collection["name"] for collection in httpx.get(chroma.collections).json()]
+        assert old["name"] not in [collection["name"] for collection in httpx.get(collections).json()]
         assert best(second, CAT) != CAT
 
 

@@ -20,7 +20,8 @@ from sentence_transformers.sentence_transformer.modules import Pooling, Transfor
 from transformers import BertConfig, BertModel, BertTokenizer
 
 torch.manual_seed(0)
-pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.printable[:94], *("##" + c for c in string.printable[:36])]
+pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.printable[:94]]
+pieces += ["##" + character for character in string.printable[:36]]
 BertTokenizer(vocab={piece: id for id, piece in enumerate(pieces)}).save_pretrained(sys.argv[1])
 shape = dict(hidden_size=384, num_hidden_layers=1, num_attention_heads=4, intermediate_size=512)
 BertModel(BertConfig(vocab_size=len(pieces), **shape)).save_pretrained(sys.argv[1])

@@ -1,7 +1,8 @@
-"""What a replica holds in memory of a space: its keyword index, and the vectors that Chroma does not have."""
+"""What a replica holds in memory of a space: its live passages' terms and vectors, and their keyword index."""
 
+import itertools
 import threading
-from collections.abc import Collection
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -13,26 +14,26 @@ from tercet_server.knowledge.passages import unpack
 from tercet_server.knowledge.tables import passages
 from tercet_server.storage.database import Database
 
-_MAX_SPACES, _MAX_PASSAGES = 256, 1_000_000
+_MAX_SPACES, _MAX_PASSAGES = 256, 200_000  # a passage takes about 1.5 KB
 
-CHANGES = select(passages.c.number, passages.c.change).where(
-    passages.c.tenant == bindparam("tenant"),
-    passages.c.space_id == bindparam("space_id"),
-    passages.c.change > bindparam("after"),
-    passages.c.change <= bindparam("until"),
+CHANGES = (
+    select(*passages.c["number", "change", "note_id", "windows", "terms", "vectors"])
+    .where(passages.c.tenant == bindparam("tenant"), passages.c.space_id == bindparam("space_id"))
+    .where(passages.c.change > bindparam("after"), passages.c.change <= bindparam("until"))
+    .order_by(passages.c.change)
 )
-_TERMS = CHANGES.add_columns(passages.c.terms).order_by(passages.c.change)
-_VECTORS = CHANGES.add_columns(passages.c.vectors).where(passages.c.vectors.is_not(None)).order_by(passages.c.change)
+
+Held = tuple[str, int, str, bytes]  # a passage's note, its number of windows, its terms between spaces, its vectors
 
 
 class SpaceIndex:
     def __init__(self, database: Database, dimension: int) -> None:
         self._database, self._dimension, self._lock = database, dimension, threading.Lock()
         self.keywords, self.version = Keywords(), 0
-        self.live: set[int] = set()
+        self.passages: dict[int, Held] = {}  # by number, in rising order
         self._removed = 0
-        self._tail_after = self._tail_until = 0
         self._tail = np.empty(0, np.int64), unpack([], dimension)  # each vector's passage, and the vectors
+        self._tail_after = self._tail_until = 0
 
     def catch_up(self, space: Any) -> None:
         if self.version >= space.version:
@@ -40,25 +41,26 @@ class SpaceIndex:
         with self._lock:
             if self.version >= space.version:
                 return
-            rows = self._changes(_TERMS, space, self.version, space.version)
-            removed = [number for number, _, terms in rows if terms is None and number in self.live]
-            keywords, live = self.keywords, self.live
+            with self._database.read() as connection:
+                span = {"tenant": space.tenant, "space_id": space.id, "after": self.version, "until": space.version}
+                rows = connection.execute(CHANGES, span).all()
+            added = {
+                n: (note, windows, f" {terms} ", vectors) for n, _, note, windows, terms, vectors in rows if vectors
+            }
+            removed = [number for number, *_ in rows if number in self.passages and number not in added]
+            for number in removed:
+                del self.passages[number]
+            self.passages |= added
             self._removed += len(removed)
-            if self._removed * 4 > space.size:  # removed passages still count in the terms' statistics
-                rows = self._changes(_TERMS, space, 0, space.version)
-                keywords, live, removed, self._removed = Keywords(), set(), [], 0
-            added = {number: terms for number, _, terms in rows if terms is not None}
-            keywords.apply(added.items(), removed)
-            live.update(added)
-            live.difference_update(removed)
-            self.keywords, self.live, self.version = keywords, live, space.version
+            keywords = self.keywords
+            if self._removed * 4 > len(self.passages):  # removed passages still count in the terms' statistics
+                keywords, added, removed, self._removed = Keywords(), self.passages, [], 0
+            keywords.apply(((number, held[2]) for number, held in added.items()), removed)
+            self.keywords, self.version = keywords, space.version
 
-    def nearest(self, space: Any, after: int, vector: Vectors, limit: int, among: Collection[int]) -> list[int]:
-        """The nearest passages that were added after the change `after`, by comparing them all."""
-        if after >= space.version:
-            self._keep_tail(space, space.version)
-            return []
-        numbers, vectors = self._keep_tail(space, after)
+    def nearest(self, after: int, vector: Vectors, limit: int, among: Container[int]) -> list[int]:
+        """The nearest of the passages added after the change `after`, which Chroma lacks, by comparing them all."""
+        numbers, vectors = self._since(after)
         found: dict[int, None] = {}
         # einsum, because a matrix product would wake the BLAS threads, which then spin.
         for number in numbers[np.argsort(-np.einsum("ij,j", vectors, vector))].tolist():
@@ -68,7 +70,7 @@ class SpaceIndex:
                     break
         return list(found)
 
-    def _keep_tail(self, space: Any, after: int) -> tuple[Any, Vectors]:
+    def _since(self, after: int) -> tuple[Any, Vectors]:
         with self._lock:
             numbers, vectors = self._tail
             if after < self._tail_after:
@@ -76,20 +78,15 @@ class SpaceIndex:
             elif after > self._tail_after:
                 kept = numbers > after
                 numbers, vectors, self._tail_until = numbers[kept], vectors[kept], max(after, self._tail_until)
+            if self._tail_until < self.version:
+                kept = np.array([number in self.passages for number in numbers.tolist()], bool)
+                new = list(itertools.takewhile(lambda number: number > self._tail_until, reversed(self.passages)))
+                windows = [self.passages[number][1] for number in new]
+                numbers = np.append(numbers[kept], np.repeat(np.array(new, np.int64), windows))
+                vectors = np.vstack([vectors[kept], unpack((self.passages[n][3] for n in new), self._dimension)])
+                self._tail_until = self.version
             self._tail, self._tail_after = (numbers, vectors), after
-            if self._tail_until < space.version:
-                rows = self._changes(_VECTORS, space, self._tail_until, space.version)
-                windows = [len(row.vectors) // (2 * self._dimension) for row in rows]
-                numbers = np.append(numbers, np.repeat(np.array([row.number for row in rows], np.int64), windows))
-                vectors = np.vstack([vectors, unpack((row.vectors for row in rows), self._dimension)])
-                kept = np.array([number in self.live for number in numbers.tolist()], bool)
-                self._tail, self._tail_until = (numbers[kept], vectors[kept]), space.version
             return self._tail
-
-    def _changes(self, query: Any, space: Any, after: int, until: int) -> Any:
-        with self._database.read() as connection:
-            span = {"tenant": space.tenant, "space_id": space.id, "after": after, "until": until}
-            return connection.execute(query, span).all()
 
 
 class Indexes:
@@ -102,12 +99,15 @@ class Indexes:
     def of(self, space: Any) -> SpaceIndex:
         """The space's index, at least as new as this row."""
         with self._lock:
-            index = self._held.pop(space.id, None)
-            if index is None:
-                index, room = SpaceIndex(self._database, self._dimension), _MAX_PASSAGES - space.size
-                room -= sum(len(held.live) for held in self._held.values())
-                while self._held and (room < 0 or len(self._held) >= _MAX_SPACES):
-                    room += len(self._held.pop(next(iter(self._held))).live)
+            index = self._held.pop(space.id, None) or SpaceIndex(self._database, self._dimension)
+            if index.version < space.version:
+                self._make_room(space.size)
             self._held[space.id] = index
         index.catch_up(space)
         return index
+
+    def _make_room(self, size: int) -> None:
+        """The largest space is not counted, or a small one would evict it at every use."""
+        sizes = [len(index.passages) for index in self._held.values()]
+        while len(sizes) >= _MAX_SPACES or sum(sizes) + size - max([size, *sizes]) > _MAX_PASSAGES:
+            del self._held[next(iter(self._held))], sizes[0]

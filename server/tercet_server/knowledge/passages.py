@@ -43,7 +43,7 @@ def unpack(packed: Iterable[bytes], dimension: int) -> Vectors:
 
 def _cut(embedder: Embedder, text: str) -> list[tuple[str, list[str]]]:
     starts = embedder.token_starts(text)
-    return [
-        (text[slice(*span)], [text[a:b] for a, b in chunking.split(text, starts, span, embedder.window_tokens)])
-        for span in chunking.split(text, starts, (0, len(text)), _PASSAGE_TOKENS)
-    ]
+    spans = chunking.split(text, starts, (0, len(text)), _PASSAGE_TOKENS)
+    # A model heeds the start of a window most. A long text changes its subject, so it gets more starts.
+    window = embedder.window_tokens // (1 if len(spans) == 1 else 2)
+    return [(text[slice(*span)], [text[a:b] for a, b in chunking.split(text, starts, span, window)]) for span in spans]

@@ -1,5 +1,6 @@
 """What is searched for: a caller's text, or a short query made from the state of a session."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ class Query:
     parts: list[list[str]]  # the terms of each thing asked about; a passage need only cover one
     exact: str  # the terms of a passage that has the query's very words
 
-    @property
+    @functools.cached_property
     def terms(self) -> list[str]:
         return list(dict.fromkeys(term for part in self.parts for term in part))
 

@@ -1,10 +1,9 @@
-"""Recall: gathers candidates by vector and by keyword, checks them against SQL, and ranks them."""
+"""Recall: gathers candidates by vector and by keyword, has them ranked, and reads the best from SQL."""
 
 import json
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from sqlalchemy import LargeBinary, bindparam, func, select
 
 from tercet.notes import Hits, NoteHit
@@ -13,28 +12,18 @@ from tercet_server.knowledge.chroma import Down
 from tercet_server.knowledge.embedder import Embedder
 from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.knowledge.index import Indexes, SpaceIndex
-from tercet_server.knowledge.passages import unpack
 from tercet_server.knowledge.queries import Query
+from tercet_server.knowledge.ranking import Candidate, Match, measure, rank
 from tercet_server.knowledge.tables import notes, passages, spaces
 from tercet_server.knowledge.vectors import VectorIndex
 from tercet_server.storage.database import Database
 from tercet_server.storage.texts import texts
 
-_KEYWORD_WEIGHT = 0.75  # beside the cosine's 1
-_COVERAGE_SHARE = 1 / 3  # of relevance; the cosine has the rest
-_UNSEEN_PASSAGES = 100  # without them, every term of a tiny space would look common
 _COMPARE_ALL = 1000  # when a filter leaves no more passages than this, all of them are candidates
 
 _SPACES = select(spaces).where(
     spaces.c.tenant == bindparam("tenant"), spaces.c.name.in_(bindparam("names", expanding=True))
 )
-_CHOSEN = (
-    passages.c.tenant == bindparam("tenant"),
-    passages.c.space_id == bindparam("space_id"),
-    passages.c.number.in_(bindparam("numbers", expanding=True)),
-    passages.c.terms.is_not(None),
-)
-_CANDIDATES = select(*passages.c["number", "note_id", "windows", "terms", "vectors"]).where(*_CHOSEN)
 _OF_NOTE = (notes.c.tenant == passages.c.tenant) & (notes.c.id == passages.c.note_id)
 _TEXT = func.substr(texts.c.body, passages.c.start + 1, passages.c.length, type_=LargeBinary)
 _HITS = (
@@ -42,28 +31,9 @@ _HITS = (
     .select_from(passages)
     .join(notes, _OF_NOTE)
     .join(texts, (texts.c.tenant == notes.c.tenant) & (texts.c.id == notes.c.text_id))
-    .where(*_CHOSEN)
+    .where(passages.c.tenant == bindparam("tenant"), passages.c.space_id == bindparam("space_id"))
+    .where(passages.c.number.in_(bindparam("numbers", expanding=True)), passages.c.change == passages.c.number)
 )
-
-
-class Match(NamedTuple):
-    """A note's best passage."""
-
-    score: float
-    relevance: float
-    note_id: str
-    space: Any
-    number: int
-
-
-class _Candidate(NamedTuple):
-    similarity: float
-    keywords: float  # its BM25 score, as a share of that of an average passage with each of the query's terms
-    exact: bool
-    relevance: float
-    note_id: str
-    space: Any
-    number: int
 
 
 class Search:
@@ -98,7 +68,7 @@ class Search:
                     degraded |= missed
                     break
                 depth *= 4
-        return _rank(candidates), degraded
+        return rank(candidates), degraded
 
     def hits(self, matches: Sequence[Match]) -> Hits:
         rows: dict[tuple[str, int], Any] = {}
@@ -123,63 +93,19 @@ class Search:
 
     def _candidates(
         self, space: Any, index: SpaceIndex, query: Query, depth: int, among: Collection[int] | None
-    ) -> tuple[list[_Candidate], bool]:
+    ) -> tuple[list[Candidate], bool]:
         terms, keywords, missed = query.terms, index.keywords, False
         bm25 = keywords.search(terms, depth, among)
         numbers = list(bm25)
         if among is not None and len(among) <= _COMPARE_ALL:
             numbers = list(among)
         else:
-            allowed = index.live if among is None else among
+            allowed = index.passages if among is None else among
             try:
                 nearest, reached = self._vectors.nearest(space, query.vector, depth, allowed)
-                numbers += nearest + index.nearest(space, reached, query.vector, depth, allowed)
+                numbers += nearest + index.nearest(reached, query.vector, depth, allowed)
             except Down:
                 missed = True
         if len(bm25) == depth and (unscored := set(numbers) - bm25.keys()):
             bm25 |= keywords.search(terms, len(unscored), unscored)
-        with self._database.read() as connection:
-            chosen = {"tenant": space.tenant, "space_id": space.id, "numbers": list(set(numbers))}
-            rows = connection.execute(_CANDIDATES, chosen).all()
-        if not rows:
-            return [], missed
-
-        numbers, note_ids, windows, all_terms, packed = (list(column) for column in zip(*rows, strict=True))
-        cosines = np.einsum("ij,j", unpack(packed, self._embedder.dimension), query.vector)
-        unrelated = self._embedder.card.unrelated
-        cosines = np.minimum((cosines - unrelated) / (1 - unrelated), 1)
-        similarities = np.maximum.reduceat(cosines, np.cumsum(windows) - windows)  # each passage's best window
-
-        rarity = dict(zip(terms, keywords.rarities(terms, _UNSEEN_PASSAGES), strict=True))
-        ideal = sum(keywords.rarities(terms)) or 1
-        parts = [_shares(part, rarity) for part in query.parts if part]
-        relevances = (1 - _COVERAGE_SHARE) * np.maximum(similarities, 0)
-        relevances += [_COVERAGE_SHARE * _coverage(parts, f" {held} ") for held in all_terms]
-        columns = zip(numbers, note_ids, all_terms, similarities.tolist(), relevances.tolist(), strict=True)
-        return [
-            _Candidate(similarity, bm25.get(n, 0) / ideal, held == query.exact != "", relevance, note_id, space, n)
-            for n, note_id, held, similarity, relevance in columns
-        ], missed
-
-
-def _shares(terms: Sequence[str], rarity: dict[str, float]) -> list[tuple[str, float]]:
-    total = sum(rarity[term] for term in terms)
-    return [(f" {term} ", rarity[term] / total) for term in terms]
-
-
-def _coverage(parts: Sequence[Sequence[tuple[str, float]]], held: str) -> float:
-    """How much of the best-covered part a passage holds, with rare terms counting for more."""
-    return max([sum([share for term, share in part if term in held]) for part in parts], default=0)
-
-
-def _rank(candidates: Sequence[_Candidate]) -> list[Match]:
-    """Adds the two scores. Keywords are scaled to the best match, unless even that one is poor."""
-    scale = max([0.25, *(candidate.keywords for candidate in candidates)])
-    matches = []
-    for similarity, keywords, exact, relevance, note_id, space, number in candidates:
-        score = (similarity + _KEYWORD_WEIGHT * (1 if exact else keywords / scale)) / (1 + _KEYWORD_WEIGHT)
-        matches.append(Match(score, relevance, note_id, space, number))
-    best: dict[str, Match] = {}
-    for match in sorted(matches, key=lambda match: (-match.score, -match.number)):
-        best.setdefault(match.note_id, match)
-    return list(best.values())
+        return list(measure(space, index, query, set(numbers), bm25, self._embedder.card.unrelated)), missed

@@ -29,19 +29,15 @@ _STEMS = (
 
 
 def terms(text: str) -> list[str]:
-    return _STEMS.analyze(" ".join(words(_CLITICS.sub("", text))).casefold())
-
-
-def words(text: str) -> list[str]:
     found: list[str] = []
-    for run, word in _RUNS.findall(unicodedata.normalize("NFKC", text)):
+    for run, word in _RUNS.findall(unicodedata.normalize("NFKC", _CLITICS.sub("", text))):
         if run:
             found += (run[start:end] for start in range(len(run)) for end in (start + 1, start + 2) if end <= len(run))
             continue
         found.append(word)
         if not (word.isalpha() and word[1:].islower()) and len(parts := _PARTS.findall(word)) > 1:
             found += parts
-    return found
+    return _STEMS.analyze(" ".join(found).casefold())
 
 
 def passage_terms(text: str) -> str:

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Collection as Among
+from collections.abc import Container
 from datetime import timedelta
 from typing import Any
 
@@ -28,8 +28,6 @@ _BATCH = 32  # vectors; embedded Chroma holds the interpreter lock while it adds
 _MAX_RESULTS = 16_384
 _LEASE = timedelta(seconds=15)
 
-_ROWS = CHANGES.add_columns(passages.c.note_id, passages.c.windows, passages.c.vectors).order_by(passages.c.change)
-
 
 class VectorIndex:
     def __init__(self, database: Database, store: Embedded | Remote, dimension: int) -> None:
@@ -45,7 +43,7 @@ class VectorIndex:
     def down(self) -> bool:
         return self._store.down
 
-    def nearest(self, space: Any, vector: Vectors, limit: int, among: Among[int]) -> tuple[list[int], int]:
+    def nearest(self, space: Any, vector: Vectors, limit: int, among: Container[int]) -> tuple[list[int], int]:
         """The nearest passages in Chroma, and the change up to which it has them. Raises `Down`."""
         if space.size < COLLECTION_FROM:
             return [], 0
@@ -53,7 +51,7 @@ class VectorIndex:
             collection = self._open.get(space.collection) or self._load(space, create=False)
             reached = collection.progress["reached"] if collection else 0
             self.notice(space)
-            asked = limit * 2  # a passage may have several windows
+            asked = limit * 3 // 2  # a passage may have several windows
             while collection and reached:
                 numbers = collection.nearest(vector, asked)
                 found = list(dict.fromkeys(number for number in numbers if number in among))
@@ -176,7 +174,7 @@ class VectorIndex:
         reached = collection.progress["reached"]
         with self._database.read() as connection:
             span = {"tenant": space.tenant, "space_id": space.id, "after": reached, "until": space.version}
-            rows = connection.execute(_ROWS.limit(_ROUND), span).all()
+            rows = connection.execute(CHANGES.limit(_ROUND), span).all()
         added = [row for row in rows if row.vectors]
         # A passage that a broken round added past `reached` may stay, which costs nothing: hits are checked.
         removed = [row for row in rows if not row.vectors and row.number <= reached]
