@@ -1,7 +1,136 @@
-"""The audit."""
+"""What agents were told, and why. Wherever a call takes a session, task or context, its id will do."""
 
-from tercet.operation import Handle, Mode
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Protocol
+
+from tercet import wire
+from tercet.audit_records import (
+    ContextSummary,
+    Explanation,
+    Holding,
+    SessionSummary,
+    Told,
+    TranscriptEntry,
+    Verification,
+)
+from tercet.errors import NotFound
+from tercet.operation import Handle, Mode, Steps, ask, collect, operation
+from tercet.v1 import audit_pb2 as pb
+
+
+class _Identified(Protocol):
+    @property
+    def id(self) -> str: ...
 
 
 class AuditCalls(Handle[Mode]):
-    pass
+    @operation
+    def find_sessions(
+        self,
+        *,
+        agent: str | None = None,
+        name: str | None = None,
+        task: _Identified | str | None = None,
+        subject: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int | None = None,
+    ) -> Steps[list[SessionSummary]]:
+        """Newest first; `since` and `until` bound their creation. An agent's token finds only its own."""
+        request = wire.encode(
+            pb.ListSessionsRequest, agent=agent, name=name, task_id=_id(task), subject=subject, since=since, until=until
+        )
+        return (yield from collect(request, "sessions", SessionSummary, limit))
+
+    @operation
+    def find_contexts(
+        self,
+        *,
+        session: _Identified | str | None = None,
+        task: _Identified | str | None = None,
+        agent: str | None = None,
+        subject: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        newest_first: bool = False,
+        limit: int | None = None,
+    ) -> Steps[list[ContextSummary]]:
+        """The contexts of a session, task, agent or subject, by time."""
+        request = wire.encode(
+            pb.ListContextsRequest,
+            session_id=_id(session),
+            task_id=_id(task),
+            agent=agent,
+            subject=subject,
+            since=since,
+            until=until,
+            newest_first=newest_first,
+        )
+        return (yield from collect(request, "contexts", ContextSummary, limit))
+
+    @operation
+    def transcript(self, session: _Identified | str, *, limit: int | None = None) -> Steps[list[TranscriptEntry]]:
+        """All that happened in a session: messages, rewound ones included, contexts and rewinds."""
+        request = wire.encode(pb.ListTranscriptRequest, session_id=_id(session))
+        return (yield from collect(request, "entries", TranscriptEntry, limit))
+
+    @operation
+    def explain(self, context: _Identified | str) -> Steps[Explanation]:
+        """Each part of a context with its sources, tokens and reason, and what was cut or left out."""
+        request = wire.encode(pb.ExplainContextRequest, context_id=_id(context))
+        return wire.decode(Explanation, (yield from ask(request, pb.Explanation)))
+
+    @operation
+    def holdings(self, source: str, *, held: bool | None = None, limit: int | None = None) -> Steps[list[Holding]]:
+        """For the id of a constraint or a note, the contexts that held it and those that left it out."""
+        request = wire.encode(pb.ListHoldingsRequest, source=source, held=held)
+        return (yield from collect(request, "holdings", Holding, limit))
+
+    @operation
+    def told(
+        self,
+        agent: str,
+        at: datetime | None = None,
+        rule: str | None = None,
+        *,
+        session: _Identified | str | None = None,
+        task: _Identified | str | None = None,
+    ) -> Steps[Told]:
+        """What the agent had last been told at that moment, who had changed its task, and whether `rule` was in it.
+
+        `rule` is a constraint's id, words that pick out one of the task's constraints, or a note's id.
+        """
+        request = wire.encode(
+            pb.GetToldRequest, agent=agent, at=at, rule=rule, session_id=_id(session), task_id=_id(task)
+        )
+        return wire.decode(Told, (yield from ask(request, pb.Told)))
+
+    @operation
+    def verify(self, chain: _Identified | str, head: str | None = None) -> Steps[Verification]:
+        """Recomputes a session's or a task's hash chain, which must pass through `head` if one is given."""
+        return (yield from _verify(_id(chain), head))
+
+    @operation
+    def verify_all(
+        self, heads: Mapping[str, str] | None = None, *, subject: str | None = None
+    ) -> Steps[list[Verification]]:
+        """Verifies every session and task. `heads`, by id from an earlier run, also shows chains cut or removed."""
+        request = wire.encode(pb.VerifyChainsRequest, subject=subject)
+        found = {result.id: result for result in (yield from collect(request, "verifications", Verification))}
+        for id, head in (heads or {}).items():
+            if id not in found or (found[id].ok and found[id].head != head):
+                try:
+                    found[id] = yield from _verify(id, head)
+                except NotFound:
+                    found[id] = Verification(id, False, 0, "", 1, "The whole chain is missing.")
+        return list(found.values())
+
+
+def _verify(id: str | None, head: str | None) -> Steps[Verification]:
+    request = wire.encode(pb.VerifyChainRequest, id=id, head=head)
+    return wire.decode(Verification, (yield from ask(request, pb.Verification)))
+
+
+def _id(thing: _Identified | str | None) -> str | None:
+    return thing if thing is None or isinstance(thing, str) else thing.id

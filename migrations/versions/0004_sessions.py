@@ -82,3 +82,36 @@ def upgrade() -> None:
     op.create_index(
         op.f("ix_sessions_tenant_task_id_created_id"), "sessions", ["tenant", "task_id", "created", "id"], unique=False
     )
+    op.create_index(
+        op.f("ix_entries_tenant_session_id_time_number"),
+        "entries",
+        ["tenant", "session_id", "time", "number"],
+        unique=False,
+        sqlite_where=sa.text("kind = 'context'"),
+        postgresql_where=sa.text("kind = 'context'"),
+    )
+    op.create_index(
+        "ix_holdings_held",
+        "holdings",
+        ["tenant", "source", "time", "session_id", "number", "place"],
+        unique=False,
+        sqlite_where=sa.text("text_id IS NOT NULL"),
+        postgresql_where=sa.text("text_id IS NOT NULL"),
+    )
+    op.create_index(
+        "ix_holdings_omitted",
+        "holdings",
+        ["tenant", "source", "time", "session_id", "number", "place"],
+        unique=False,
+        sqlite_where=sa.text("text_id IS NULL"),
+        postgresql_where=sa.text("text_id IS NULL"),
+    )
+    op.create_index(
+        op.f("ix_sessions_tenant_name_created_id"), "sessions", ["tenant", "name", "created", "id"], unique=False
+    )
+    op.create_index(
+        op.f("ix_sessions_tenant_task_id_agent_created_id"),
+        "sessions",
+        ["tenant", "task_id", "agent", "created", "id"],
+        unique=False,
+    )

@@ -12,15 +12,69 @@ from google.protobuf.internal import builder as _builder
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from tercet.v1 import tasks_pb2 as tercet_dot_v1_dot_tasks__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15tercet/v1/audit.proto\x12\ttercet.v12\x07\n\x05\x41uditb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15tercet/v1/audit.proto\x12\ttercet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x15tercet/v1/tasks.proto\"\xd1\x01\n\x13ListSessionsRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x07task_id\x18\x03 \x01(\t\x12\x0f\n\x07subject\x18\x04 \x01(\t\x12)\n\x05since\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpage_size\x18\x07 \x01(\x05\x12\x12\n\npage_token\x18\x08 \x01(\t\"\x85\x02\n\x0eSessionSummary\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05\x61gent\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0e\n\x06\x66ormat\x18\x04 \x01(\t\x12\x0f\n\x07task_id\x18\x05 \x01(\t\x12\x0e\n\x06spaces\x18\x06 \x03(\t\x12\x0f\n\x07subject\x18\x07 \x01(\t\x12+\n\x07\x63reated\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12+\n\x07updated\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07\x65ntries\x18\n \x01(\x03\x12\x0c\n\x04head\x18\x0b \x01(\t\x12\x0f\n\x07\x65rasure\x18\x0c \x01(\t\"\\\n\x14ListSessionsResponse\x12+\n\x08sessions\x18\x01 \x03(\x0b\x32\x19.tercet.v1.SessionSummary\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xed\x01\n\x13ListContextsRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0f\n\x07task_id\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x0f\n\x07subject\x18\x04 \x01(\t\x12)\n\x05since\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x0cnewest_first\x18\x07 \x01(\x08\x12\x11\n\tpage_size\x18\x08 \x01(\x05\x12\x12\n\npage_token\x18\t \x01(\t\"\xcf\x02\n\x0e\x43ontextSummary\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12(\n\x04time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07task_id\x18\x05 \x01(\t\x12\x14\n\x0ctask_version\x18\x06 \x01(\x03\x12\x0e\n\x06tokens\x18\x07 \x01(\x03\x12\r\n\x05limit\x18\x08 \x01(\x03\x12\x15\n\rreused_tokens\x18\t \x01(\x03\x12\x0f\n\x07rewrite\x18\n \x01(\t\x12\x36\n\x07\x62y_zone\x18\x0b \x03(\x0b\x32%.tercet.v1.ContextSummary.ByZoneEntry\x12\x0f\n\x07\x65rasure\x18\x0c \x01(\t\x1a-\n\x0b\x42yZoneEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\\\n\x14ListContextsResponse\x12+\n\x08\x63ontexts\x18\x01 \x03(\x0b\x32\x19.tercet.v1.ContextSummary\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"R\n\x15ListTranscriptRequest\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"\xe3\x01\n\x0fTranscriptEntry\x12\x12\n\nsession_id\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\x03\x12\x0c\n\x04kind\x18\x03 \x01(\t\x12(\n\x04time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04role\x18\x05 \x01(\t\x12\x0c\n\x04text\x18\x06 \x01(\t\x12\x14\n\x0cmessage_json\x18\x07 \x01(\t\x12\x12\n\ncontext_id\x18\x08 \x01(\t\x12\x0f\n\x07rewound\x18\t \x01(\x08\x12\x0c\n\x04hash\x18\n \x01(\t\x12\x0f\n\x07\x65rasure\x18\x0b \x01(\t\"^\n\x16ListTranscriptResponse\x12+\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x1a.tercet.v1.TranscriptEntry\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"+\n\x15\x45xplainContextRequest\x12\x12\n\ncontext_id\x18\x01 \x01(\t\"\x88\x01\n\x0b\x45xplanation\x12*\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x19.tercet.v1.ContextSummary\x12%\n\x05parts\x18\x02 \x03(\x0b\x32\x16.tercet.v1.ContextPart\x12&\n\tomissions\x18\x03 \x03(\x0b\x32\x13.tercet.v1.Omission\"\x8f\x01\n\x0b\x43ontextPart\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0c\n\x04zone\x18\x02 \x01(\t\x12\x0f\n\x07sources\x18\x03 \x03(\t\x12\x0e\n\x06tokens\x18\x04 \x01(\x03\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\r\n\x05\x61\x64\x64\x65\x64\x18\x06 \x01(\x08\x12$\n\x06\x62locks\x18\x07 \x03(\x0b\x32\x14.tercet.v1.TextBlock\"C\n\tTextBlock\x12\x0c\n\x04role\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0c\n\x04text\x18\x04 \x01(\t\"I\n\x08Omission\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\r\n\x05stage\x18\x02 \x01(\t\x12\x0e\n\x06tokens\x18\x03 \x01(\x03\x12\x0e\n\x06reason\x18\x04 \x01(\t\"h\n\x13ListHoldingsRequest\x12\x0e\n\x06source\x18\x01 \x01(\t\x12\x11\n\x04held\x18\x02 \x01(\x08H\x00\x88\x01\x01\x12\x11\n\tpage_size\x18\x03 \x01(\x05\x12\x12\n\npage_token\x18\x04 \x01(\tB\x07\n\x05_held\"x\n\x07Holding\x12\x12\n\ncontext_id\x18\x01 \x01(\t\x12\x12\n\nsession_id\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12(\n\x04time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04held\x18\x05 \x01(\x08\"U\n\x14ListHoldingsResponse\x12$\n\x08holdings\x18\x01 \x03(\x0b\x32\x12.tercet.v1.Holding\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"z\n\x0eGetToldRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12&\n\x02\x61t\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04rule\x18\x03 \x01(\t\x12\x12\n\nsession_id\x18\x04 \x01(\t\x12\x0f\n\x07task_id\x18\x05 \x01(\t\"\x88\x02\n\x04Told\x12*\n\x07\x63ontext\x18\x01 \x01(\x0b\x32\x19.tercet.v1.ContextSummary\x12%\n\x05parts\x18\x02 \x03(\x0b\x32\x16.tercet.v1.ContextPart\x12&\n\tomissions\x18\x03 \x03(\x0b\x32\x13.tercet.v1.Omission\x12\x12\n\nchanged_by\x18\x04 \x03(\t\x12%\n\x07\x63hanges\x18\x05 \x03(\x0b\x32\x14.tercet.v1.TaskEvent\x12$\n\x06unseen\x18\x06 \x03(\x0b\x32\x14.tercet.v1.TaskEvent\x12$\n\x04rule\x18\x07 \x01(\x0b\x32\x16.tercet.v1.RuleFinding\"l\n\x0bRuleFinding\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04text\x18\x02 \x01(\t\x12\x0c\n\x04held\x18\x03 \x01(\x08\x12\x0e\n\x06reason\x18\x04 \x01(\t\x12%\n\x07history\x18\x05 \x03(\x0b\x32\x14.tercet.v1.TaskEvent\".\n\x12VerifyChainRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04head\x18\x02 \x01(\t\"{\n\x0cVerification\x12\n\n\x02id\x18\x01 \x01(\t\x12\n\n\x02ok\x18\x02 \x01(\x08\x12\x0e\n\x06length\x18\x03 \x01(\x03\x12\x0c\n\x04head\x18\x04 \x01(\t\x12\x16\n\tbroken_at\x18\x05 \x01(\x03H\x00\x88\x01\x01\x12\x0f\n\x07problem\x18\x06 \x01(\tB\x0c\n\n_broken_at\"M\n\x13VerifyChainsRequest\x12\x0f\n\x07subject\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"_\n\x14VerifyChainsResponse\x12.\n\rverifications\x18\x01 \x03(\x0b\x32\x17.tercet.v1.Verification\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xec\x04\n\x05\x41udit\x12O\n\x0cListSessions\x12\x1e.tercet.v1.ListSessionsRequest\x1a\x1f.tercet.v1.ListSessionsResponse\x12O\n\x0cListContexts\x12\x1e.tercet.v1.ListContextsRequest\x1a\x1f.tercet.v1.ListContextsResponse\x12U\n\x0eListTranscript\x12 .tercet.v1.ListTranscriptRequest\x1a!.tercet.v1.ListTranscriptResponse\x12J\n\x0e\x45xplainContext\x12 .tercet.v1.ExplainContextRequest\x1a\x16.tercet.v1.Explanation\x12O\n\x0cListHoldings\x12\x1e.tercet.v1.ListHoldingsRequest\x1a\x1f.tercet.v1.ListHoldingsResponse\x12\x35\n\x07GetTold\x12\x19.tercet.v1.GetToldRequest\x1a\x0f.tercet.v1.Told\x12\x45\n\x0bVerifyChain\x12\x1d.tercet.v1.VerifyChainRequest\x1a\x17.tercet.v1.Verification\x12O\n\x0cVerifyChains\x12\x1e.tercet.v1.VerifyChainsRequest\x1a\x1f.tercet.v1.VerifyChainsResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tercet.v1.audit_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_AUDIT']._serialized_start=36
-  _globals['_AUDIT']._serialized_end=43
+  _globals['_CONTEXTSUMMARY_BYZONEENTRY']._options = None
+  _globals['_CONTEXTSUMMARY_BYZONEENTRY']._serialized_options = b'8\001'
+  _globals['_LISTSESSIONSREQUEST']._serialized_start=93
+  _globals['_LISTSESSIONSREQUEST']._serialized_end=302
+  _globals['_SESSIONSUMMARY']._serialized_start=305
+  _globals['_SESSIONSUMMARY']._serialized_end=566
+  _globals['_LISTSESSIONSRESPONSE']._serialized_start=568
+  _globals['_LISTSESSIONSRESPONSE']._serialized_end=660
+  _globals['_LISTCONTEXTSREQUEST']._serialized_start=663
+  _globals['_LISTCONTEXTSREQUEST']._serialized_end=900
+  _globals['_CONTEXTSUMMARY']._serialized_start=903
+  _globals['_CONTEXTSUMMARY']._serialized_end=1238
+  _globals['_CONTEXTSUMMARY_BYZONEENTRY']._serialized_start=1193
+  _globals['_CONTEXTSUMMARY_BYZONEENTRY']._serialized_end=1238
+  _globals['_LISTCONTEXTSRESPONSE']._serialized_start=1240
+  _globals['_LISTCONTEXTSRESPONSE']._serialized_end=1332
+  _globals['_LISTTRANSCRIPTREQUEST']._serialized_start=1334
+  _globals['_LISTTRANSCRIPTREQUEST']._serialized_end=1416
+  _globals['_TRANSCRIPTENTRY']._serialized_start=1419
+  _globals['_TRANSCRIPTENTRY']._serialized_end=1646
+  _globals['_LISTTRANSCRIPTRESPONSE']._serialized_start=1648
+  _globals['_LISTTRANSCRIPTRESPONSE']._serialized_end=1742
+  _globals['_EXPLAINCONTEXTREQUEST']._serialized_start=1744
+  _globals['_EXPLAINCONTEXTREQUEST']._serialized_end=1787
+  _globals['_EXPLANATION']._serialized_start=1790
+  _globals['_EXPLANATION']._serialized_end=1926
+  _globals['_CONTEXTPART']._serialized_start=1929
+  _globals['_CONTEXTPART']._serialized_end=2072
+  _globals['_TEXTBLOCK']._serialized_start=2074
+  _globals['_TEXTBLOCK']._serialized_end=2141
+  _globals['_OMISSION']._serialized_start=2143
+  _globals['_OMISSION']._serialized_end=2216
+  _globals['_LISTHOLDINGSREQUEST']._serialized_start=2218
+  _globals['_LISTHOLDINGSREQUEST']._serialized_end=2322
+  _globals['_HOLDING']._serialized_start=2324
+  _globals['_HOLDING']._serialized_end=2444
+  _globals['_LISTHOLDINGSRESPONSE']._serialized_start=2446
+  _globals['_LISTHOLDINGSRESPONSE']._serialized_end=2531
+  _globals['_GETTOLDREQUEST']._serialized_start=2533
+  _globals['_GETTOLDREQUEST']._serialized_end=2655
+  _globals['_TOLD']._serialized_start=2658
+  _globals['_TOLD']._serialized_end=2922
+  _globals['_RULEFINDING']._serialized_start=2924
+  _globals['_RULEFINDING']._serialized_end=3032
+  _globals['_VERIFYCHAINREQUEST']._serialized_start=3034
+  _globals['_VERIFYCHAINREQUEST']._serialized_end=3080
+  _globals['_VERIFICATION']._serialized_start=3082
+  _globals['_VERIFICATION']._serialized_end=3205
+  _globals['_VERIFYCHAINSREQUEST']._serialized_start=3207
+  _globals['_VERIFYCHAINSREQUEST']._serialized_end=3284
+  _globals['_VERIFYCHAINSRESPONSE']._serialized_start=3286
+  _globals['_VERIFYCHAINSRESPONSE']._serialized_end=3381
+  _globals['_AUDIT']._serialized_start=3384
+  _globals['_AUDIT']._serialized_end=4004
 # @@protoc_insertion_point(module_scope)

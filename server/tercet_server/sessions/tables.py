@@ -32,11 +32,16 @@ sessions = Table(
     UniqueConstraint("tenant", "agent", "name"),
     Index(None, "tenant", "created", "id"),
     Index(None, "tenant", "agent", "created", "id"),
+    Index(None, "tenant", "name", "created", "id"),
     Index(None, "tenant", "task_id", "created", "id"),
+    Index(None, "tenant", "task_id", "agent", "created", "id"),
     Index(None, "tenant", "subject", "created", "id"),
 )
 
-_HAS_TASK = text("task_id IS NOT NULL")
+
+def _partial(name: str | None, condition: str, *columns: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(condition), postgresql_where=text(condition))
+
 
 # One hash chain for each session: its messages, contexts and rewinds, numbered together from 1.
 entries = Table(
@@ -54,9 +59,8 @@ entries = Table(
     Column("task_id", Name),  # on contexts only
     Column("hash", Name, nullable=False),
     Column("live", Boolean, nullable=False),  # false for a message that a rewind took out of the log
-    Index(
-        None, "tenant", "task_id", "time", "session_id", "number", sqlite_where=_HAS_TASK, postgresql_where=_HAS_TASK
-    ),
+    _partial(None, "task_id IS NOT NULL", "tenant", "task_id", "time", "session_id", "number"),
+    _partial(None, "kind = 'context'", "tenant", "session_id", "time", "number"),
     sqlite_with_rowid=False,
 )
 
@@ -72,5 +76,7 @@ holdings = Table(
     Column("number", BigInteger, primary_key=True),
     Column("place", Integer, primary_key=True),  # among the rows of this context
     Column("text_id", Name),  # the text that shows it, or NULL where it was left out
+    _partial("ix_holdings_held", "text_id IS NOT NULL", "tenant", "source", "time", "session_id", "number", "place"),
+    _partial("ix_holdings_omitted", "text_id IS NULL", "tenant", "source", "time", "session_id", "number", "place"),
     sqlite_with_rowid=False,
 )

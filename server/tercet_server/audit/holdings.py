@@ -1,0 +1,67 @@
+"""Which contexts held a constraint or a note, and which left it out."""
+
+from typing import Any
+
+from sqlalchemy import Connection, and_, func, select
+
+from tercet.audit_records import Holding
+from tercet.errors import InvalidInput, NotFound
+from tercet_server.audit.paging import number_in_token, size_of
+from tercet_server.sessions.records import context_id
+from tercet_server.sessions.tables import entries, holdings, sessions
+from tercet_server.storage.pages import Page, token_after
+from tercet_server.storage.texts import texts
+from tercet_server.tasks.tables import task_events
+
+_ORDER = tuple(holdings.c["time", "session_id", "number", "place"])
+_STARTS = select(holdings, sessions.c.agent).outerjoin(
+    sessions, and_(sessions.c.tenant == holdings.c.tenant, sessions.c.id == holdings.c.session_id)
+)
+
+
+def find(connection: Connection, tenant: str, source: str, held: bool | None, page: Page) -> tuple[list[Holding], str]:
+    """A row of `holdings` starts a run of contexts. The token names the last whole run, and a place in the next."""
+    check_source(connection, tenant, source)
+    query = _STARTS.where(holdings.c.tenant == tenant, holdings.c.source == source)
+    if held is not None:
+        query = query.where(holdings.c.text_id.is_not(None) if held else holdings.c.text_id.is_(None))
+    done, _, place = page.token.partition(".")
+    size, after = size_of(page), number_in_token(place)
+    starts, more = Page(size, done).fetch(connection, query, *_ORDER)
+    found: list[Holding] = []
+    for start in starts:
+        for number, time in _run(connection, start, after, size + 1 - len(found)):
+            if len(found) == size:
+                return found, f"{done}.{after}"
+            id, after = context_id(start.session_id, number), number
+            found.append(Holding(id, start.session_id, start.agent or "", time, start.text_id is not None))
+        done, after = token_after(*(start._mapping[key] for key in _ORDER)), 0
+    return found, more
+
+
+def _run(connection: Connection, start: Any, after: int, limit: int) -> list[Any]:
+    if start.text_id is None and start.source.startswith("note_"):  # the next turn recalls afresh
+        return [(start.number, start.time)]
+    # Through the primary key: `kind || ''` keeps SQLite off the index by time.
+    here = (
+        entries.c.tenant == start.tenant,
+        entries.c.session_id == start.session_id,
+        entries.c.kind.concat("") == "context",
+    )
+    later = select(entries.c.number).where(*here, entries.c.number > start.number)
+    rewrite = later.where(entries.c.parent == 0).order_by(entries.c.number).limit(1).correlate(None).scalar_subquery()
+    span = entries.c.number >= max(start.number, after + 1), entries.c.number < func.coalesce(rewrite, 2**62)
+    query = select(entries.c.number, entries.c.time).where(*here, *span).order_by(entries.c.number).limit(limit)
+    return list(connection.execute(query))
+
+
+def check_source(connection: Connection, tenant: str, source: str) -> None:
+    """So that a mistyped id does not read as one that no context held."""
+    if source.startswith("con_"):
+        trace = select(task_events.c.item).filter_by(tenant=tenant, item=source)
+    elif source.startswith("note_"):
+        trace = select(texts.c.owner).filter_by(tenant=tenant, owner=source)  # which outlives an erasure
+    else:
+        raise InvalidInput("Give the id of a constraint (con_...) or of a note (note_...).")
+    if connection.execute(trace.limit(1)).first() is None:
+        raise NotFound(f"There is no constraint or note {source[:60]!r}.")

@@ -1,0 +1,160 @@
+"""Finding sessions and contexts. Each search walks an index in the order of its pages."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, and_, literal_column, select
+
+from tercet.audit_records import ContextSummary, SessionSummary
+from tercet.errors import InvalidInput, PermissionDenied, TercetError
+from tercet_server.access.caller import Caller
+from tercet_server.audit.paging import size_of
+from tercet_server.sessions import store
+from tercet_server.sessions.records import context_id
+from tercet_server.sessions.tables import entries, sessions
+from tercet_server.storage.pages import Page, token_after
+from tercet_server.tasks.state import task_row
+
+IS_CONTEXT = entries.c.kind == literal_column("'context'")  # a bound value would not match the partial index
+CONTEXTS = (
+    select(entries.c["session_id", "number", "time", "details", "task_id"], sessions.c["agent", "erasure"])
+    .outerjoin(sessions, and_(sessions.c.tenant == entries.c.tenant, sessions.c.id == entries.c.session_id))
+    .where(IS_CONTEXT)
+)
+_ORDER = (entries.c.time, entries.c.session_id, entries.c.number)
+
+
+@dataclass(frozen=True)
+class SessionFilter:
+    agent: str | None = None
+    name: str | None = None
+    task_id: str | None = None
+    subject: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+
+
+@dataclass(frozen=True)
+class ContextFilter:
+    session_id: str | None = None
+    task_id: str | None = None
+    agent: str | None = None
+    subject: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    newest_first: bool = False
+
+
+def find_sessions(
+    connection: Connection, caller: Caller, wanted: SessionFilter, page: Page
+) -> tuple[list[SessionSummary], str]:
+    agent = _visible_agent(caller, wanted.agent)
+    if wanted.task_id:
+        task_row(connection, caller.tenant, wanted.task_id)
+    which = _matching(caller, agent=agent, name=wanted.name, task_id=wanted.task_id, subject=wanted.subject)
+    query = select(sessions).where(*which, *_within(sessions.c.created, wanted))
+    rows, token = page.fetch(connection, query, sessions.c.created, sessions.c.id, newest_first=True)
+    return [session_summary(store.Session(*row)) for row in rows], token
+
+
+def session_summary(session: store.Session) -> SessionSummary:
+    return SessionSummary(
+        id=session.id,
+        agent=session.agent,
+        name=session.name,
+        format=session.format,
+        task_id=session.task_id,
+        spaces=session.spaces,
+        subject=session.subject,
+        created=session.created,
+        updated=session.updated,
+        entries=session.length,
+        head=session.hash,
+        erasure=session.erasure,
+    )
+
+
+def find_contexts(
+    connection: Connection, caller: Caller, wanted: ContextFilter, page: Page
+) -> tuple[list[ContextSummary], str]:
+    agent = _visible_agent(caller, wanted.agent)
+    query = CONTEXTS.where(entries.c.tenant == caller.tenant, *_within(entries.c.time, wanted))
+    if wanted.task_id:
+        task_row(connection, caller.tenant, wanted.task_id)
+    if wanted.session_id:
+        store.find(connection, caller, wanted.session_id, erased=True)
+    elif not (wanted.task_id or agent or wanted.subject):
+        raise InvalidInput("Name the session, task, agent or subject whose contexts you want.")
+    if wanted.session_id or agent or wanted.subject:
+        which = _matching(caller, id=wanted.session_id, agent=agent, task_id=wanted.task_id, subject=wanted.subject)
+        rows, token = _merged(connection, query, which, wanted, page)
+    else:
+        query = query.where(entries.c.task_id == wanted.task_id)
+        rows, token = page.fetch(connection, query, *_ORDER, newest_first=wanted.newest_first)
+    return [context_summary(row) for row in rows], token
+
+
+def _merged(
+    connection: Connection, query: Any, which: list[ColumnElement[bool]], wanted: ContextFilter, page: Page
+) -> tuple[list[Any], str]:
+    """A page of each session's contexts, merged, until the remaining sessions lie beyond the page."""
+    size, backwards = size_of(page), wanted.newest_first
+    which += [sessions.c.updated >= wanted.since] if wanted.since else []
+    which += [sessions.c.created < wanted.until] if wanted.until else []
+    edge = sessions.c.updated if backwards else sessions.c.created
+    rows: list[Any] = []
+    more = False
+    with connection.execute(
+        select(sessions.c.id, edge).where(*which).order_by(edge.desc() if backwards else edge)
+    ) as ids:
+        for id, time in ids:
+            if more and (time < rows[-1].time if backwards else time > rows[-1].time):
+                break
+            found, token = page.fetch(
+                connection, query.where(entries.c.session_id == id), *_ORDER, newest_first=backwards
+            )
+            rows = sorted([*rows, *found], key=_position, reverse=backwards)
+            rows, more = rows[:size], more or bool(token) or len(rows) > size
+    return rows, token_after(*_position(rows[-1])) if more else ""
+
+
+def _position(row: Any) -> tuple[datetime, str, int]:
+    return row.time, row.session_id, row.number
+
+
+def context_summary(row: Any) -> ContextSummary:
+    """`row` is one of `CONTEXTS`."""
+    try:
+        details = json.loads(row.details)
+        figures = [details[name] for name in ("task_version", "tokens", "limit", "reused", "rewrite", "zones")]
+    except (ValueError, TypeError, KeyError):
+        raise damaged(row.session_id) from None
+    id, fields = context_id(row.session_id, row.number), [row.agent or "", row.time, row.task_id, *figures, row.erasure]
+    return ContextSummary(id, row.session_id, *fields)
+
+
+def damaged(session_id: str) -> TercetError:
+    return TercetError(f"The record is not as Tercet wrote it; run `tercet audit verify {session_id}`.")
+
+
+def _visible_agent(caller: Caller, agent: str | None) -> str | None:
+    if caller.role != "agent":
+        return agent
+    if agent not in (None, caller.agent):
+        raise PermissionDenied("An agent's token reads only its own sessions; use an auditor's for the others.")
+    return caller.agent
+
+
+def _matching(caller: Caller, **filters: str | None) -> list[ColumnElement[bool]]:
+    """No index serves `column || ''`, which keeps SQLite's planner on the narrowest one that fits."""
+    given = {name: value for name, value in filters.items() if value}
+    indexes = (["id"], ["agent", "name"], ["subject"], ["task_id", "agent"], ["task_id"], ["name"])
+    narrowest = next((columns for columns in indexes if given.keys() >= set(columns)), ["agent"])
+    equal = [(sessions.c[name] if name in narrowest else sessions.c[name].concat("")) == given[name] for name in given]
+    return [sessions.c.tenant == caller.tenant, *equal]
+
+
+def _within(time: ColumnElement[Any], wanted: SessionFilter | ContextFilter) -> list[ColumnElement[bool]]:
+    return [*([time >= wanted.since] if wanted.since else []), *([time < wanted.until] if wanted.until else [])]

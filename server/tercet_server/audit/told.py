@@ -1,0 +1,143 @@
+"""The auditor's question: what was this agent told at that moment, who had changed it, and was the rule in it?"""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection, select
+
+from tercet.audit_records import ContextSummary, Explanation, RuleFinding, Told
+from tercet.errors import InvalidInput, NotFound
+from tercet.task_records import TaskEvent
+from tercet_server import checks
+from tercet_server.access.caller import Caller
+from tercet_server.audit.explanation import explain
+from tercet_server.audit.holdings import check_source
+from tercet_server.audit.search import ContextFilter, find_contexts
+from tercet_server.sessions.records import split_context_id
+from tercet_server.sessions.tables import entries, holdings
+from tercet_server.storage.pages import MAX_SIZE, Page
+from tercet_server.storage.schema import now
+from tercet_server.tasks.events import WITH_TEXTS, event_of
+from tercet_server.tasks.search import EventFilter, find_events
+from tercet_server.tasks.state import task_row
+from tercet_server.tasks.tables import task_agents, task_events
+
+_EVENTS_SHOWN = 20
+_EVENT = task_events.c
+
+
+@dataclass(frozen=True)
+class Question:
+    agent: str
+    at: datetime | None = None
+    rule: str = ""
+    session_id: str | None = None
+    task_id: str | None = None
+
+
+def answer(connection: Connection, caller: Caller, question: Question) -> Told:
+    agent = checks.name(question.agent, "The agent")
+    until = min(question.at or now(), now() + timedelta(days=1)) + timedelta(microseconds=1)
+    # With no moment given there is no bound, since another replica's clock may run ahead.
+    wanted = ContextFilter(question.session_id, question.task_id, agent, until=question.at and until, newest_first=True)
+    if not (found := find_contexts(connection, caller, wanted, Page(1))[0]):
+        raise NotFound(f"The agent {agent!r} had been given no context by then. `tercet audit sessions` lists agents.")
+    explained, context = explain(connection, caller, found[0].id), found[0]
+    # By version and not by time: an event is stamped before its commit, and so may be missed by a later context.
+    events = WITH_TEXTS.where(_EVENT.tenant == caller.tenant, _EVENT.task_id == (context.task_id or ""))
+    before = events.where(_EVENT.version <= context.task_version).order_by(_EVENT.version.desc())
+    after = events.where(_EVENT.version > context.task_version).order_by(_EVENT.version)
+    changes, later = ([event_of(row) for row in connection.execute(q.limit(_EVENTS_SHOWN))] for q in (before, after))
+    return Told(
+        **vars(explained),
+        changed_by=_authors(connection, caller.tenant, changes[0]) if changes else [],
+        changes=changes,
+        unseen=[event for event in later if question.at is None or event.time < until],
+        rule=_finding(connection, caller.tenant, explained, question.rule.strip()) if question.rule.strip() else None,
+    )
+
+
+def _authors(connection: Connection, tenant: str, last: TaskEvent) -> list[str]:
+    wrote = select(_EVENT.time).filter_by(tenant=tenant, task_id=last.task_id, author=task_agents.c.agent)
+    first = wrote.order_by(_EVENT.time).limit(1).scalar_subquery()
+    agents = select(task_agents.c.agent).filter_by(tenant=tenant, task_id=last.task_id).where(first <= last.time)
+    return list(connection.scalars(agents.order_by(first)))
+
+
+def _finding(connection: Connection, tenant: str, explained: Explanation, rule: str) -> RuleFinding:
+    context, lineage = explained.context, _lineage(connection, tenant, explained.context.task_id)
+    id = rule if rule.startswith(("con_", "note_")) else _constraint_saying(connection, tenant, lineage, rule)
+    check_source(connection, tenant, id)
+    history = find_events(connection, tenant, EventFilter(item=id), Page())[0] if id.startswith("con_") else []
+    part = next((part for part in explained.parts if id in part.sources), None)
+    omission = next((omission for omission in explained.omissions if omission.source == id), None)
+    held = _held_by_index(connection, tenant, context, id) if context.erasure else part is not None
+    if context.erasure:
+        reason = "The session is erased, so this comes from the index of holdings, which no chain covers."
+    elif part:
+        reason = "It was in the system text, word for word." if history else part.reason
+    elif omission:
+        reason = omission.reason
+    else:
+        reason = _why_not(history, lineage, context) if history else "It had not been recalled."
+    return RuleFinding(id, _wording(history[0]) if history else part.text if part else "", held, reason, history)
+
+
+def _why_not(history: list[TaskEvent], lineage: list[str], context: ContextSummary) -> str:
+    if history[0].task_id not in lineage:
+        return f"It belongs to {history[0].task_id}, which is not this session's task or one above it."
+    last = history[-1]
+    if last.kind == "constraint_retired" and _seen(last, context):
+        return f"It had been retired by {last.author}."
+    return f"It was not in force yet: {history[0].author} added it after the context was assembled."
+
+
+def _seen(event: TaskEvent, context: ContextSummary) -> bool:
+    return event.version <= context.task_version if event.task_id == context.task_id else event.time <= context.time
+
+
+def _held_by_index(connection: Connection, tenant: str, context: ContextSummary, source: str) -> bool:
+    session_id, number = split_context_id(context.id)
+    base = connection.scalar(
+        select(entries.c.number)
+        .filter_by(tenant=tenant, session_id=session_id, kind="context", parent=0)
+        .where(entries.c.number <= number)
+        .order_by(entries.c.number.desc())
+        .limit(1)
+    )
+    rows = select(holdings.c.number).filter_by(tenant=tenant, source=source, session_id=session_id)
+    shown = rows.where(holdings.c.number.between(base, number), holdings.c.text_id.is_not(None))
+    return connection.execute(shown.limit(1)).first() is not None
+
+
+def _lineage(connection: Connection, tenant: str, task_id: str | None) -> list[str]:
+    ids: list[str] = []
+    while task_id and task_id not in ids:
+        ids.append(task_id)
+        task_id = task_row(connection, tenant, task_id).parent_id
+    return ids
+
+
+def _constraint_saying(connection: Connection, tenant: str, lineage: list[str], words: str) -> str:
+    """Among all that the task and those above it have ever had."""
+    wordings: dict[str, str] = {}
+    for task_id in lineage:
+        token: str | None = None
+        while token != "":
+            wanted = EventFilter(task_id, "constraint_added")
+            events, token = find_events(connection, tenant, wanted, Page(MAX_SIZE, token or ""))
+            wordings |= {event.item: _wording(event).casefold() for event in events}
+    phrase = words.casefold()
+    ids = [id for id, text in wordings.items() if text == phrase]
+    ids = ids or [id for id, text in wordings.items() if all(word in text for word in phrase.split())]
+    if not ids:
+        raise NotFound("The task of that context has never had a constraint with those words; give fewer, or an id.")
+    if len(ids) > 1:
+        raise InvalidInput(
+            f"{len(ids)} constraints have those words; give more words, or an id: {', '.join(ids[:10])}."
+        )
+    return ids[0]
+
+
+def _wording(event: TaskEvent) -> str:
+    return str(event.data["text"]) if event.data else event.text

@@ -1,0 +1,88 @@
+"""A session's chain for people to read, with each reply beside the context that it answered."""
+
+import itertools
+import json
+from dataclasses import astuple, dataclass
+from typing import Any
+
+from sqlalchemy import Connection, and_, func, select
+
+from tercet.audit_records import TranscriptEntry, plain_text
+from tercet.errors import InvalidInput
+from tercet_server.audit.explanation import REWRITES, blocks_of
+from tercet_server.audit.paging import number_in_token, size_of
+from tercet_server.audit.search import damaged
+from tercet_server.context.models import Model
+from tercet_server.formats.base import ERASED, Provider
+from tercet_server.sessions.desk import provider_for
+from tercet_server.sessions.log import in_session
+from tercet_server.sessions.records import context_id
+from tercet_server.sessions.store import Session
+from tercet_server.sessions.tables import entries
+from tercet_server.storage import texts
+from tercet_server.storage.pages import Page
+from tercet_server.tasks.events import DAMAGED
+
+_PAGE_BYTES = 4_000_000
+_TEXT = texts.texts.c
+_ENTRIES = (
+    select(entries, func.length(_TEXT.body).label("size"), _TEXT.erasure)
+    .outerjoin(texts.texts, and_(_TEXT.tenant == entries.c.tenant, _TEXT.id == entries.c.text_id))
+    .order_by(entries.c.number)
+)
+
+
+@dataclass
+class _Position:
+    """How far the reading has come. The page token carries it."""
+
+    number: int = 0
+    context: int = 0  # the newest one so far
+    head: int = 0  # the last message that it had seen
+    awaited: int = 0  # 1 while nothing but its reply has followed it
+
+
+def read(connection: Connection, session: Session, page: Page) -> tuple[list[TranscriptEntry], str]:
+    size, at = size_of(page), _Position(*map(number_in_token, page.token.split(".", 3)))
+    rows = connection.execute(_ENTRIES.where(in_session(session), entries.c.number > at.number).limit(size + 1)).all()
+    totals = itertools.accumulate(row.size or 0 for row in rows[:size])
+    taken = rows[: max(1, sum(total <= _PAGE_BYTES for total in totals))]
+    bodies = texts.load(connection, session.tenant, [row.text_id for row in taken if row.kind == "message"])
+    provider = provider_for(session.format, Model())
+    try:
+        found = [_entry(row, bodies.get(row.text_id), provider, at) for row in taken]
+    except (ValueError, TypeError, KeyError):
+        raise damaged(session.id) from None
+    return found, ".".join(map(str, astuple(at))) if len(rows) > len(taken) else ""
+
+
+def _entry(row: Any, body: bytes | None, provider: Provider, at: _Position) -> TranscriptEntry:
+    role, message, details = "", None, json.loads(row.details)
+    at.number = row.number
+    if row.kind == "context":
+        at.context, at.head, at.awaited = row.number, details["head"], 1
+        how = f"written anew: {REWRITES[details['rewrite']]}" if details["rewrite"] else "extending the last"
+        text = f"A context of {details['tokens']:,} tokens, {how}."
+    elif row.kind == "rewind":
+        at.awaited = int(bool(at.context) and row.parent == at.head)  # the model is asked the same again
+        text = f"Rewound to m{row.parent}." if row.parent else "Rewound to the start."
+    else:
+        role, text, message = _message(body, row.erasure, provider)
+        if role != "assistant" and not details.get("category", "").startswith("prompt"):
+            at.awaited = 0
+    beside = row.kind == "context" or (role == "assistant" and at.awaited)
+    context = context_id(row.session_id, at.context) if beside else None
+    fields = role, text, message, context, not row.live, row.hash, row.erasure
+    return TranscriptEntry(row.session_id, row.number, row.kind, row.time, *fields)
+
+
+def _message(body: bytes | None, erasure: str | None, provider: Provider) -> tuple[str, str, Any]:
+    """Its role, its text and itself. One that is damaged does not keep an auditor from reading the rest."""
+    if body is None:
+        return "", ERASED if erasure else DAMAGED, None
+    try:
+        message = json.loads(body)
+        blocks = blocks_of(message, provider)
+    except (ValueError, AttributeError, InvalidInput):
+        return "", DAMAGED, None
+    return blocks[0].role if blocks else message.get("role", ""), plain_text(blocks), message

@@ -1,0 +1,150 @@
+"""Recomputes a session's hash chain, from its entries and the texts that they name."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import Connection, and_, select
+
+from tercet.audit_records import Verification
+from tercet.errors import NotFound
+from tercet_server.access.caller import Caller
+from tercet_server.sessions import records, store
+from tercet_server.sessions.log import in_session
+from tercet_server.sessions.store import Session
+from tercet_server.sessions.tables import entries, holdings, sessions
+from tercet_server.storage.texts import digest, texts
+from tercet_server.tasks.tables import task_events, tasks
+
+_BATCH = 100
+_TEXT = texts.c["owner", "erasure", "salt", "body"]
+_ENTRIES = (
+    select(entries, _TEXT)
+    .outerjoin(texts, and_(texts.c.tenant == entries.c.tenant, texts.c.id == entries.c.text_id))
+    .order_by(entries.c.number)
+    .limit(_BATCH)
+)
+
+
+def next_chain(connection: Connection, tenant: str, subject: str, after: str) -> str:
+    """The next id in order, or "". Links count too, so that a chain whose own row was deleted is still found."""
+    columns = [sessions.c.id, tasks.c.id, *([] if subject else [entries.c.session_id, task_events.c.task_id])]
+    where = {"tenant": tenant, **({"subject": subject} if subject else {})}
+    queries = (select(id).filter_by(**where).where(id > after).order_by(id).limit(1) for id in columns)
+    return min(filter(None, map(connection.scalar, queries)), default="")
+
+
+def verify(connection: Connection, caller: Caller, session_id: str, kept_head: str) -> Verification:
+    try:
+        session = store.find(connection, caller, session_id, erased=True)
+    except NotFound:
+        left = select(entries.c.number).filter_by(tenant=caller.tenant, session_id=session_id).limit(1)
+        if caller.role == "agent" or connection.scalar(left) is None:
+            raise
+        return Verification(session_id, False, 0, "", None, "The session has entries, but its own row is missing.")
+    # A rewind or an erasure that runs beside the check looks like tampering, so a failure must show twice.
+    result, before = _Check(connection, session).run(kept_head), None
+    while not result.ok and (before is None or before.problem != result.problem):
+        latest = store.find(connection, caller, session_id, erased=True)
+        if latest == session:
+            break
+        session, before, result = latest, result, _Check(connection, latest).run(kept_head)
+    return result
+
+
+class _Check:
+    def __init__(self, connection: Connection, session: Session) -> None:
+        self._connection, self._session = connection, session
+        self._length, self._hash = 0, store.first_hash(session.id, session.agent)
+        self._sound_texts: set[str] = set()
+        self._log: list[int] = []  # the messages that the rewinds leave in it
+        self._marked_live: set[int] = set()
+        self._row = {"head": 0, "version": 0, "context": 0}
+
+    def run(self, kept_head: str) -> Verification:
+        session, kept_found = self._session, kept_head in ("", self._hash)
+        for entry in self._entries():
+            if entry.number != self._length + 1:
+                return self._broken(f"Entry {self._length + 1} is missing.", self._length + 1)
+            if entry.number > session.length:
+                latest = store.load(self._connection, session.tenant, session.id)
+                if latest and latest.length >= entry.number:
+                    break  # written since the check began
+                return self._broken(f"Entry {entry.number} lies past the session's recorded head.", entry.number)
+            if fault := self._fault(entry):
+                return self._broken(f"Entry {entry.number}, a {entry.kind}, {fault}.", entry.number)
+            self._take(entry)
+            kept_found = kept_found or entry.hash == kept_head
+        if self._length < session.length:
+            return self._broken(f"Entry {self._length + 1} is missing.", self._length + 1)
+        if number := min(self._marked_live.symmetric_difference(self._log), default=0):
+            return self._broken(f"Entry {number}, a message, disagrees with the rewinds on being in the log.", number)
+        derived = {**self._row, "length": self._length, "hash": self._hash}
+        if differing := [name for name, value in derived.items() if getattr(session, name) != value]:
+            return self._broken(f"The session's row disagrees with its entries on: {', '.join(differing)}.")
+        if not kept_found:
+            return self._broken("The given head is not in the chain: it was rewritten or cut off, or is another's.")
+        return Verification(session.id, True, self._length, self._hash)
+
+    def _entries(self) -> Iterator[Any]:
+        query = _ENTRIES.where(in_session(self._session))
+        rows = self._connection.execute(query).all()
+        while rows:
+            yield from rows
+            rows = self._connection.execute(query.where(entries.c.number > rows[-1].number)).all()
+
+    def _broken(self, problem: str, at: int | None = None) -> Verification:
+        return Verification(self._session.id, False, self._length, self._hash, at, problem)
+
+    def _take(self, entry: Any) -> None:
+        self._length, self._hash = entry.number, entry.hash
+        if entry.kind == "context":
+            self._row["context"] = entry.number
+            return
+        if entry.kind == "message":
+            self._log.append(entry.number)
+            self._marked_live.update([entry.number] if entry.live else [])
+        while entry.kind == "rewind" and self._log and self._log[-1] > entry.parent:
+            self._log.pop()
+        self._row.update(head=self._log[-1] if self._log else 0, version=entry.number)
+
+    def _fault(self, entry: Any) -> str | None:
+        if store.entry_hash(self._hash, entry._mapping) != entry.hash:
+            return "was altered"
+        if entry.kind == "context" and self._session.task_id not in (None, entry.task_id):  # None once it is erased
+            return "is of another task than the session's row names"
+        if entry.text_id is None:
+            return None
+        if fault := self._text_fault(entry.text_id, entry):
+            return f"has a text that {fault}"
+        if entry.body is None:  # messages and records go only with their whole session
+            return None if entry.erasure == self._session.erasure else "was emptied, though the session is not erased"
+        return self._record_fault(entry, records.unpack(entry.body)) if entry.kind == "context" else None
+
+    def _record_fault(self, entry: Any, record: Any) -> str | None:
+        named = {id for fragment in record["fragments"] for id in fragment["texts"]} - self._sound_texts
+        for id in sorted(named):
+            text = self._connection.execute(select(_TEXT).filter_by(tenant=entry.tenant, id=id)).first()
+            if fault := self._text_fault(id, text):
+                return f"shows a text that {fault}"
+        held = {(source, True) for fragment in record["fragments"] for source in fragment.get("sources", ())}
+        omitted = {(cut[0], False) for cut in (*record["omitted"], *record["frame"]["unshown"])}
+        if expected := {pair for pair in held | omitted if pair[0].startswith(("con_", "note_"))}:
+            place = {"tenant": entry.tenant, "time": entry.time, "session_id": entry.session_id, "number": entry.number}
+            rows = select(holdings.c.source, holdings.c.text_id.is_not(None)).filter_by(**place)
+            indexed = self._connection.execute(rows.where(holdings.c.source.in_([source for source, _ in expected])))
+            if expected != {tuple(row) for row in indexed}:
+                return "disagrees with the index of holdings"
+        return None
+
+    def _text_fault(self, id: str, text: Any) -> str | None:
+        if text is None or text.owner != self._session.id:
+            return "is missing"
+        if text.body is None:
+            if not text.erasure:
+                return "was emptied with no erasure on record"
+        elif not (
+            isinstance(text.salt, bytes) and isinstance(text.body, bytes) and digest(text.salt + text.body) == id
+        ):
+            return "was altered"
+        self._sound_texts.add(id)
+        return None
