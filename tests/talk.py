@@ -8,7 +8,7 @@ import random
 from PIL import Image
 
 FORMATS = ("openai", "responses", "anthropic")
-_WORDS = ["the", "a", "of", "report", "order", "invoice", "table", "server", "value", "found", "missing", "price", "ship", "status", "region", "total", "ready"]
+_WORDS = ["the", "a", "of", "report", "order", "invoice", "table", "server", "value", "found", "price", "ship", "total"]
 
 
 def user(text):

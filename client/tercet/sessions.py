@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from tercet import wire
-from tercet.errors import InvalidInput, ReplyCutOff, TercetError
+from tercet.errors import InvalidInput, ReplyCutOff
 from tercet.history import Mirror
 from tercet.operation import Handle, Mode, Steps, ask, collect, operation
 from tercet.session_records import (
@@ -175,6 +175,7 @@ class Session(Handle[Mode]):
             return (yield from self._send(request, messages=messages))
         if messages:
             raise InvalidInput("Pass either the new messages or `history`, not both.")
+        request.request_id = ""  # the same list sent again adds nothing, so a key has no work to do
         try:
             if self._mirror.version != self._version:
                 self._mirror.extend((yield from self._log(self._mirror.head, resume=True)))
@@ -185,13 +186,10 @@ class Session(Handle[Mode]):
                 "rewind_to": sent.rewind_to,
             }
             response = yield from self._send(request, **batch)
-        except TercetError:
+        except BaseException:
             self._mirror = Mirror()  # the write may have landed, so the log is read again next time
             raise
-        if len(response.stored.numbers) == len(batch["messages"]):  # type: ignore[arg-type]
-            self._mirror.apply(sent, response.stored.numbers, response.stored.version)
-        else:  # a repeated key
-            self._mirror = Mirror()
+        self._mirror.apply(sent, response.stored.numbers, response.stored.version)
         return response
 
     def _send(self, request: Any, **batch: Any) -> Steps[Any]:

@@ -92,7 +92,8 @@ def _is_heavy(view: View, turn: Turn) -> bool:
     recent = [
         fragment.tokens if fragment.by_tool else 0 for fragment in view.fragments[-12:] if fragment.kind == "round"
     ]
-    return bool(turn.new and clear.heavy(recent, turn.window))
+    # It counts once: on the turn when it stops being one of the last two.
+    return any(part.role == "assistant" for part in turn.new) and len(recent) - 2 in clear.heavy(recent, turn.window)
 
 
 def _size_without_compacting(old: View, turn: Turn) -> float | None:

@@ -14,18 +14,18 @@ def thin(older: Sequence[Round], later: Sequence[Round], tokens: float, turn: Tu
     """Each round that stays, and the form in which it does. The rest collapse into the summary."""
     meter, each = turn.meter, turn.share("evidence") / 4
     sizes = {round: round.tokens(meter, tokens) for round in older}
-    if sum(sizes.values()) <= tokens:
+    marked = clear.heavy([sizes[round] if round.calls() else 0 for round in older], turn.window)
+    heavy = {older[i] for i in marked}
+    if sum(sizes.values()) <= tokens and not (heavy and turn.policy.compact_when_heavy):
         return {round: round for round in older}
     executed = snip.executed_plans([*older, *later])
     # Even the smallest stub takes some room, so no more than this many can stay.
     older = [round for round in older if round not in executed][-int(tokens // 12) :] if tokens >= 12 else []
     forms = dict(zip(older, snip.mark_replaced(older, later, turn), strict=True))
-    heavy = clear.heavy([sizes[round] if round.calls() else 0 for round in older], turn.window)
 
     recent, room = set(), tokens * _RECENT
-    for i in reversed(range(len(older))):
-        round = older[i]
-        if i in heavy:
+    for round in reversed(older):
+        if round in heavy:
             forms[round] = clear.results(forms[round], turn)
         if min(forms[round].tokens(meter, each), each) > room:
             break

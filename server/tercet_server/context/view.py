@@ -48,6 +48,7 @@ class State:
     open_hosted: tuple[str, ...] = ()
     factor: float = 1.0
     ceiling: int = 0  # a smaller window that the provider has named in an error
+    refused_tokens: int = 0  # the local size of a context that the provider refused without giving figures
     media_from: int = 0  # media in earlier messages was refused by the provider
 
 

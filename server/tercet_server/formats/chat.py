@@ -31,14 +31,15 @@ EXPLICIT_BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 
 
 class Chat(Provider):
-    needs_reasoning = True  # DeepSeek refuses a reply without its own, and others ignore it
-
     def __init__(self, model: Model, template: str = "auto") -> None:
         super().__init__(model)
         if template == "auto":
             strict = model.is_one_of("qwen", "gemma", "llama-2", "llama2", *_MISTRAL)
             template = "no_system" if model.is_one_of("gemma-2", "gemma2") else "alternating" if strict else "free"
         self._template = template
+        # DeepSeek refuses a reply without its reasoning, and most others ignore it. Claude's rules are its own.
+        self.needs_reasoning = not model.claude
+        self.binds_reasoning = (model.claude or (0, 0)) >= (5, 1)
         self._marks_cache = (model.gpt or (0, 0)) >= (5, 6)
         if model.is_one_of(*_MISTRAL):
             self._valid_id = re.compile(r"[a-zA-Z0-9]{9}")
@@ -134,6 +135,8 @@ class Chat(Provider):
             message["reasoning_content"] = parts[0].text
         elif role == "assistant" and self.model.is_one_of("deepseek"):
             message["reasoning_content"] = ""
+        elif message.get("reasoning_content"):
+            del message["reasoning_content"]
         return message
 
     def results(self, parts: Sequence[Part]) -> list[Any]:

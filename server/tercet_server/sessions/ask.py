@@ -6,9 +6,11 @@ from tercet.errors import InvalidInput
 from tercet_server.context.budget import Budget, plan_budget
 from tercet_server.context.models import Model
 from tercet_server.context.policy import Policy
+from tercet_server.context.view import State
 from tercet_server.sessions.intake import Batch
 
 _MAX_TOKENS = 100_000_000
+_BELOW_REFUSED = 0.7
 
 
 @dataclass(frozen=True)
@@ -32,14 +34,17 @@ class Sizing:
             else replace(last, max_output=self.max_output or last.max_output)
         )
 
-    def planned(self, model: Model, policy: Policy, ceiling: int, raised_output: int) -> Budget:
-        """`ceiling` is a window that the provider has named in an error, or 0."""
+    def planned(self, model: Model, policy: Policy, state: State, raised_output: int) -> Budget:
+        """The caller's budget, or less where the provider's errors have shown that it does not fit."""
         output = raised_output or self.max_output or 0
         budget = plan_budget(model, policy, self.budget or 0, output)
-        if not ceiling:
-            return budget
-        named = replace(model, window=ceiling, window_source="provider")
-        return min(budget, plan_budget(named, policy, 0, min(output, ceiling // 2)), key=lambda planned: planned.limit)
+        if state.ceiling:
+            named = replace(model, window=state.ceiling, window_source="provider")
+            learnt = plan_budget(named, policy, 0, min(output, state.ceiling // 2))
+            budget = learnt if learnt.limit < budget.limit else budget
+        if 0 < (most := int(state.refused_tokens * state.factor * _BELOW_REFUSED)) < budget.limit:
+            budget = Budget(most, min(most, budget.trigger), most, "provider", budget.max_output)
+        return budget
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Correction:
 
     factor: float = 0
     ceiling: int = 0
+    refused_tokens: int = 0
     drop_media: bool = False
     raised_output: int = 0
 

@@ -73,7 +73,7 @@ class Assembly:
         self.brief = zones.tasks.brief(self._caller, session.task_id) if session.task_id else None
         recalled = recalled or self._recall(_default_query(parts, self.brief), implicit=True)
         state, notes = self._corrected_state(new), self._view.notes
-        budget = self._sizing.planned(self._model, self._policy, state.ceiling, ask.correction.raised_output)
+        budget = self._sizing.planned(self._model, self._policy, state, ask.correction.raised_output)
         turn = Turn(
             new=parts,
             budget=budget,
@@ -133,6 +133,7 @@ class Assembly:
     def _corrected_state(self, new: list[Logged]) -> State:
         """The engine's state, with what usage and errors have taught about the model."""
         state, last, correction = self._view.state, self._last, self._ask.correction
+        same_sizing = last is not None and last.frame.sizing == vars(self._sizing)
         if last is None or last.frame.sizing["model"] != self._sizing.model:
             state = replace(state, factor=1.0 if self._tokenizer else self._model.starting_factor, ceiling=0)
         elif self._model.name or state.factor > 1:
@@ -144,6 +145,7 @@ class Assembly:
             state,
             factor=max(state.factor, correction.factor),
             ceiling=correction.ceiling or state.ceiling,
+            refused_tokens=correction.refused_tokens or (state.refused_tokens if same_sizing else 0),
             media_from=self._session.length + 1 if correction.drop_media else state.media_from,
         )
 
@@ -245,7 +247,7 @@ def _cut_back(view: View, target: int, summarised: int) -> View:
     """The view without the messages after `target`, or an empty one if it cannot simply drop them."""
     state = view.state
     if target < max([summarised, *state.prompt, *map(number_of, state.opening)]):
-        return View(State(factor=state.factor, ceiling=state.ceiling))
+        return View(State(factor=state.factor, ceiling=state.ceiling, refused_tokens=state.refused_tokens))
     fragments = tuple(
         replace(f, sources=tuple(ref for ref in f.sources if number_of(ref) <= target))
         if f.kind in ("opening", "round")

@@ -128,6 +128,8 @@ class Narrator:
                 connection.execute(sessions.update().where(*this).values(narrative=text.id))
                 texts.store(connection, session.tenant, session.id, [text])
                 texts.delete(connection, session.tenant, [session.narrative or ""])
+            else:
+                logger.info("The summary for %s is no longer needed.", session.id)
 
 
 def _grounded(summary: str, source: str) -> str:

@@ -30,13 +30,13 @@ def after_error(error: str, last: Recorded, attempts: Attempts, instructions: st
     overflow = overflow_in(error)
     if overflow is None or attempts.overflows >= _MAX_OVERFLOWS:
         return Step(attempts)
-    factor, first = last.view.state.factor, attempts.overflows == 0
+    first = attempts.overflows == 0
     measured = 1.02 * overflow.input_tokens / last.view.tokens
     if overflow.media and first:
         correction = Correction(drop_media=True)
     else:
         explained = first and (overflow.input_tokens or 0 < overflow.limit < last.frame.report["window"])
-        correction = Correction(min(10, max(measured, factor if explained else factor * 1.3)), overflow.limit)
+        correction = Correction(min(10, measured), overflow.limit, 0 if explained else last.view.tokens)
     correction = replace(correction, raised_output=attempts.raised_output_tokens)
     compact = "full" if attempts.overflows == _MAX_OVERFLOWS - 1 else "now"
     ask = Ask(query="", instructions=instructions, compact=compact, correction=correction)

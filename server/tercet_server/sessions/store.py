@@ -9,6 +9,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from tercet.errors import NotFound, PermissionDenied, Unavailable
 from tercet_server.access.caller import Caller
+from tercet_server.sessions import standing
 from tercet_server.sessions.tables import entries, holdings, sessions
 from tercet_server.storage import chain, texts
 from tercet_server.storage.schema import now
@@ -128,6 +129,7 @@ class Change:
 
     def commit(self, connection: Connection) -> None:
         session = self.session
+        standing.hold(connection, session.tenant, (row["source"] for row in self._holdings if row["text_id"]))
         row = {"of_tenant": session.tenant, "of_id": session.id, "of_length": session.length, "updated": self.time}
         if not connection.execute(_ADVANCE, row | self.columns).rowcount:
             raise Unavailable("The session changed during the call; try again.")
