@@ -1,7 +1,7 @@
 """Servers and clients for every test.
 
 There are two set-ups: `embedded` (SQLite and Chroma in the data folder) and `shared` (PostgreSQL and a Chroma server).
-A test in one of the folders below runs on both, unless it is marked `@pytest.mark.setups("embedded")`. To leave the
+A test in a folder or file named below runs on both, unless it is marked `@pytest.mark.setups("embedded")`. To leave the
 second out, pass `-k "not shared"`.
 """
 
@@ -14,7 +14,13 @@ from servers import Server
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
 
-ON_BOTH_SETUPS = {"audit", "knowledge", "operations", "sessions", "tasks"}
+ON_BOTH_SETUPS = {
+    "audit",
+    "knowledge",
+    "operations",
+    "tasks",
+    "test_log.py",
+}  # the other session tests are the engine's
 
 
 def pytest_configure(config):
@@ -26,7 +32,7 @@ def pytest_generate_tests(metafunc):
         return
     if mark := metafunc.definition.get_closest_marker("setups"):
         metafunc.parametrize("setup_name", mark.args, indirect=True, scope="session")
-    elif metafunc.definition.path.parent.name in ON_BOTH_SETUPS:
+    elif ON_BOTH_SETUPS & {metafunc.definition.path.parent.name, metafunc.definition.path.name}:
         metafunc.parametrize("setup_name", ["embedded", "shared"], indirect=True, scope="session")
 
 

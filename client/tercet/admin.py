@@ -1,16 +1,136 @@
-"""Tokens and tenants."""
+"""Tokens, erasure, backup and export."""
+
+import functools
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import IO, Any, Protocol
 
 from tercet import wire
-from tercet.operation import Handle, Mode, Steps, ask, operation
+from tercet.admin_records import Erasure, Token
+from tercet.connection import Blocking
+from tercet.errors import InvalidInput
+from tercet.operation import Handle, Mode, Steps, ask, collect, operation
 from tercet.v1 import admin_pb2 as pb
+
+Progress = Callable[[int, int], None]  # bytes so far, and in all
+
+
+class _HasId(Protocol):
+    @property
+    def id(self) -> str: ...
 
 
 class AdminCalls(Handle[Mode]):
     @operation
-    def create_token(self, agent: str, role: str = "agent", tenant: str | None = None) -> Steps[str]:
+    def create_token(
+        self,
+        agent: str,
+        role: str = "agent",
+        tenant: str | None = None,
+        *,
+        spaces: Iterable[str] | None = None,
+        expires_at: datetime | None = None,
+    ) -> Steps[str]:
         """Returns the secret of a new token for the role `admin`, `agent` or `auditor`.
 
-        The operator's first token for a tenant creates that tenant.
+        The operator's first token for a tenant creates that tenant. `spaces` keeps an agent to those spaces.
         """
-        request = wire.encode(pb.CreateTokenRequest, agent=agent, role=role, tenant=tenant)
+        grant = None if spaces is None else {"names": [spaces] if isinstance(spaces, str) else list(spaces)}
+        request = wire.encode(
+            pb.CreateTokenRequest, agent=agent, role=role, tenant=tenant, spaces=grant, expires_at=expires_at
+        )
         return (yield from ask(request, pb.CreateTokenResponse)).secret
+
+    @operation
+    def tokens(self, tenant: str | None = None) -> Steps[list[Token]]:
+        """The tenant's tokens, oldest first, including those that have ended."""
+        return (yield from collect(wire.encode(pb.ListTokensRequest, tenant=tenant), "tokens", Token))
+
+    @operation
+    def revoke_token(self, token: Token | str) -> Steps[Token]:
+        """Ends a token at once, on every replica. Takes the token, its id or its secret."""
+        request = wire.encode(pb.RevokeTokenRequest, token=getattr(token, "id", token))
+        return wire.decode(Token, (yield from ask(request, pb.Token)))
+
+    @operation
+    def erase(
+        self,
+        *,
+        note: _HasId | str | None = None,
+        session: _HasId | str | None = None,
+        task: _HasId | str | None = None,
+        space: str | None = None,
+        subject: str | None = None,
+        tenant: str | None = None,
+        dry_run: bool = False,
+    ) -> Steps[Erasure]:
+        """Destroys one of these for good, with what Tercet derived from it, and returns the counts. Admins only.
+
+        A session can also be given by name. `dry_run` only counts.
+        """
+        scopes = {"note": note, "session": session, "task": task, "space": space, "subject": subject, "tenant": tenant}
+        given = {kind: getattr(value, "id", value) for kind, value in scopes.items() if value is not None}
+        if len(given) != 1:
+            raise InvalidInput(f"Say what to erase with exactly one of: {', '.join(scopes)}.")
+        return wire.decode(
+            Erasure, (yield from ask(wire.encode(pb.EraseRequest, dry_run=dry_run, **given), pb.Erasure))
+        )
+
+    @operation
+    def erasures(self, tenant: str | None = None, limit: int | None = None) -> Steps[list[Erasure]]:
+        """The record of erasures, newest first."""
+        return (yield from collect(wire.encode(pb.ListErasuresRequest, tenant=tenant), "erasures", Erasure, limit))
+
+    @operation
+    def export_tenant(
+        self,
+        path: str | Path,
+        tenant: str | None = None,
+        *,
+        subject: str | None = None,
+        progress: Progress | None = None,
+    ) -> Steps[int]:
+        """Writes one moment of the tenant, or only what it holds about `subject`, to a file. Returns its size."""
+        return (
+            yield from self._save(wire.encode(pb.ExportTenantRequest, tenant=tenant, subject=subject), path, progress)
+        )
+
+    @operation
+    def backup(self, path: str | Path, *, progress: Progress | None = None) -> Steps[int]:
+        """Writes one moment of all tenants to a file, for `tercet restore`. Returns its size. The operator only."""
+        return (yield from self._save(pb.CreateBackupRequest(), path, progress))
+
+    def _save(self, request: Any, path: str | Path, progress: Progress | None) -> Steps[int]:
+        """The file appears whole or not at all, and only its owner can read it."""
+        target, connection = Path(path).expanduser(), self._connection
+
+        def write(file: IO[bytes], chunk: pb.FileChunk) -> None:
+            file.seek(chunk.offset)  # a broken stream starts again
+            file.truncate()
+            file.write(chunk.content)
+            if progress:
+                progress(file.tell(), chunk.total_bytes)
+
+        def blocking(file: IO[bytes], chunks: Any) -> None:
+            for chunk in chunks:
+                write(file, chunk)
+
+        async def awaiting(file: IO[bytes], chunks: Any) -> None:
+            async for chunk in chunks:
+                write(file, chunk)
+
+        try:
+            with tempfile.TemporaryDirectory(prefix=".tercet-", dir=target.parent) as folder:
+                partial = Path(folder) / "partial"
+                partial.touch(0o600)
+                with partial.open("wb") as file:
+                    receive = blocking if isinstance(connection, Blocking) else awaiting
+                    yield functools.partial(receive, file, connection.stream(request))
+                    file.flush()
+                    os.fsync(file.fileno())
+                return partial.replace(target).stat().st_size
+        except OSError as error:
+            raise InvalidInput(f"{target} cannot be written: {error.strerror}.") from error

@@ -1,4 +1,4 @@
-"""Tenants, tokens, texts and retry records."""
+"""Tenants, tokens, texts, retry records and erasures."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -41,12 +41,31 @@ def upgrade() -> None:
     op.create_table(
         "tokens",
         sa.Column("hash", NAME, nullable=False),
+        sa.Column("id", NAME, nullable=False),
         sa.Column("tenant", NAME, nullable=False),
         sa.Column("agent", NAME, nullable=False),
         sa.Column("role", NAME, nullable=False),
         sa.Column("operator", sa.Boolean(), nullable=False),
-        sa.Column("time", sa.BigInteger(), nullable=False),
+        sa.Column("spaces", sa.JSON(), nullable=True),
+        sa.Column("created", sa.BigInteger(), nullable=False),
+        sa.Column("expires_at", sa.BigInteger(), nullable=True),
+        sa.Column("revoked_at", sa.BigInteger(), nullable=True),
         sa.ForeignKeyConstraint(["tenant"], ["tenants.name"], name=op.f("fk_tokens_tenant")),
         sa.PrimaryKeyConstraint("hash", name=op.f("pk_tokens")),
+        sa.UniqueConstraint("id", name=op.f("uq_tokens_id")),
     )
-    op.create_index(op.f("ix_tokens_tenant"), "tokens", ["tenant"], unique=False)
+    op.create_index(op.f("ix_tokens_tenant_created_id"), "tokens", ["tenant", "created", "id"], unique=False)
+    op.create_table(
+        "erasures",
+        sa.Column("tenant", NAME, nullable=False),
+        sa.Column("id", NAME, nullable=False),
+        sa.Column("kind", NAME, nullable=False),
+        sa.Column("target", NAME, nullable=True),
+        sa.Column("author", NAME, nullable=False),
+        sa.Column("time", sa.BigInteger(), nullable=False),
+        sa.Column("counts", sa.JSON(), nullable=False),
+        sa.Column("purged", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("tenant", "id", name=op.f("pk_erasures")),
+    )
+    op.create_index(op.f("ix_erasures_tenant_time_id"), "erasures", ["tenant", "time", "id"], unique=False)
+    op.create_index(op.f("ix_erasures_purged"), "erasures", ["purged"], unique=False)

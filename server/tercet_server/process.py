@@ -1,7 +1,8 @@
-"""The server's life: claim the folder and the port, serve, and drain."""
+"""The server's life: claim the folder and the ports, serve, and drain."""
 
 import contextlib
 import logging
+import os
 import signal
 import socket
 import threading
@@ -11,13 +12,13 @@ from pathlib import Path
 import filelock
 
 from tercet.errors import Conflict, InvalidInput
+from tercet_server import logs, metrics
 from tercet_server.backend import Backend
-from tercet_server.rpc.server import build_server
+from tercet_server.rpc.server import RpcServer
 from tercet_server.settings import Settings
+from tercet_server.upkeep import repeating
 
 logger = logging.getLogger(__name__)
-
-_DRAIN_SECONDS = 10
 
 
 @contextlib.contextmanager
@@ -40,30 +41,41 @@ def claim(folder: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def serving(settings: Settings) -> Iterator[str]:
     """Runs a server, and gives its address. The port opens only when the server is ready."""
-    _check_port(settings.port)  # now, rather than after fetching the model
-    with claim(settings.data), contextlib.closing(Backend(settings)) as backend:
-        server = build_server(backend)
-        port = server.add_insecure_port(f"127.0.0.1:{settings.port}")
-        server.start()
-        try:
-            yield f"127.0.0.1:{port}"
-        finally:
-            server.stop(_DRAIN_SECONDS).wait()
+    # Now, rather than after fetching the model.
+    _check_port(settings.host, settings.port, "--port")
+    _check_port(settings.host, settings.metrics_port, "--metrics-port")
+    with contextlib.ExitStack() as running:
+        running.enter_context(claim(settings.data))
+        backend = running.enter_context(contextlib.closing(Backend(settings)))
+        counted, erasures = metrics.Metrics(), backend.erasures
+        server = RpcServer(backend, counted)
+        running.enter_context(repeating("readiness check", 1, server.readiness.check))
+        running.enter_context(repeating("retention", 3600, lambda: erasures.apply_retention(settings.retention)))
+        running.enter_context(repeating("purge of erased bytes", 60, erasures.purge))
+        if settings.metrics_port is not None:
+            port = running.enter_context(
+                metrics.serving(counted, server.readiness.state, settings.host, settings.metrics_port)
+            )
+            logger.info("Metrics are at http://%s/metrics", settings.address(port))
+        yield running.enter_context(contextlib.closing(server)).start()
 
 
 def run(settings: Settings) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("tercet_server").setLevel(logging.INFO)
+    logs.configure(settings)
+    stop = threading.Event()
     with serving(settings) as address:
-        stop = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stop.set())
-        logger.info("Serving on %s. The operator's token is in %s.", address, settings.data / "admin.token")
+        where = settings.token_file if settings.token_file.exists() else "the first replica's admin.token"
+        logger.info("Serving on %s. The operator's token is in %s.", address, where)
         stop.wait()
+        logger.info("Draining.")
+    logger.info("Stopped.")
 
 
-def _check_port(port: int) -> None:
+def _check_port(host: str, port: int | None, flag: str) -> None:
     try:
-        socket.create_server(("127.0.0.1", port)).close()
+        socket.create_server((host, port or 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError as error:
-        raise Conflict(f"Port {port} is in use or not allowed ({error.strerror}); pass another with --port.") from None
+        cause = os.strerror(error.errno or 0)
+        raise Conflict(f"Port {port} on {host} cannot be used ({cause}); pass another with {flag}.") from None

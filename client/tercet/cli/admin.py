@@ -1,5 +1,131 @@
-"""Commands."""
+"""`tercet tokens`, `tercet erase` and `tercet erasures`."""
+
+import re
+import sys
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-COMMANDS: list[click.Command] = []
+from tercet.cli import backup
+from tercet.cli.options import json_option, server_extra, with_client
+from tercet.cli.output import as_json_text, show
+from tercet.cli.serve import storage_options
+from tercet.cli.times import TIME
+
+if TYPE_CHECKING:
+    from tercet.client import Client
+
+_TOKEN_COLUMNS = ("id", "agent", "role", "spaces", "state", "created", "expires_at")
+_COUNTS = ("sessions", "tasks", "notes", "fragments", "tokens")
+_tenant_option = click.option("--tenant", help="Another tenant than the token's own. The operator only.")
+
+
+@click.group()
+def tokens() -> None:
+    """Make, list and revoke tokens."""
+
+
+def _expiry(ctx: click.Context, param: click.Parameter, value: str | None) -> Any:
+    if value is None:
+        return None
+    moment, now = TIME.convert(value, param, ctx), datetime.now(timezone.utc)
+    return now + (now - moment) if re.fullmatch(r"\d+ ?[a-z]", value.strip().lower()) else moment  # 30d lies ahead
+
+
+@tokens.command("create")
+@click.argument("agent")
+@click.option("--role", type=click.Choice(["agent", "admin", "auditor"], case_sensitive=False), default="agent")
+@click.option("--space", "spaces", multiple=True, help="Grant only this space. Repeat it for more.  [default: all]")
+@click.option("--expires", callback=_expiry, metavar="TIME", help="A date such as 2027-06-30, or a span such as 30d.")
+@_tenant_option
+@json_option
+@with_client
+def create_token(
+    memory: "Client",
+    agent: str,
+    role: str,
+    spaces: tuple[str, ...],
+    expires: datetime | None,
+    tenant: str | None,
+    as_json: bool,
+) -> None:
+    """Print the secret of a new token for AGENT. It is shown only once."""
+    secret = memory.create_token(agent, role, tenant, spaces=spaces or None, expires_at=expires)
+    click.echo(as_json_text({"secret": secret}) if as_json else secret)
+
+
+@tokens.command("list")
+@_tenant_option
+@json_option
+@with_client
+def list_tokens(memory: "Client", tenant: str | None, as_json: bool) -> None:
+    """List the tenant's tokens."""
+    _show_tokens(memory.tokens(tenant), as_json)
+
+
+@tokens.command("revoke")
+@click.argument("id_or_secret")
+@json_option
+@with_client
+def revoke_token(memory: "Client", id_or_secret: str, as_json: bool) -> None:
+    """End a token at once."""
+    _show_tokens([memory.revoke_token(id_or_secret)], as_json)
+
+
+@tokens.command("reset-operator")
+@storage_options
+def reset_operator(data: Path, database: str | None) -> None:
+    """Replace a lost or leaked operator's token. Run it where the server runs."""
+    with server_extra():
+        from tercet_server import offline
+        from tercet_server.settings import Settings
+
+    settings = Settings.parse(data=data, database=database)
+    offline.reset_operator(settings)
+    click.echo(f"The old token is revoked. The new one is in {settings.token_file}.")
+
+
+def _show_tokens(found: list[Any], as_json: bool) -> None:
+    granted = [vars(token) | {"spaces": "(all)" if token.spaces is None else token.spaces} for token in found]
+    show(found if as_json else granted, _TOKEN_COLUMNS, as_json)
+
+
+@click.command()
+@click.option("--note", metavar="ID", help="A note, with all its versions.")
+@click.option("--session", metavar="ID|NAME", help="A session.")
+@click.option("--task", metavar="ID", help="A task, its subtasks and the notes promoted from them.")
+@click.option("--space", metavar="NAME", help="A space and all its notes.")
+@click.option("--subject", metavar="NAME", help="Every session, task and note about this person.")
+@click.option("--tenant", metavar="NAME", help="All that a tenant holds. Its other tokens are revoked.")
+@click.option("--dry-run", is_flag=True, help="Only count what would go.")
+@click.option("--yes", is_flag=True, help="On a terminal, do not ask first.")
+@json_option
+@with_client
+def erase(memory: "Client", dry_run: bool, yes: bool, as_json: bool, **scope: Any) -> None:
+    """Destroy something for good, with what Tercet derived from it."""
+    if not (dry_run or yes) and sys.stdin.isatty():
+        counts = _counted(memory.erase(**scope, dry_run=True))
+        click.confirm(f"This erases {counts}, and cannot be undone. Go on?", abort=True, err=True)
+    erasure = memory.erase(**scope, dry_run=dry_run)
+    said = f"Would erase {_counted(erasure)}." if dry_run else f"Erased {_counted(erasure)}. On record as {erasure.id}."
+    click.echo(as_json_text(erasure, indent=2) if as_json else said)
+
+
+def _counted(erasure: Any) -> str:
+    counts = {name: count for name in _COUNTS if (count := getattr(erasure, name))}
+    return ", ".join(f"{count:,} {name[:-1] if count == 1 else name}" for name, count in counts.items()) or "nothing"
+
+
+@click.command()
+@click.option("--limit", type=click.IntRange(1), help="Only the newest.")
+@_tenant_option
+@json_option
+@with_client
+def erasures(memory: "Client", limit: int | None, tenant: str | None, as_json: bool) -> None:
+    """List the erasures on record, newest first."""
+    show(memory.erasures(tenant, limit), ("id", "time", "author", "kind", "target", *_COUNTS), as_json)
+
+
+COMMANDS = [tokens, erase, erasures, *backup.COMMANDS]

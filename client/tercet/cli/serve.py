@@ -1,33 +1,70 @@
 """`tercet serve`."""
 
+import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from tercet.cli.options import server_extra
-from tercet.defaults import DEFAULT_MODEL, DEFAULT_PORT, data_folder
+from tercet.defaults import DEFAULT_MODEL, DEFAULT_PORT, DEFAULT_RATE_LIMIT, data_folder
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_PORT = click.IntRange(1, 65535)
+
+
+def storage_options(command: F) -> F:
+    """For the commands that open the database themselves."""
+    data = click.option(
+        "--data", type=click.Path(file_okay=False, path_type=Path), default=data_folder, show_default="~/.tercet",
+        help="The folder for the database, the indexes and admin.token.",
+    )  # fmt: skip
+    database = click.option(
+        "--database", metavar="URL", envvar="TERCET_DATABASE",
+        help="A PostgreSQL database, instead of SQLite in the data folder.",
+    )  # fmt: skip
+    return data(database(command))
 
 
 @click.command(context_settings={"auto_envvar_prefix": "TERCET", "show_default": True})
-@click.option(
-    "--data", type=click.Path(file_okay=False, path_type=Path), default=data_folder, show_default="~/.tercet",
-    help="The folder for the database, the indexes and admin.token.",
-)  # fmt: skip
-@click.option("--port", type=click.IntRange(1, 65535), default=DEFAULT_PORT, help="The gRPC port.")
-@click.option("--database", metavar="URL", help="A PostgreSQL database, instead of SQLite in the data folder.")
+@storage_options
 @click.option("--chroma", metavar="URL", help="A Chroma server, instead of Chroma in the data folder.")
+@click.option("--host", default="127.0.0.1", help="The IP address to listen on. Beyond loopback it needs TLS.")
+@click.option("--port", type=_PORT, default=DEFAULT_PORT, help="The gRPC port.")
+@click.option("--tls-cert", metavar="FILE", help="The server's PEM certificate chain.")
+@click.option("--tls-key", metavar="FILE", help="Its PEM key.")
+@click.option("--allow-plaintext", is_flag=True, help="Listen beyond loopback without TLS.")
+@click.option("--console-port", type=_PORT, help="The console's port, on loopback.  [default: a free one]")
+@click.option("--metrics-port", type=_PORT, help="Serve /metrics and /ready on this port, with no token.")
 @click.option("--model", default=DEFAULT_MODEL, help="The embedding model: a sentence-transformers name, or a folder.")
-@click.option("--window", "windows", multiple=True, metavar="MODEL=TOKENS", help="A chat model's context window.")
-@click.option("--tokenizer", "tokenizers", multiple=True, metavar="MODEL=FILE", help="A chat model's tokenizer.json.")
+@click.option(
+    "--window", "windows", multiple=True, envvar="TERCET_WINDOW", metavar="MODEL=TOKENS",
+    help="A chat model's context window.",
+)  # fmt: skip
+@click.option(
+    "--tokenizer", "tokenizers", multiple=True, envvar="TERCET_TOKENIZER", metavar="MODEL=FILE",
+    help="A chat model's tokenizer.json.",
+)  # fmt: skip
 @click.option("--summariser", metavar="MODEL", help="A litellm model, or python:MODULE:FUNCTION, to write summaries.")
+@click.option("--rate-limit", type=int, default=DEFAULT_RATE_LIMIT, help="Calls a second for one token.")
+@click.option("--retention", multiple=True, metavar="KIND=DAYS", help="Erase old sessions, tasks or notes.")
+@click.option(
+    "--log-format", type=click.Choice(["text", "json"], case_sensitive=False), show_default="text on a terminal",
+    default=lambda: "text" if sys.stderr.isatty() else "json",
+)  # fmt: skip
+@click.option(
+    "--log-level", type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False), default="info",
+    help="debug logs every call.",
+)  # fmt: skip
 def serve(**options: Any) -> None:
     """Run the server. Each option can also be set as TERCET_<OPTION>."""
     with server_extra():
         from tercet_server.process import run
         from tercet_server.settings import Settings
 
-    run(Settings.parse(**options))
+    run(Settings.parse(**{name: value for name, value in options.items() if value is not None}))
 
 
 COMMANDS = [serve]

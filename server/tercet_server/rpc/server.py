@@ -5,50 +5,81 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from tercet.defaults import MAX_REQUEST_BYTES
-from tercet_server.access.tokens import Tokens
+from tercet.errors import Conflict
 from tercet_server.backend import Backend
+from tercet_server.metrics import Metrics
 from tercet_server.rpc.admin import AdminHandlers
 from tercet_server.rpc.audit import AuditHandlers
 from tercet_server.rpc.knowledge import KnowledgeHandlers
-from tercet_server.rpc.routing import Handlers, authenticate, route, statuses
+from tercet_server.rpc.readiness import Readiness
+from tercet_server.rpc.routing import Handlers, Router
 from tercet_server.rpc.sessions import SessionsHandlers
 from tercet_server.rpc.tasks import TasksHandlers
 
+MAX_CALLS = 1024  # running or waiting; gRPC refuses the next at once
 _WORKERS = 128
-_OPTIONS = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_REQUEST_BYTES)]
+_DRAIN_SECONDS = 20
+_OPTIONS = [
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    ("grpc.keepalive_time_ms", 60_000),  # frees the streams of a client that has vanished
+]
 
 
-def build_server(backend: Backend) -> grpc.Server:
-    services: list[Handlers] = [
-        SessionsHandlers(backend),
-        TasksHandlers(backend),
-        KnowledgeHandlers(backend),
-        AuditHandlers(backend),
-        AdminHandlers(backend),
-    ]
-    routes = [route(handlers, backend.tokens) for handlers in services]
-    server = grpc.server(ThreadPoolExecutor(_WORKERS, "rpc"), routes, options=_OPTIONS)
-    names = [handlers.service.full_name for handlers in services]
-    status = health.HealthServicer()
-    for name in ("", *names):
-        status.set(name, health_pb2.HealthCheckResponse.SERVING)
-    health_pb2_grpc.add_HealthServicer_to_server(status, server)
-    described = _Reflection([*names, health.SERVICE_NAME], backend.tokens)
-    reflection_pb2_grpc.add_ServerReflectionServicer_to_server(described, server)
-    return server
+class RpcServer:
+    def __init__(self, backend: Backend, metrics: Metrics) -> None:
+        services: list[Handlers] = [
+            SessionsHandlers(backend),
+            TasksHandlers(backend),
+            KnowledgeHandlers(backend),
+            AuditHandlers(backend),
+            AdminHandlers(backend),
+        ]
+        names = [handlers.service.full_name for handlers in services]
+        self._settings, self.readiness = backend.settings, Readiness(backend, metrics, names)
+        self._router = Router(backend.tokens, metrics, backend.settings.rate_limit)
+        self._workers = ThreadPoolExecutor(_WORKERS, "rpc")
+        routes = [self._router.route(handlers) for handlers in services]
+        self._server = grpc.server(self._workers, routes, options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
+        health_pb2_grpc.add_HealthServicer_to_server(self.readiness.health, self._server)
+        described = _Reflection([*names, health.SERVICE_NAME], self._router)
+        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(described, self._server)
+
+    def start(self) -> str:
+        """Opens the port, and gives the address."""
+        settings = self._settings
+        address = settings.address(settings.port)
+        try:
+            if settings.tls_cert and settings.tls_key:
+                pair = settings.tls_key.read_bytes(), settings.tls_cert.read_bytes()
+                port = self._server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+            else:
+                port = self._server.add_insecure_port(address)
+        except RuntimeError:
+            raise Conflict(f"gRPC cannot listen on {address}; the line above says why.") from None
+        self._server.start()
+        return settings.address(port)
+
+    def close(self) -> None:
+        """Refuses new calls, ends the streams, which clients resume elsewhere, and lets the other calls finish."""
+        self.readiness.drain()
+        self._router.draining.set()
+        self._server.stop(_DRAIN_SECONDS).wait()
+        self._workers.shutdown(cancel_futures=True)
 
 
 class _Reflection:
     """Reflection for callers that hold a token."""
 
-    def __init__(self, names: list[str], tokens: Tokens) -> None:
-        self._servicer, self._tokens = reflection.ReflectionServicer(names), tokens
+    def __init__(self, names: list[str], router: Router) -> None:
+        self._servicer, self._router = reflection.ReflectionServicer(names), router
 
     def ServerReflectionInfo(self, requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
-        with statuses("ServerReflectionInfo", context):
-            authenticate(self._tokens, context)
-        yield from self._servicer.ServerReflectionInfo(requests, context)
+        with self._router.call("ServerReflectionInfo", context):
+            self._router.authenticate(context)
+            with self._router.streams.share():
+                yield from self._servicer.ServerReflectionInfo(requests, context)

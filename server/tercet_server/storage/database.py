@@ -3,17 +3,25 @@
 import contextlib
 import logging
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
 from sqlalchemy import Connection, Table, create_engine, event, exc, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 
-from tercet.errors import TercetError, Unavailable
+from tercet.errors import InvalidInput, TercetError, Unavailable
+from tercet_server.errors import Exhausted
 
 logger = logging.getLogger(__name__)
 
-_PRAGMAS = ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
+_WAIT_SECONDS = 30
+_BUSY_TIMEOUT = f"busy_timeout={_WAIT_SECONDS * 1000}"
+_PRAGMAS = (_BUSY_TIMEOUT, "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
+# Without these, a database host that vanishes holds its callers for many minutes.
+_LIBPQ = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "20000", "application_name": "tercet"}
+_FULL = ("SQLITE_FULL", "53100")
+_EXCLUSIVE_LOCK = 7411
 
 
 class Database:
@@ -22,16 +30,20 @@ class Database:
     def __init__(self, url: str) -> None:
         address = make_url(url)
         self.is_sqlite = address.get_backend_name() == "sqlite"
+        if not self.is_sqlite:
+            address = address.set(drivername="postgresql+psycopg", query={**_LIBPQ, **address.query})
         self.engine = create_engine(
-            address if self.is_sqlite else address.set(drivername="postgresql+psycopg"),
+            address,
             isolation_level="AUTOCOMMIT",  # reads need no transaction, and `write` begins its own
             hide_parameters=True,
-            pool_size=16,
-            max_overflow=16,
+            pool_size=24,
+            max_overflow=0,
+            pool_timeout=_WAIT_SECONDS,
             pool_use_lifo=True,
         )
         # SQLite has one writer. Queueing here is fairer and quicker than its own sleep-and-retry.
         self._writer = threading.Lock() if self.is_sqlite else contextlib.nullcontext()
+        self._logged_at = 0.0
         if self.is_sqlite:
             event.listen(self.engine, "connect", _configure_sqlite)
 
@@ -41,16 +53,18 @@ class Database:
         try:
             with self.engine.connect() as connection:
                 yield connection
+        except exc.TimeoutError as error:
+            raise Exhausted("The server is overloaded: no database connection came free. Try later.") from error
         except exc.IntegrityError as error:
             # Two writers raced for one key. The client's retry finds the winner's row.
             raise Unavailable("Another write got there first; try again.") from error
-        except (exc.OperationalError, exc.InterfaceError) as error:
-            cause = str(error.orig).partition("\n")[0]
-            logger.error("The database failed: %s", cause)
-            raise Unavailable(f"The database failed, and the call stored nothing: {cause}") from error
+        except exc.DataError as error:
+            raise InvalidInput("A number or text in the request is beyond what the database can hold.") from error
         except exc.StatementError as error:
             if isinstance(error.orig, TercetError):
                 raise error.orig from None
+            if type(error) in (exc.OperationalError, exc.InterfaceError, exc.DatabaseError):
+                raise self._failure(error.orig) from error
             raise
 
     @contextlib.contextmanager
@@ -61,8 +75,58 @@ class Database:
             yield connection
             connection.commit()
 
+    @contextlib.contextmanager
+    def exclusive(self) -> Iterator[Connection]:
+        """A write that no other exclusive one runs beside, for what replicas that start together must do once."""
+        with self.write() as connection:
+            if not self.is_sqlite:
+                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_EXCLUSIVE_LOCK})")
+            yield connection
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """A connection on which all statements see the same moment. Writers do not wait for it."""
+        with self.read() as connection:
+            connection.exec_driver_sql("BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            yield connection
+
+    def scrub(self) -> None:
+        """Leaves no deleted byte in SQLite's files. PostgreSQL's own vacuum and log rotation do that in time.
+
+        `secure_delete` is not enough: rows that a page split moved leave copies in the page's unused middle.
+        """
+        if not self.is_sqlite:
+            return
+        with self._writer, self.read() as connection:
+            connection.exec_driver_sql("VACUUM")
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while not self._truncate_log():
+            if time.monotonic() > deadline:
+                raise Unavailable("A long read, such as a backup, still holds the database's log.")
+            time.sleep(0.2)
+
     def close(self) -> None:
         self.engine.dispose()
+
+    def _truncate_log(self) -> bool:
+        with self._writer, self.read() as connection:
+            connection.exec_driver_sql("PRAGMA busy_timeout=100")  # writers wait for as long as this does
+            try:
+                return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+            finally:
+                connection.exec_driver_sql(f"PRAGMA {_BUSY_TIMEOUT}")
+
+    def _failure(self, error: BaseException | None) -> Unavailable:
+        cause = str(error).partition("\n")[0]  # later lines may quote the statement's values
+        if time.monotonic() - self._logged_at > 1:
+            self._logged_at = time.monotonic()
+            logger.error("The database failed: %s", cause)
+        code = getattr(error, "sqlite_errorname", None) or getattr(error, "sqlstate", None) or ""
+        if code in _FULL:
+            return Exhausted("The database's disk is full, and the call stored nothing. Free some space and try again.")
+        if code.startswith("SQLITE_IOERR"):  # also a quota, or a limit on a file's size
+            return Exhausted(f"The database's disk is full or failing ({code}). Check it, then try again.")
+        return Unavailable(f"The database failed: {cause}")
 
 
 def insert_if_new(connection: Connection, table: Table, **row: Any) -> bool:

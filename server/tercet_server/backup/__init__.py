@@ -1,0 +1,1 @@
+"""Backups and tenants' exports: one file format, which reads into either database."""

@@ -1,0 +1,61 @@
+"""The file: gzip around JSON Lines. A header, then `{"table": ..., "row": {...}}` for each row, parents first.
+
+A time is microseconds since 1970. Bytes are `{"text": ...}` where they are UTF-8, and else `{"base64": ...}`.
+"""
+
+import base64
+import contextlib
+import gzip
+import json
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
+
+from sqlalchemy import Connection, LargeBinary, MetaData, Table
+
+from tercet.errors import InvalidInput
+
+FORMAT = "tercet-1"
+
+
+def stored_tables(connection: Connection) -> list[Table]:
+    """As the database has them, so that no table can be forgotten and an older schema can be read."""
+    found = MetaData()
+    found.reflect(connection)
+    return [table for table in found.sorted_tables if table.name != "alembic_version"]
+
+
+def line(value: Mapping[str, Any]) -> bytes:
+    return json.dumps(value, default=_bytes_as_json, separators=(",", ":")).encode() + b"\n"
+
+
+def row_of(table: Table, written: dict[str, Any]) -> dict[str, Any]:
+    if written.keys() != set(table.c.keys()):
+        raise ValueError(f"a row has other columns than {table.name}")
+    for column in table.c:
+        if isinstance(column.type, LargeBinary) and (value := written[column.name]) is not None:
+            written[column.name] = value["text"].encode() if "text" in value else base64.b64decode(value["base64"])
+    return written
+
+
+@contextlib.contextmanager
+def reading(file: IO[bytes]) -> Iterator[tuple[dict[str, Any], Iterator[Any]]]:
+    """Gives the header and the other lines. The last read checks gzip's length and checksum."""
+    try:
+        with gzip.open(file) as unpacked:
+            header = json.loads(unpacked.readline(10_000))
+            if header["format"] != FORMAT:
+                raise ValueError("its format is unknown")
+            yield header, map(json.loads, unpacked)
+    except (gzip.BadGzipFile, EOFError, zlib.error, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InvalidInput(
+            f"The file is cut short, damaged, or not one that `tercet backup` or `tercet tenant export` wrote "
+            f"({type(error).__name__}). Nothing was stored."
+        ) from error
+
+
+def _bytes_as_json(value: bytes) -> dict[str, str]:
+    try:
+        return {"text": value.decode()}
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(value).decode()}
