@@ -24,7 +24,8 @@ class Client(_Calls[Blocking]):
     """A connection to a Tercet server, safe to share between threads.
 
     With no arguments it reads TERCET_ADDRESS and TERCET_TOKEN, and else uses the local server and its token.
-    `timeout_seconds` bounds each request. `tls` is True to trust the system's authorities, or a CA file.
+    `timeout_seconds` bounds each request with its retries. `tls` is True to trust the system's authorities, or a CA
+    file; by default it follows TERCET_TLS and TERCET_CA.
     """
 
     def __init__(
@@ -33,9 +34,15 @@ class Client(_Calls[Blocking]):
         *,
         token: str | None = None,
         timeout_seconds: float = 120,
-        tls: bool | str | Path = False,
+        tls: bool | str | Path | None = None,
     ) -> None:
         super().__init__(Blocking(address, token, timeout_seconds, tls))
+
+    def asynchronous(self) -> "AsyncClient":
+        """An `AsyncClient` for the same server and token, to be closed on its own."""
+        twin = AsyncClient(self.address)
+        twin._connection = self._connection.twin(Awaiting)
+        return twin
 
     def close(self) -> None:
         self._connection.close()
@@ -56,7 +63,7 @@ class AsyncClient(_Calls[Awaiting]):
         *,
         token: str | None = None,
         timeout_seconds: float = 120,
-        tls: bool | str | Path = False,
+        tls: bool | str | Path | None = None,
     ) -> None:
         super().__init__(Awaiting(address, token, timeout_seconds, tls))
 

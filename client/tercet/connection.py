@@ -1,22 +1,22 @@
-"""The channel to a server: address, token, deadlines, retries, and statuses turned into errors."""
+"""Calls to a server: address, token, deadlines, retries, and statuses turned into errors."""
 
 import asyncio
-import functools
-import ipaddress
 import os
 import random
 import time
 import uuid
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
-from google.protobuf.message_factory import GetMessageClass
 
 from tercet import errors
+from tercet.channel import Channel, is_loopback, tls_from_environment
 from tercet.defaults import DEFAULT_PORT, MAX_REQUEST_BYTES, data_folder
+
+C = TypeVar("C", bound="Connection")
 
 _RETRY_SECONDS = 8.0  # long enough to outlast a restart
 _ERRORS: dict[str, type[errors.TercetError]] = {
@@ -31,47 +31,41 @@ _ERRORS: dict[str, type[errors.TercetError]] = {
 class Connection:
     """What the blocking and the asynchronous connection share: everything but the waiting."""
 
-    def __init__(self, address: str | None, token: str | None, timeout_seconds: float, tls: bool | str | Path) -> None:
-        self.address = address or os.environ.get("TERCET_ADDRESS") or f"127.0.0.1:{DEFAULT_PORT}"
+    def __init__(
+        self, address: str | None, token: str | None, timeout_seconds: float, tls: bool | str | Path | None
+    ) -> None:
+        self.address = (address or os.environ.get("TERCET_ADDRESS") or f"127.0.0.1:{DEFAULT_PORT}").strip()
+        if self.address.lower().startswith(("http://", "https://", "grpc://")):
+            raise errors.InvalidInput(
+                "Write the address as HOST:PORT, with no scheme; for TLS, pass tls=True or --tls."
+            )
+        if not timeout_seconds > 0:
+            raise errors.InvalidInput("`timeout_seconds` must be above 0.")
         self._token = token if token is not None else os.environ.get("TERCET_TOKEN")
         self._timeout_seconds = timeout_seconds
-        self._tls = tls
-        self._reached = False
-        self._methods: dict[type[Message], Any] = {}
+        self._tls = tls_from_environment() if tls is None else tls
+        self._reached = self._closed = False
+        self._channels: dict[Any, Channel] = {}
 
-    def _open(self, api: Any) -> Any:
-        options = [
-            ("grpc.max_receive_message_length", -1),
-            ("grpc.enable_http_proxy", int(not _is_loopback(self.address))),
-            ("grpc.initial_reconnect_backoff_ms", 100),
-            ("grpc.max_reconnect_backoff_ms", 500),
-            ("grpc.use_local_subchannel_pool", 1),
-        ]
-        if not self._tls:
-            return api.insecure_channel(self.address, options)
-        authority = None if self._tls is True else Path(self._tls).read_bytes()
-        return api.secure_channel(self.address, grpc.ssl_channel_credentials(authority), options)
+    def twin(self, kind: type[C]) -> C:
+        """This connection, or one of the other kind to the same server."""
+        return self if isinstance(self, kind) else kind(self.address, self._token, self._timeout_seconds, self._tls)
 
-    @functools.cached_property
-    def _channel(self) -> Any:
-        return self._open(grpc)
+    def _channel(self) -> Channel:
+        raise NotImplementedError
 
-    @functools.cached_property
     def _metadata(self) -> tuple[tuple[str, str], ...]:
-        token, local = self._token, data_folder() / "admin.token"
-        if token is None and _is_loopback(self.address) and local.exists():
-            token = local.read_text()
-        token = (token or "").strip()
+        # The file is looked for until it exists, since a client may be made before the server's first start.
+        if self._token is None and is_loopback(self.address) and (local := data_folder() / "admin.token").exists():
+            self._token = local.read_text()
+        token = (self._token or "").strip()
         if not (token.isascii() and token.isprintable()):
             raise errors.Unauthenticated("The token holds characters that no Tercet token has; copy it again.")
         return (("authorization", f"Bearer {token}"),)
 
-    def _start(self, request: Message, timeout_seconds: float | None) -> Any:
-        if type(request) not in self._methods:
-            method = _method_of(request)
-            bind = self._channel.unary_stream if method.server_streaming else self._channel.unary_unary
-            path = f"/{method.containing_service.full_name}/{method.name}"
-            self._methods[type(request)] = bind(path, None, GetMessageClass(method.output_type).FromString)
+    def _start(self, request: Message, deadline: float | None) -> Any:
+        if self._closed:
+            raise errors.InvalidInput("The client is closed; make a new one.")
         # Set once, before any retry, so that a write whose reply was lost happens once.
         if getattr(request, "request_id", None) == "":
             request.request_id = uuid.uuid4().hex  # type: ignore[attr-defined]
@@ -80,44 +74,54 @@ class Connection:
             raise errors.InvalidInput(
                 f"The request is {len(body):,} bytes and the limit is {MAX_REQUEST_BYTES:,}; send it in smaller parts."
             )
-        return self._methods[type(request)](body, timeout=timeout_seconds, metadata=self._metadata)
+        timeout = None if deadline is None else deadline - time.monotonic()
+        return self._channel().method(request)(body, timeout=timeout, metadata=self._metadata())
 
-    def _pause(self, failure: Any, started: float) -> float:
+    def _pause(self, failure: Any, broken: float, deadline: float = float("inf")) -> float:
         """How long to wait before trying again. Raises where another try is pointless."""
-        waited, status = time.monotonic() - started, failure.code().name
-        patience = min(_RETRY_SECONDS if self._reached else 1.0, self._timeout_seconds)
-        if status == "UNAVAILABLE" and waited < patience:
-            return min(0.5, 0.02 + waited / 2) * random.uniform(0.5, 1)
-        kind, message = _ERRORS.get(status, errors.TercetError), failure.details()
+        now, status = time.monotonic(), failure.code().name
+        pause = min(0.5, 0.02 + (now - broken) / 2) * random.uniform(0.5, 1)
+        if status == "UNAVAILABLE" and now + pause < min(deadline, broken + (_RETRY_SECONDS if self._reached else 1)):
+            return pause
+        kind, message = _ERRORS.get(status, errors.TercetError), failure.details() or status
+        trailers = dict(iter(failure.trailing_metadata() or ()))
         if kind is errors.BudgetTooSmall:
-            minimum = next(value for key, value in failure.trailing_metadata() if key == errors.MINIMUM_TRAILER)
-            raise errors.BudgetTooSmall(message, int(minimum)) from None
-        if kind is errors.Unavailable:
-            hint = "" if self._reached else " Is `tercet serve` running there?"
+            raise errors.BudgetTooSmall(message, int(trailers.get(errors.MINIMUM_TRAILER, 0))) from None
+        if status == "DEADLINE_EXCEEDED":
+            message = (
+                f"Tercet at {self.address} did not answer within {self._timeout_seconds:g} s (`timeout_seconds`). "
+                "A write may still have been stored; repeat it only with the same `key`."
+            )
+        elif status in ("UNAVAILABLE", "CANCELLED"):
+            hint = "" if self._reached else " Is `tercet serve` running there? `tercet doctor` checks the set-up."
             message = f"Tercet at {self.address} is unavailable: {message.rstrip('.')}.{hint}"
         raise kind(message) from None
 
 
 class Blocking(Connection):
+    def _channel(self) -> Channel:
+        return self._channels.get(None) or self._channels.setdefault(None, Channel(grpc, self.address, self._tls))
+
     def call(self, request: Message) -> Any:
-        started = time.monotonic()
+        deadline, broken = time.monotonic() + self._timeout_seconds, 0.0
         while True:
             try:
-                reply = self._start(request, self._timeout_seconds)
+                reply = self._start(request, deadline)
             except grpc.RpcError as failure:
-                time.sleep(self._pause(failure, started))
+                broken = broken or time.monotonic()
+                time.sleep(self._pause(failure, broken, deadline))
             else:
                 self._reached = True
                 return reply
 
     def stream(self, request: Message) -> Iterator[Any]:
         """Yields replies until the stream ends. After a break it sends `request` again, as it then stands."""
-        broken: float | None = None
+        broken = 0.0
         while True:
             replies = self._start(request, None)
             try:
                 for reply in replies:
-                    self._reached, broken = True, None
+                    self._reached, broken = True, 0.0
                     yield reply
                 return
             except grpc.RpcError as failure:
@@ -127,32 +131,39 @@ class Blocking(Connection):
                 replies.cancel()
 
     def close(self) -> None:
-        self._channel.close()
+        self._closed = True
+        if channel := self._channels.pop(None, None):
+            channel.close()
 
 
 class Awaiting(Connection):
-    @functools.cached_property
-    def _channel(self) -> Any:
-        return self._open(grpc.aio)  # opened on first use, because it belongs to the running event loop
+    def _channel(self) -> Channel:
+        """A channel belongs to one event loop, and each `asyncio.run` has its own."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._channels:
+            live = {other: channel for other, channel in self._channels.items() if not other.is_closed()}
+            self._channels = live | {loop: Channel(grpc.aio, self.address, self._tls)}
+        return self._channels[loop]
 
     async def call(self, request: Message) -> Any:
-        started = time.monotonic()
+        deadline, broken = time.monotonic() + self._timeout_seconds, 0.0
         while True:
             try:
-                reply = await self._start(request, self._timeout_seconds)
+                reply = await self._start(request, deadline)
             except grpc.RpcError as failure:
-                await asyncio.sleep(self._pause(failure, started))
+                broken = broken or time.monotonic()
+                await asyncio.sleep(self._pause(failure, broken, deadline))
             else:
                 self._reached = True
                 return reply
 
     async def stream(self, request: Message) -> AsyncIterator[Any]:
-        broken: float | None = None
+        broken = 0.0
         while True:
             replies = self._start(request, None)
             try:
                 async for reply in replies:
-                    self._reached, broken = True, None
+                    self._reached, broken = True, 0.0
                     yield reply
                 return
             except grpc.RpcError as failure:
@@ -162,18 +173,6 @@ class Awaiting(Connection):
                 replies.cancel()
 
     async def close(self) -> None:
-        await self._channel.close()
-
-
-def _method_of(request: Message) -> Any:
-    """Each RPC has a request type of its own, declared in its service's file."""
-    services = request.DESCRIPTOR.file.services_by_name.values()
-    return next(method for service in services for method in service.methods if method.input_type is request.DESCRIPTOR)
-
-
-def _is_loopback(address: str) -> bool:
-    host = address.rpartition(":")[0].strip("[]")
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+        self._closed = True
+        if channel := self._channels.pop(asyncio.get_running_loop(), None):
+            await channel.close()

@@ -56,11 +56,11 @@ class operation(Generic[P, R]):
     def __init__(self, steps: Callable[Concatenate[Any, P], Steps[R]]) -> None:
         @functools.wraps(steps)
         def blocking(handle: Handle[Blocking], /, *args: P.args, **kwargs: P.kwargs) -> R:
-            return _run(steps(handle, *args, **kwargs), handle._connection)
+            return run(steps(handle, *args, **kwargs), handle._connection)
 
         @functools.wraps(steps)
         async def awaiting(handle: Handle[Awaiting], /, *args: P.args, **kwargs: P.kwargs) -> R:
-            return await _run_async(steps(handle, *args, **kwargs), handle._connection)
+            return await run_async(steps(handle, *args, **kwargs), handle._connection)
 
         self._blocking, self._awaiting = blocking, awaiting
 
@@ -75,7 +75,7 @@ class operation(Generic[P, R]):
         return (self._awaiting if asynchronous else self._blocking).__get__(handle, owner)
 
 
-def _run(steps: Steps[R], connection: Blocking) -> R:
+def run(steps: Steps[R], connection: Blocking) -> R:
     resume: Callable[[Any], Any] = steps.send
     outcome: Any = None
     while True:
@@ -89,7 +89,7 @@ def _run(steps: Steps[R], connection: Blocking) -> R:
             resume, outcome = steps.throw, error
 
 
-async def _run_async(steps: Steps[R], connection: Awaiting) -> R:
+async def run_async(steps: Steps[R], connection: Awaiting) -> R:
     resume: Callable[[Any], Any] = steps.send
     outcome: Any = None
     while True:
@@ -114,10 +114,14 @@ class Stream(Generic[R]):
         self._connection, self._request, self._read = connection, request, read
 
     def __iter__(self) -> Iterator[R]:
+        if isinstance(self._connection, Awaiting):
+            raise TypeError("An AsyncClient's stream is read with `async for`.")
         for reply in self._connection.stream(self._request):
             yield from self._read(reply)
 
     async def __aiter__(self) -> AsyncIterator[R]:
+        if isinstance(self._connection, Blocking):
+            raise TypeError("A Client's stream is read with `for`; use AsyncClient for `async for`.")
         async for reply in self._connection.stream(self._request):
             for record in self._read(reply):
                 yield record

@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
-from tercet.cli import admin, audit, model, notes, serve, tasks
+from tercet.cli import admin, audit, mcp, model, notes, serve, tasks
 from tercet.errors import TercetError
 
-_MODULES = (admin, audit, model, notes, serve, tasks)
+_MODULES = (admin, audit, mcp, model, notes, serve, tasks)
 
 
 class _Commands(click.Group):

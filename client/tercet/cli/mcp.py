@@ -1,0 +1,42 @@
+"""`tercet mcp`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from tercet.cli.options import with_client
+
+if TYPE_CHECKING:
+    from tercet import Client
+
+
+@click.command()
+@click.option("--space", "spaces", multiple=True, help="A space to recall from and remember in. [default: notes]")
+@click.option("--task", metavar="TASK", help="A task to show and update.")
+@click.option("--session", "name", metavar="NAME", help="This token's session: its history, task and spaces.")
+@with_client
+def mcp(client: "Client", spaces: tuple[str, ...], task: str | None, name: str | None) -> None:
+    """Give an MCP client the knowledge, task and history tools.
+
+    It speaks MCP on standard input and output, so name it as the command in the client's settings.
+    """
+    import asyncio
+    import hashlib
+
+    try:
+        from tercet.integrations.mcp import serve
+    except ModuleNotFoundError as error:
+        raise click.ClickException(f"This command needs tercet[mcp] ({error.name} is missing).") from error
+
+    if name is None:
+        spaces = spaces or ("notes",)
+        name = f"mcp-{hashlib.sha256(repr((task, sorted(spaces))).encode()).hexdigest()[:8]}"
+
+    async def run() -> None:
+        async with client.asynchronous() as memory:
+            await serve(memory, await memory.session(name, task, spaces or None))
+
+    asyncio.run(run())
+
+
+COMMANDS = [mcp]

@@ -1,0 +1,75 @@
+"""A server inside this process, for scripts, notebooks and tests."""
+
+import atexit
+import contextlib
+import os
+import sys
+import threading
+import weakref
+from pathlib import Path
+from typing import Any
+
+from tercet.client import Client
+from tercet.errors import Conflict, TercetError
+
+_lock = threading.Lock()
+_servers: dict[Path, "_Server"] = {}
+
+
+def local(path: str | os.PathLike[str], **settings: Any) -> Client:
+    """The operator's client on a server in this process, which keeps its data in the folder `path`.
+
+    `settings` are those of `tercet serve`, such as `model`. Calls on one folder share a server, which stops when its
+    last client is closed, or at exit. `tercet serve --data` opens the same folder later.
+    """
+    folder = Path(path).expanduser().resolve()
+    with _lock:
+        server = _servers.get(folder)
+        if server and server.settings != settings and server.connections:
+            raise Conflict(f"{folder} is open in this process with other settings; close that client first.")
+        if server and (server.settings != settings or not (folder / "admin.token").exists()):
+            server.stop()  # or it would go on writing to files that were deleted
+        if folder not in _servers:
+            _servers[folder] = _Server(folder, settings)
+        return _LocalClient(_servers[folder])
+
+
+class _Server:
+    def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
+        if sys.version_info < (3, 11):
+            raise TercetError("tercet.local needs Python 3.11 or later; on this one, use Client and `tercet serve`.")
+        try:
+            from tercet_server.process import serving
+            from tercet_server.settings import Settings
+        except ModuleNotFoundError as error:
+            raise TercetError(f"tercet.local needs tercet[server] to be installed: {error.name} is missing.") from error
+
+        self.folder, self.settings, self._life, self._pid = folder, settings, contextlib.ExitStack(), os.getpid()
+        self.address = self._life.enter_context(serving(Settings.parse(**{"port": 0, **settings, "data": folder})))
+        self.token = (folder / "admin.token").read_text()
+        # Weak, because a notebook cell that is run again drops its client without closing it.
+        self.connections: weakref.WeakSet[Any] = weakref.WeakSet()
+        atexit.register(self.stop)
+
+    def stop(self) -> None:
+        if _servers.get(self.folder) is self and os.getpid() == self._pid:  # a forked child has none of its threads
+            del _servers[self.folder]
+            atexit.unregister(self.stop)
+            self._life.close()
+
+
+class _LocalClient(Client):
+    def __init__(self, server: _Server) -> None:
+        super().__init__(server.address, token=server.token, tls=False)
+        self._server = server
+        server.connections.add(self._connection)
+
+    def close(self) -> None:
+        super().close()
+        with _lock:
+            self._server.connections.discard(self._connection)
+            if not self._server.connections:
+                self._server.stop()
+
+    def __repr__(self) -> str:
+        return f"tercet.local({str(self._server.folder)!r})"

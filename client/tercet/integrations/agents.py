@@ -1,0 +1,178 @@
+"""A session and an input filter for the OpenAI Agents SDK."""
+
+import asyncio
+import json
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from agents import Agent, AgentOutputSchema, AgentOutputSchemaBase, FunctionTool, RunContextWrapper, handoff
+from agents.items import TResponseInputItem
+from agents.memory import SessionABC, SessionSettings
+from agents.models import get_default_model
+from agents.models.openai_responses import Converter
+from agents.run_config import CallModelData, ModelInputData
+from agents.tool_context import ToolContext
+
+from tercet import AsyncClient, Client, Conflict, Policy, Session, Task, jsontext
+from tercet.connection import Awaiting
+from tercet.operation import run_async
+from tercet.sessions import SessionCalls
+from tercet.v1 import sessions_pb2 as pb
+
+_TRIES = 20  # each conflict means that another writer got through
+
+
+class TercetSession(SessionABC):
+    """Pass it as `session=`, and its `input_filter` as the run's `call_model_input_filter`.
+
+    With no `budget`, the limit follows from the model's window. Give `model` if a `RunConfig` overrides the agent's.
+    """
+
+    def __init__(
+        self,
+        memory: Client | AsyncClient,
+        session_id: str,
+        *,
+        task: Task[Any] | str | None = None,
+        spaces: Iterable[str] | None = None,
+        budget: int | None = None,
+        model: str | None = None,
+        window: int | None = None,
+        subject: str | None = None,
+        policy: Policy | None = None,
+        session_settings: SessionSettings | None = None,
+    ) -> None:
+        self.session_id, self.session_settings = session_id, session_settings
+        self._memory, self._connection = memory, memory._connection.twin(Awaiting)
+        self._calls = SessionCalls(self._connection)
+        spaces = spaces if spaces is None or isinstance(spaces, str) else list(spaces)
+        self._open = partial(
+            self._calls.session, task=task, spaces=spaces, format="responses", subject=subject, policy=policy
+        )
+        self._budget, self._model, self._window = budget, model, window
+        self._session: Session[Awaiting] | None = None
+        self._items: list[Any] = []
+        self._numbers: list[int] = []
+        self._sides: dict[str, Session[Awaiting]] = {}  # by agent, while its input is not the session's items
+        self._locks: dict[asyncio.AbstractEventLoop, asyncio.Lock] = {}
+
+    def __repr__(self) -> str:
+        return f"TercetSession({self.session_id!r})"
+
+    async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
+        if limit is None and self.session_settings:
+            limit = self.session_settings.limit
+        async with self._lock():
+            await self._refresh()
+            start = 0 if limit is None or limit < 0 else max(0, len(self._items) - limit)
+            return _copied(self._items[start:])
+
+    async def add_items(self, items: list[TResponseInputItem]) -> None:
+        if items:
+            await self._change(0, _copied(items))
+
+    async def pop_item(self) -> TResponseInputItem | None:
+        return next(iter(await self._change(1, [])), None)
+
+    async def clear_session(self) -> None:
+        """Empties the log. The items stay on record until the session is erased."""
+        await self._change(None, [])
+
+    async def input_filter(self, data: CallModelData[Any]) -> ModelInputData:
+        """Gives the model call a context that fits, with the task pinned and notes recalled."""
+        agent, given = data.agent, data.model_data
+        model = getattr(agent.model, "model", agent.model) or get_default_model()
+        options: dict[str, Any] = {
+            "budget": self._budget,
+            "window": self._window,
+            "model": self._model or (model if isinstance(model, str) else None),
+            "max_output": agent.model_settings.max_tokens,
+            "tools": await _schemas(agent, RunContextWrapper(data.context)),
+            "sections": {"instructions": given.instructions} if given.instructions else {},
+        }
+        async with self._lock():
+            session = self._session or await self._refresh()
+            try:
+                context = await self._assemble(session, agent.name, given.input, options)
+            except Conflict:  # another worker has served this session meanwhile
+                context = await self._assemble(await self._refresh(), agent.name, given.input, options)
+        return ModelInputData(context.messages, context.system)
+
+    async def tools(self) -> list[FunctionTool]:
+        """Ready-made tools for the agent: read what was cut, search the history, recall notes and update the task."""
+        session = await self._open(self.session_id)
+
+        async def invoke(name: str, call: ToolContext[Any], arguments: str) -> Any:
+            shown = self._sides.get(call.agent.name, session) if call.agent else session
+            asked = {"type": "function_call", "call_id": "call", "name": name, "arguments": arguments}
+            output = (await shown.answer(asked))[0]["output"]
+            if isinstance(output, str):
+                return output
+            return [block | {"type": block["type"].removeprefix("input_")} for block in output]
+
+        return [
+            FunctionTool(t["name"], t["description"], t["inputSchema"], partial(invoke, t["name"]), False)
+            for t in await session.tools()
+        ]
+
+    async def _assemble(self, session: Session[Awaiting], agent: str, items: list[Any], options: Any) -> Any:
+        """A handoff's filter, a limit or a nested run gives the model other items. They get a log of their own."""
+        if items == self._items:
+            self._sides.pop(agent, None)
+            return await session.assemble(**options)
+        if agent not in self._sides:
+            self._sides[agent] = await self._open(f"{self.session_id}/{agent}")
+        return await self._sides[agent].assemble(history=items, **options)
+
+    async def _change(self, remove: int | None, items: list[Any]) -> list[Any]:
+        """Takes the newest `remove` items (None for all) out of the log and returns them, then adds `items`."""
+        async with self._lock():
+            session = self._session if self._session and items else await self._refresh()
+            for _ in range(_TRIES):
+                kept = 0 if remove is None else max(0, len(self._items) - remove)
+                rewind_to = None if items else self._numbers[kept - 1] if kept else 0
+                request = pb.AppendMessagesRequest(session_id=session.id)
+                self._session = None  # until it is known whether the write landed
+                try:
+                    # No item counts as the system prompt, so each keeps its place.
+                    steps = session._send(request, messages=items, prompt_messages=0, rewind_to=rewind_to)
+                    numbers = (await run_async(steps, self._connection)).stored.numbers
+                except Conflict:
+                    session = await self._refresh()
+                else:
+                    removed, self._session = self._items[kept:], session
+                    self._items[kept:], self._numbers[kept:] = items, numbers
+                    return removed
+        raise Conflict("Too many writers are changing this session at once; try again.")
+
+    async def _refresh(self) -> Session[Awaiting]:
+        """Reads the log again if another writer has changed it."""
+        opened = await self._open(self.session_id)
+        if self._session is None or (self._session.id, self._session._version) != (opened.id, opened._version):
+            log = await opened.log()
+            self._items, self._numbers = [entry.message for entry in log], [entry.number for entry in log]
+            self._session = opened
+        return self._session
+
+    def _lock(self) -> asyncio.Lock:
+        loop = asyncio.get_running_loop()
+        if loop not in self._locks:
+            self._locks = {loop: asyncio.Lock()}
+        return self._locks[loop]
+
+
+async def _schemas(agent: Agent[Any], context: RunContextWrapper[Any]) -> list[Any]:
+    """What the model reads beside the items, for the count."""
+    handoffs = [handoff(target) if isinstance(target, Agent) else target for target in agent.handoffs]
+    tools = await agent.get_all_tools(context)
+    converted: list[Any] = Converter.convert_tools(tools, handoffs, allow_opaque_tool_search_surface=True).tools
+    if (output := agent.output_type) not in (None, str):
+        schema = output if isinstance(output, AgentOutputSchemaBase) else AgentOutputSchema(output, False)
+        if not schema.is_plain_text():
+            converted.append({"type": "function", "name": "final_output", "parameters": schema.json_schema()})
+    return converted
+
+
+def _copied(items: list[Any]) -> list[Any]:
+    return list(json.loads(jsontext.dump(items)))

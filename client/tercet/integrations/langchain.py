@@ -1,0 +1,169 @@
+"""A middleware for LangChain's `create_agent`."""
+
+import re
+import threading
+import uuid
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+from langchain.agents.structured_output import ToolStrategy
+from langchain_core.messages import SystemMessage, ToolMessage
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from tercet import AsyncClient, Client, Conflict, Policy, Session, Task
+from tercet.connection import Awaiting, Blocking
+from tercet.integrations.langchain_messages import Json, Transcript, to_logged
+from tercet.operation import Steps, run, run_async
+from tercet.sessions import SessionCalls
+
+_OPEN_THREADS = 256  # one that falls out is read from its log again
+
+
+@dataclass
+class _Thread:
+    session: Session[Any]
+    tools: list[Json]
+    transcript: Transcript = field(default_factory=Transcript)
+
+
+class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
+    """Gives every model call a context that fits, with the task pinned and notes recalled. List it last.
+
+    Each thread id has a session, named `prefix` and the id. The agent's state keeps every message, and is the truth:
+    an edit or a fork there becomes a rewind in the log. With no `budget`, the limit follows from the model's window.
+    `tools=False` withholds the ready-made tools, with which the model reads what was cut and updates the task.
+    """
+
+    def __init__(
+        self,
+        memory: Client | AsyncClient,
+        *,
+        task: Task[Any] | str | None = None,
+        spaces: Iterable[str] | None = None,
+        budget: int | None = None,
+        window: int | None = None,
+        subject: str | None = None,
+        policy: Policy | None = None,
+        prefix: str = "",
+        tools: bool = True,
+    ) -> None:
+        self._memory = memory
+        self._blocking, self._awaiting = memory._connection.twin(Blocking), memory._connection.twin(Awaiting)
+        spaces = spaces if spaces is None or isinstance(spaces, str) else list(spaces)
+        self._opening: Json = {"task": task, "spaces": spaces, "subject": subject, "policy": policy}
+        self._sizing = {"budget": budget, "window": window}
+        self._prefix, self._offers_tools = prefix, tools
+        self._threads: OrderedDict[str, _Thread] = OrderedDict()
+        self._lock = threading.Lock()
+        self._schemas: tuple[list[Any], list[Json]] = [], []
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> ModelResponse[Any]:
+        return run(self._turn(request, handler, self._blocking), self._blocking)
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
+    ) -> ModelResponse[Any]:
+        return await run_async(self._turn(request, handler, self._awaiting), self._awaiting)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
+        return run(self._tool_call(request, handler, self._blocking), self._blocking)
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Awaitable[Any]]) -> Any:
+        return await run_async(self._tool_call(request, handler, self._awaiting), self._awaiting)
+
+    def _turn(self, request: ModelRequest[Any], handler: Any, connection: Any) -> Steps[ModelResponse[Any]]:
+        thread = yield from self._thread(request, connection)
+        thread.transcript.follow(request.messages)
+        responses: list[ModelResponse[Any]] = []
+
+        def ask_model(shown: list[Json]) -> Steps[list[Json]]:
+            messages = thread.transcript.restore(shown)
+            system = messages.pop(0) if isinstance(messages[0], SystemMessage) else None
+            changes: Any = {"messages": messages, "system_message": system, "tools": [*request.tools, *thread.tools]}
+            response = yield partial(handler, request.override(**changes))
+            responses.append(response)
+            reply, *results = response.result
+            usage = {"prompt_tokens": (reply.usage_metadata or {}).get("input_tokens")}
+            return [{"choices": [{"message": to_logged(reply)}], "usage": usage}, *map(to_logged, results)]
+
+        runner: Any = run if connection is self._blocking else run_async
+        prompt = [to_logged(request.system_message)] if request.system_message else []
+        call = partial(
+            thread.session.call,
+            lambda messages, **_: runner(ask_model(messages), connection),
+            history=prompt + thread.transcript.logged,
+            tools=self._schemas_of(request) + thread.tools,
+            model=_first_of(request.model, str, "model_name", "model", "model_id"),
+            max_output=_first_of(request.model, int, "max_tokens", "max_output_tokens"),
+            **self._sizing,
+        )
+        try:
+            yield call
+        except Conflict:
+            if responses:
+                raise
+            yield call  # another worker has served this thread meanwhile; the log is now read again
+        return responses[-1]
+
+    def _tool_call(self, request: ToolCallRequest, handler: Callable[..., Any], connection: Any) -> Steps[Any]:
+        name, call = request.tool_call["name"], request.tool_call
+        if request.tool or not (self._offers_tools and name.startswith("tercet_")):
+            return (yield partial(handler, request))
+        thread = yield from self._thread(request, connection)
+        result = yield partial(thread.session.run_tool, name, call["args"])
+        content = [{"type": "text", "text": result.text}, *result.media] if result.media else result.text
+        return ToolMessage(content, tool_call_id=call["id"], name=name, status="error" if result.failed else "success")
+
+    def _thread(self, request: Any, connection: Any) -> Steps[_Thread]:
+        name = self._prefix + _conversation(request)
+        thread = self._threads.get(name)
+        if thread is None or thread.session._connection is not connection:
+            session = yield partial(SessionCalls(connection).session, name, format="openai", **self._opening)
+            offered = (yield session.tools) if self._offers_tools else []
+            thread = _Thread(session, [_function(t["name"], t["description"], t["inputSchema"]) for t in offered])
+        with self._lock:
+            self._threads[name] = thread
+            self._threads.move_to_end(name)
+            if len(self._threads) > _OPEN_THREADS:
+                self._threads.popitem(last=False)
+        return thread
+
+    def _schemas_of(self, request: ModelRequest[Any]) -> list[Json]:
+        """What the model reads beside the messages, for the count. LangChain takes a millisecond to write each."""
+        sources, (known, schemas) = [*request.tools, request.response_format], self._schemas
+        if sources != known:
+            schemas = [_schema(tool) for tool in request.tools]
+            wanted: Any = request.response_format
+            if wanted is not None:
+                specs = ToolStrategy(getattr(wanted, "schema", wanted)).schema_specs
+                schemas += [_function(f"response_{i}", s.description, s.json_schema) for i, s in enumerate(specs)]
+            self._schemas = sources, schemas
+        return schemas
+
+
+def _conversation(request: Any) -> str:
+    """An agent inside another graph shares its thread id, so its node and first message tell it apart."""
+    info = request.runtime.execution_info
+    thread_id, nodes = (info.thread_id, re.findall(r"([^|:]+):[^|]*\|", info.checkpoint_ns)) if info else (None, [])
+    if thread_id is not None and not nodes:
+        return str(thread_id)
+    first = next((message.id for message in request.state["messages"]), None) or uuid.uuid4()
+    return "/".join(str(part) for part in (thread_id, *nodes, first) if part is not None)
+
+
+def _schema(tool: Any) -> Json:
+    if not isinstance(tool, dict):
+        return convert_to_openai_tool(tool)
+    return tool if tool.keys() & {"type", "name"} else {"name": "_".join(tool), **tool}  # Gemini's own have neither
+
+
+def _function(name: str, description: str, schema: Json) -> Json:
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
+
+
+def _first_of(model: Any, kind: type, *names: str) -> Any:
+    return next((value for name in names if isinstance(value := getattr(model, name, None), kind) and value), None)

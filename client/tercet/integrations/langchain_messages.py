@@ -1,0 +1,143 @@
+"""LangChain's messages as a Chat Completions log, and a context as LangChain's messages again."""
+
+import copy
+import json
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+    convert_to_openai_messages,
+)
+from langchain_core.messages.tool import default_tool_parser
+
+Json = dict[str, Any]
+
+_REASONING = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
+_CALLS = ("tool_use", "function_call", "custom_tool_call", "tool_call", "invalid_tool_call")  # also in `tool_calls`
+_MEDIA = ("image", "image_url", "audio", "input_audio", "file", "media")
+
+
+class Transcript:
+    """Converts each message once. One that a context shows whole goes to the model as the very same object."""
+
+    def __init__(self) -> None:
+        self.logged: list[Json] = []
+        self._messages: Sequence[BaseMessage] = ()
+        self._sources: list[tuple[Any, ...]] = []
+        self._positions: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
+        self._results: dict[str, int] = {}
+
+    def follow(self, messages: Sequence[BaseMessage]) -> None:
+        sources = [_source(message) for message in messages]
+        kept = len(self._sources)
+        if sources[:kept] != self._sources:
+            pairs = enumerate(zip(self._sources, sources, strict=False))
+            kept = next((i for i, (old, new) in pairs if old != new), len(sources))
+            for dropped in self.logged[kept:]:
+                self._positions[_key(dropped)].pop()
+            self._results = {id: position for id, position in self._results.items() if position < kept}
+            del self._sources[kept:], self.logged[kept:]
+        for position in range(kept, len(messages)):
+            logged = to_logged(messages[position])
+            self.logged.append(logged)
+            self._sources.append(copy.deepcopy(sources[position]))
+            self._positions[_key(logged)].append(position)
+            if logged["role"] == "tool":
+                self._results[logged["tool_call_id"]] = position
+        self._messages = messages
+
+    def restore(self, shown: Sequence[Json]) -> list[BaseMessage]:
+        """Of messages that read the same, a context keeps the newest."""
+        restored, used = [], Counter[tuple[Any, ...]]()
+        for message in reversed(shown):
+            key = _key(message)
+            used[key] += 1
+            positions = self._positions.get(key, ())
+            whole = len(positions) >= used[key]
+            restored.append(self._messages[positions[-used[key]]] if whole else self._rebuilt(message))
+        return restored[::-1]
+
+    def _rebuilt(self, message: Json) -> BaseMessage:
+        """A message that Tercet wrote or shortened. Signed reasoning holds only beside its whole message."""
+        role, content = message["role"], message.get("content") or ""
+        if isinstance(content, list):
+            content = [block["value"] if block["type"] == "non_standard" else block for block in content]
+        if role == "assistant":
+            calls, invalid = default_tool_parser(message.get("tool_calls", []))
+            return AIMessage(content, name=message.get("name"), tool_calls=calls, invalid_tool_calls=invalid)
+        if role != "tool":
+            return HumanMessage(content, name=message.get("name")) if role == "user" else SystemMessage(content)
+        if (position := self._results.get(message["tool_call_id"])) is not None:
+            return self._messages[position].model_copy(update={"content": content})
+        return ToolMessage(content, tool_call_id=message["tool_call_id"])
+
+
+def _source(message: BaseMessage) -> tuple[Any, ...]:
+    fields = vars(message)
+    return fields["type"], fields["content"], fields["name"], fields.get("tool_calls"), fields.get("tool_call_id")
+
+
+def _key(message: Json) -> tuple[Any, ...]:
+    content = message.get("content") or ""
+    if not isinstance(content, str):
+        content = "\n".join(block["text"] if block["type"] == "text" else json.dumps(block) for block in content)
+    calls = [(call["id"], call["function"]["arguments"]) for call in message.get("tool_calls", ())]
+    return message["role"], content, message.get("tool_call_id"), message.get("reasoning_content") or "", *calls
+
+
+def to_logged(message: BaseMessage) -> Json:
+    logged: Json = {"role": _role(message), "content": message.content}
+    blocks: list[Json] = []
+    if not isinstance(message.content, str):
+        blocks = [{"type": "text", "text": block} if isinstance(block, str) else block for block in message.content]
+        logged["content"] = [_block(block) for block in blocks if block.get("type") not in (*_REASONING, *_CALLS)]
+    if isinstance(message, ToolMessage):
+        return logged | {"tool_call_id": message.tool_call_id}
+    if message.name:
+        logged["name"] = message.name
+    if isinstance(message, AIMessage):
+        if calls := [_call(call) for call in (*message.tool_calls, *message.invalid_tool_calls)]:
+            logged["tool_calls"] = calls
+        if reasoning := [block for block in blocks if block.get("type") in _REASONING]:
+            logged["reasoning_content"] = _json(reasoning)
+        elif isinstance(text := message.additional_kwargs.get("reasoning_content"), str):
+            logged["reasoning_content"] = text
+    return logged
+
+
+def _role(message: BaseMessage) -> str:
+    kinds = {HumanMessage: "user", AIMessage: "assistant", ToolMessage: "tool", SystemMessage: "system"}
+    role = next((role for kind, role in kinds.items() if isinstance(message, kind)), None)
+    return role or getattr(message, "role", "user")
+
+
+def _block(block: Json) -> Json:
+    if block.get("type") == "text":
+        return {"type": "text", "text": block["text"]}
+    if block.get("type") in _MEDIA:
+        try:
+            converted: Json = convert_to_openai_messages(HumanMessage([block]))["content"][0]
+        except ValueError:  # Chat Completions has no form for it, as for a file's URL
+            converted = {}
+        if converted.get("type") in converted:
+            return converted
+    return {"type": "non_standard", "value": json.loads(_json(block))}
+
+
+def _call(call: Any) -> Json:
+    arguments = _json(call["args"]) if isinstance(call["args"], dict) else call["args"] or ""
+    return {
+        "id": call["id"] or "",
+        "type": "function",
+        "function": {"name": call["name"] or "", "arguments": arguments},
+    }
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=repr)  # Bedrock's blocks hold bytes
