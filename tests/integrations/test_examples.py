@@ -1,0 +1,44 @@
+"""Each example runs for 50 tool rounds, and the docs show the examples as they are."""
+
+import itertools
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import rules
+from provider import Say
+
+ROOT = Path(__file__).parents[2]
+BUDGETS = {"keep_your_list": 4000, "async_loop": 6000, "langchain_agent": 4000, "openai_agents": 4000}
+
+
+@pytest.mark.parametrize(("example", "budget"), BUDGETS.items())
+def test_fifty_rounds_stay_valid_within_budget_and_constrained(
+    example, budget, scripted, server, token, monkeypatch, capsys
+):
+    monkeypatch.setenv("TERCET_ADDRESS", server.address)
+    monkeypatch.setenv("TERCET_TOKEN", token)
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    provider = scripted([*(Say(calls=[("read_page", {"number": n})]) for n in range(1, 51)), Say("Seven failed.")])
+
+    runpy.run_path(str(ROOT / "examples" / f"{example}.py"), run_name="__main__")
+
+    assert capsys.readouterr().out == "Seven failed.\n"
+    assert len(provider.requests) == 51
+    for page, request in enumerate(provider.requests):
+        assert rules.tokens(request) <= budget
+        assert "Never restart a host" in rules.text(request)
+        assert "Read pages 1 to 50" in rules.text(request)
+        assert not page or f"job {page * 30 + 29} on" in rules.text(request)
+    lists = [request.get("messages") or request["input"] for request in provider.requests]
+    rewrites = sum(after[: len(before)] != before for before, after in itertools.pairwise(lists))
+    assert 3 <= rewrites <= 25  # between compactions the prefix holds still
+
+
+def test_the_docs_show_the_examples():
+    shown = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs/integrations.md").read_text(), re.DOTALL | re.MULTILINE)
+    assert len(shown) == len(BUDGETS)
+    for block, example in zip(shown, BUDGETS, strict=True):
+        assert block in (ROOT / "examples" / f"{example}.py").read_text()

@@ -1,0 +1,184 @@
+import asyncio
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.structured_output import ToolStrategy
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
+from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.memory import InMemorySaver
+from pydantic import BaseModel, Field
+
+import rules
+import talk
+from provider import Refusal, Say
+from tercet.integrations.langchain import TercetMiddleware
+from tercet.integrations.langchain_messages import Transcript
+
+
+def fetch(number: int) -> str:
+    """Fetches a page."""
+    return f"page-{number} {talk.prose(300, number)}"
+
+
+def thread(id):
+    return {"configurable": {"thread_id": id}}
+
+
+def rounds(count):
+    return [*(Say(calls=[("fetch", {"number": n})]) for n in range(count)), Say("Done.")]
+
+
+def agent_on(memory, tools=(fetch,), model=None, options=None, **more):
+    middleware = TercetMiddleware(memory, **({"budget": 3000} if options is None else options))
+    return create_agent(model or ChatOpenAI(model="gpt-4o"), tools, middleware=[middleware], **more)
+
+
+def texts(memory, name):
+    return [message["content"] for message in memory.session(name).messages()]
+
+
+@pytest.mark.parametrize("responses_api", [False, True])
+def test_an_async_run_fits_while_the_state_keeps_everything(memory, scripted, responses_api):
+    provider = scripted(rounds(50))
+    task = memory.create_task("Read", constraints=["Never write"])
+    model = ChatOpenAI(model="gpt-5", use_responses_api=responses_api)
+    agent = agent_on(memory, model=model, options={"budget": 3000, "task": task}, system_prompt="Be brief.")
+
+    state = asyncio.run(agent.ainvoke({"messages": ["Go"]}, thread("t")))["messages"]
+
+    for request in provider.requests:
+        assert rules.tokens(request) <= 3000
+        assert "Never write" in rules.text(request)
+        assert "Be brief." in rules.text(request)
+    results = [message for message in state if isinstance(message, ToolMessage)]
+    assert [(m.tool_call_id, m.content) for m in results] == [(f"call_{n + 1}_0", fetch(n)) for n in range(50)]
+    used = [message.usage_metadata["input_tokens"] for message in state if isinstance(message, AIMessage)]
+    assert used == [rules.tokens(request) for request in provider.requests]
+    log = memory.session("t").log()
+    assert len(log) == 1 + len(state)
+    assert not any(hit.rewound for hit in memory.session("t").search("fetch page", limit=100))
+
+
+def test_each_thread_has_a_session_that_outlives_the_process(memory, scripted):
+    scripted([Say("One."), Say("Two."), Say("Three."), Say("Four.")])
+    saver = InMemorySaver()
+    first, second = agent_on(memory, checkpointer=saver), agent_on(memory, checkpointer=saver)
+    first.invoke({"messages": ["a"]}, thread("x"))
+    first.invoke({"messages": ["b"]}, thread("y"))
+    second.invoke({"messages": ["c"]}, thread("x"))
+    first.invoke({"messages": ["d"]}, thread("x"))
+    asyncio.run(first.ainvoke({"messages": ["e"]}, thread("x")))
+    assert texts(memory, "x") == ["a", "One.", "c", "Three.", "d", "Four.", "e", "Four."]
+    assert texts(memory, "y") == ["b", "Two."]
+    assert len(memory.session("x").search("One.")) == 1
+
+
+def test_runs_without_a_thread_id_share_nothing(memory, scripted):
+    provider, agent = scripted([Say("Noted.")]), agent_on(memory)
+    first = agent.invoke({"messages": ["My secret"]})["messages"]
+    agent.invoke({"messages": ["Hello"]})
+    agent.invoke({"messages": [*first, "More"]})
+    assert "My secret" not in rules.text(provider.requests[1])
+    assert texts(memory, first[0].id) == ["My secret", "Noted.", "More", "Noted."]
+
+
+def test_an_agent_called_as_a_tool_leaves_the_threads_log_alone(memory, scripted):
+    scripted([Say(calls=[("ask", {})]), Say("Inner answer."), Say("Outer answer.")])
+    inner = agent_on(memory)
+
+    def ask() -> str:
+        """Asks a colleague."""
+        return inner.invoke({"messages": ["Inner question"]})["messages"][-1].text
+
+    agent_on(memory, [ask]).invoke({"messages": ["Outer question"]}, thread("t"))
+    assert texts(memory, "t") == ["Outer question", "", "Inner answer.", "Outer answer."]
+    assert not any("Inner question" in hit.text for hit in memory.session("t").search("Inner question"))
+
+
+def test_an_edit_of_the_state_is_a_rewind(memory, scripted):
+    provider, agent = scripted([Say("Noted.")]), agent_on(memory, checkpointer=InMemorySaver())
+    question, answer = agent.invoke({"messages": ["Use red"]}, thread("t"))["messages"]
+    agent.invoke({"messages": [HumanMessage("Use blue", id=question.id), RemoveMessage(answer.id)]}, thread("t"))
+    assert texts(memory, "t") == ["Use blue", "Noted."]
+    assert "Use red" not in rules.text(provider.requests[-1])
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+def test_the_model_can_use_the_ready_made_tools(memory, scripted, awaited):
+    calls = [("tercet_set_fact", {"key": "db", "value": "15"}), ("tercet_read", {"ref": "m999"})]
+    provider, task = scripted([Say(calls=calls), Say("Done.")]), memory.create_task("Migrate")
+    memory.remember("Billing runs PostgreSQL 15", space="team")
+    agent = agent_on(memory, [], options={"budget": 4000, "task": task, "spaces": ["team"]})
+    given = {"messages": ["Which PostgreSQL does billing run?"]}
+    state = (asyncio.run(agent.ainvoke(given)) if awaited else agent.invoke(given))["messages"]
+    assert [message.status for message in state[2:4]] == ["success", "error"]
+    assert [fact.value for fact in task.state().facts] == ["15"]
+    assert "Billing runs PostgreSQL 15" in rules.text(provider.requests[0])
+
+
+def test_usage_calibrates_the_count(memory, scripted):
+    provider = scripted(rounds(20), factor=1.7)
+    agent_on(memory).invoke({"messages": ["Go"]})
+    assert max(rules.tokens(request) for request in provider.requests) * 1.7 <= 3000
+
+
+def test_an_overflow_is_recovered_from_and_other_errors_pass(memory, scripted):
+    scripted(rounds(20), window=4000)
+    assert agent_on(memory, options={}).invoke({"messages": ["Go"]})["messages"][-1].text == "Done."
+
+    def refuse(*_):
+        raise Refusal("No credit", status=402)
+
+    scripted(refuse)
+    with pytest.raises(Exception, match="No credit"):
+        agent_on(memory).invoke({"messages": ["Go"]})
+
+
+def test_the_response_format_is_counted(memory, scripted):
+    class Verdict(BaseModel):
+        host: str = Field(description=talk.prose(800))
+
+    provider = scripted([*rounds(12)[:-1], Say(calls=[("Verdict", {"host": "h1"})])])
+    result = agent_on(memory, response_format=ToolStrategy(Verdict)).invoke({"messages": ["Go"]}, thread("t"))
+    assert result["structured_response"] == Verdict(host="h1")
+    assert max(rules.tokens(request) for request in provider.requests) <= 3000
+    assert memory.session("t").open_calls() == []
+
+
+def test_content_blocks_reach_the_model_untouched(memory):
+    picture = {"type": "image", "base64": talk.image("anthropic")["source"]["data"], "mime_type": "image/png"}
+    call = {"name": "fetch", "args": {"number": 1}, "id": "toolu_1"}
+    blocks = [
+        {"type": "thinking", "thinking": "Hm.", "signature": "sealed"},
+        {"type": "text", "text": "Looking."},
+        {"type": "tool_use", "id": "toolu_1", "name": "fetch", "input": {"number": 1}},
+    ]
+    messages = [
+        HumanMessage(["See", picture, {"type": "file", "url": "report.pdf"}, {"type": "video", "url": "a.mp4"}]),
+        AIMessage("Yes.", id="first"),
+        HumanMessage("Again", name="ana"),
+        AIMessage("Yes.", id="second"),
+        HumanMessage([{"type": "text", "text": "Go", "cache_control": {"type": "ephemeral"}}]),
+        AIMessage(blocks, tool_calls=[call]),
+        ToolMessage("Refused", tool_call_id="toolu_1", status="error", artifact=object()),
+        AIMessage("", invalid_tool_calls=[{"name": "fetch", "args": "{oops", "id": "toolu_2"}]),
+        ToolMessage("Not JSON", tool_call_id="toolu_2"),
+    ]
+    transcript = Transcript()
+    transcript.follow(messages)
+    context = memory.session("s").assemble(history=transcript.logged, budget=50_000)
+    restored = transcript.restore(context.messages)
+    assert [id(message) for message in restored] == [id(message) for message in messages]
+
+
+def test_a_shortened_result_keeps_its_other_fields(memory):
+    messages = [
+        HumanMessage("Go"),
+        AIMessage("", tool_calls=[{"name": "fetch", "args": {}, "id": "c1"}]),
+        ToolMessage(talk.prose(9000), tool_call_id="c1", name="fetch", status="error"),
+    ]
+    transcript = Transcript()
+    transcript.follow(messages)
+    result = transcript.restore(memory.session("s").assemble(history=transcript.logged, budget=1000).messages)[-1]
+    assert (result.name, result.status, result.tool_call_id) == ("fetch", "error", "c1")
+    assert 0 < len(result.content) < len(messages[-1].content) / 5
