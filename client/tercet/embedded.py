@@ -1,6 +1,5 @@
 """A server inside this process, for scripts, notebooks and tests."""
 
-import atexit
 import contextlib
 import os
 import sys
@@ -49,12 +48,14 @@ class _Server:
         self.token = (folder / "admin.token").read_text()
         # Weak, because a notebook cell that is run again drops its client without closing it.
         self.connections: weakref.WeakSet[Any] = weakref.WeakSet()
-        atexit.register(self.stop)
+        # `atexit` would be too late: Python first waits for the server's threads, and an open stream never ends.
+        threading._register_atexit(self.stop)  # type: ignore[attr-defined]
 
     def stop(self) -> None:
         if _servers.get(self.folder) is self and os.getpid() == self._pid:  # a forked child has none of its threads
             del _servers[self.folder]
-            atexit.unregister(self.stop)
+            for connection in list(self.connections):
+                connection.close()
             self._life.close()
 
 

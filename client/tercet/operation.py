@@ -85,7 +85,7 @@ def run(steps: Steps[R], connection: Blocking) -> R:
             return end.value  # type: ignore[no-any-return]
         try:
             resume, outcome = steps.send, step() if callable(step) else connection.call(step)
-        except Exception as error:
+        except BaseException as error:  # also a cancellation, after which a write may have landed
             resume, outcome = steps.throw, error
 
 
@@ -100,7 +100,7 @@ async def run_async(steps: Steps[R], connection: Awaiting) -> R:
         try:
             outcome = step() if callable(step) else connection.call(step)
             resume, outcome = steps.send, await outcome if inspect.isawaitable(outcome) else outcome
-        except Exception as error:
+        except BaseException as error:  # also a cancellation, after which a write may have landed
             resume, outcome = steps.throw, error
 
 

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import json
 import os
 import sys
@@ -74,7 +75,7 @@ def test_an_agent_works_on_its_task_and_history_for_fifty_rounds(memory, connect
     asyncio.run(main())
     assert all(rules.tokens(r) <= 4000 and "Never restart a host" in rules.text(r) for r in provider.requests)
     sizes = [len(request["messages"]) for request in provider.requests]
-    assert sum(after < before for before, after in zip(sizes, sizes[1:], strict=False)) >= 2
+    assert sum(after < before for before, after in itertools.pairwise(sizes)) >= 2
 
 
 def test_without_a_server_it_says_so_and_keeps_stdout_clean():

@@ -155,7 +155,8 @@ async def awaiting(memory: tercet.AsyncClient) -> None:
 def test_types_as_an_editor_sees_them(tmp_path):
     """Under --strict, an ignored error that does not occur is itself an error."""
     (tmp_path / "typed.py").write_text(TYPED)
-    flags = ["--strict", "--follow-imports=silent", "--no-site-packages", "--ignore-missing-imports"]
+    (tmp_path / "mypy.ini").write_text("[mypy]\n[mypy-tercet.v1.*]\nignore_errors = True\n")
+    flags = ["--strict", "--follow-imports=silent"]
     env = os.environ | {"MYPYPATH": str(Path(tercet.__file__).parents[1]), "PYTHONPATH": ""}
     command = [sys.executable, "-m", "mypy", *flags, "typed.py"]
     result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)

@@ -36,7 +36,7 @@ def test_clients_share_a_server_that_stops_with_the_last_and_keeps_its_data(tmp_
 
 def test_a_script_that_never_closes_ends_quietly(tmp_path):
     script = """
-import threading, tercet
+import tercet
 memory = tercet.local("data")
 task = memory.create_task("Goal")
 memory.remember_many([f"Note {n}" for n in range(300)], space="team")
@@ -44,7 +44,7 @@ events = iter(task.watch())
 next(events)
 print(len(memory.session("s", task=task, spaces=["team"]).assemble(budget=1000).id) > 0)
 """
-    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, timeout=40)
     assert (result.returncode, result.stdout, result.stderr) == (0, "True\n", "")
 
 
