@@ -1,0 +1,66 @@
+"""Signing in with a token.
+
+Browsers send a cookie to every port of its host, so the cookie holds a random key and the token stays here.
+"""
+
+import re
+import secrets
+import threading
+
+from cachetools import TTLCache
+from flask import Blueprint, abort, g, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+
+from tercet.errors import Unauthenticated
+from tercet_server.access.tokens import Tokens
+
+_LIFETIME_SECONDS = 12 * 3600
+_OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
+
+
+def blueprint(tokens: Tokens, port: int) -> Blueprint:
+    routes, cookie = Blueprint("signin", __name__), f"tercet-{port}"
+    signed_in, lock = TTLCache[str, str](1000, _LIFETIME_SECONDS), threading.Lock()
+
+    @routes.before_app_request
+    def admit() -> ResponseReturnValue | None:
+        if request.routing_exception:
+            raise request.routing_exception
+        if request.method == "POST" and request.origin not in (None, request.host_url.rstrip("/")):
+            abort(403, "The form was sent from another site.")
+        if request.endpoint == "static" or request.blueprint == routes.name:
+            return None
+        with lock:
+            token = signed_in.get(request.cookies.get(cookie, ""), "")
+        try:
+            g.caller = tokens.authenticate(token)  # each time, so that a revoked token stops at once
+        except Unauthenticated:
+            return redirect(url_for("signin.form", then=request.full_path.rstrip("?")))
+        return None
+
+    @routes.get("/sign-in")
+    def form() -> str:
+        return render_template("signin.html", problem="")
+
+    @routes.post("/sign-in")
+    def enter() -> ResponseReturnValue:
+        token, key, then = request.form.get("token", "").strip(), secrets.token_urlsafe(32), request.args.get("then", "")
+        try:
+            tokens.authenticate(token)
+        except Unauthenticated:
+            return render_template("signin.html", problem="That token is unknown, expired or revoked."), 403
+        with lock:
+            signed_in[key] = token
+        response = redirect(then if _OWN_PATH.fullmatch(then) else "/", 303)
+        response.set_cookie(cookie, key, httponly=True, samesite="Strict")
+        return response
+
+    @routes.post("/sign-out")
+    def leave() -> ResponseReturnValue:
+        with lock:
+            signed_in.pop(request.cookies.get(cookie, ""), None)
+        response = redirect(url_for("signin.form"), 303)
+        response.delete_cookie(cookie)
+        return response
+
+    return routes
