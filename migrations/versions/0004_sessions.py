@@ -21,6 +21,7 @@ def upgrade() -> None:
         sa.Column("text_id", NAME, nullable=True),
         sa.Column("details", sa.Text(), nullable=False),
         sa.Column("task_id", NAME, nullable=True),
+        sa.Column("agent", NAME, nullable=True),
         sa.Column("hash", NAME, nullable=False),
         sa.Column("live", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("tenant", "session_id", "number", name=op.f("pk_entries")),
@@ -114,4 +115,12 @@ def upgrade() -> None:
         "sessions",
         ["tenant", "task_id", "agent", "created", "id"],
         unique=False,
+    )
+    op.create_index(
+        op.f("ix_entries_tenant_agent_time_session_id_number"),
+        "entries",
+        ["tenant", "agent", "time", "session_id", "number"],
+        unique=False,
+        sqlite_where=sa.text("agent IS NOT NULL"),
+        postgresql_where=sa.text("agent IS NOT NULL"),
     )

@@ -36,7 +36,7 @@ def story(memory, join):
 
 @pytest.fixture(scope="session")
 def database(server):
-    opened = Database(getattr(server, "database_url", f"sqlite:///{server.data}/tercet.db"))
+    opened = Database(server.database_url)
     yield opened
     opened.close()
 

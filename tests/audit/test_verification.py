@@ -27,6 +27,7 @@ def row(session):
 TAMPERINGS = {
     "details": (5, lambda s: entries.update().where(*entry(s.session, 5)).values(details="{}")),
     "time": (4, lambda s: entries.update().where(*entry(s.session, 4)).values(time=s.added)),
+    "blame": (5, lambda s: entries.update().where(*entry(s.session, 5)).values(agent="someone")),
     "gap": (7, lambda s: entries.delete().where(*entry(s.session, 7))),
     "tail": (15, lambda s: entries.delete().where(*entry(s.session, 15))),
     "hidden": (6, lambda s: entries.update().where(*entry(s.session, 6)).values(live=False)),

@@ -19,7 +19,7 @@ from tercet_server.tasks.state import task_row
 
 IS_CONTEXT = entries.c.kind == literal_column("'context'")  # a bound value would not match the partial index
 CONTEXTS = (
-    select(entries.c["session_id", "number", "time", "details", "task_id"], sessions.c["agent", "erasure"])
+    select(entries.c["session_id", "number", "time", "details", "task_id", "agent"], sessions.c.erasure)
     .outerjoin(sessions, and_(sessions.c.tenant == entries.c.tenant, sessions.c.id == entries.c.session_id))
     .where(IS_CONTEXT)
 )
@@ -87,11 +87,11 @@ def find_contexts(
         store.find(connection, caller, wanted.session_id, erased=True)
     elif not (wanted.task_id or agent or wanted.subject):
         raise InvalidInput("Name the session, task, agent or subject whose contexts you want.")
-    if wanted.session_id or agent or wanted.subject:
+    if wanted.session_id or wanted.subject or (agent and wanted.task_id):
         which = _matching(caller, id=wanted.session_id, agent=agent, task_id=wanted.task_id, subject=wanted.subject)
         rows, token = _merged(connection, query, which, wanted, page)
     else:
-        query = query.where(entries.c.task_id == wanted.task_id)
+        query = query.where(entries.c.agent == agent if agent else entries.c.task_id == wanted.task_id)
         rows, token = page.fetch(connection, query, *_ORDER, newest_first=wanted.newest_first)
     return [context_summary(row) for row in rows], token
 
@@ -131,7 +131,7 @@ def context_summary(row: Any) -> ContextSummary:
         figures = [details[name] for name in ("task_version", "tokens", "limit", "reused", "rewrite", "zones")]
     except (ValueError, TypeError, KeyError):
         raise damaged(row.session_id) from None
-    id, fields = context_id(row.session_id, row.number), [row.agent or "", row.time, row.task_id, *figures, row.erasure]
+    id, fields = context_id(row.session_id, row.number), [row.agent, row.time, row.task_id, *figures, row.erasure]
     return ContextSummary(id, row.session_id, *fields)
 
 

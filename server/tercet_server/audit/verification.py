@@ -108,7 +108,8 @@ class _Check:
         self._row.update(head=self._log[-1] if self._log else 0, version=entry.number)
 
     def _fault(self, entry: Any) -> str | None:
-        if store.entry_hash(self._hash, entry._mapping) != entry.hash:
+        agent = self._session.agent if entry.kind == "context" else None
+        if store.entry_hash(self._hash, entry._mapping) != entry.hash or entry.agent != agent:
             return "was altered"
         if entry.kind == "context" and self._session.task_id not in (None, entry.task_id):  # None once it is erased
             return "is of another task than the session's row names"

@@ -71,13 +71,17 @@ def session(id: str) -> str:
     audit = _backend().audit
     contexts, more = audit.find_contexts(_caller(), ContextFilter(id, newest_first=True), _page(_TURNS))
     drawn = chart(contexts[::-1]) if contexts else None
-    return render_template("session.html", session=audit.session(_caller(), id), contexts=contexts, chart=drawn, more=more)
+    return render_template(
+        "session.html", session=audit.session(_caller(), id), contexts=contexts, chart=drawn, more=more
+    )
 
 
 @blueprint.get("/sessions/<id>/transcript")
 def transcript(id: str) -> str:
     entries, more = _backend().audit.transcript(_caller(), id, _page(100))
-    return render_template("transcript.html", session=_backend().audit.session(_caller(), id), entries=entries, more=more)
+    return render_template(
+        "transcript.html", session=_backend().audit.session(_caller(), id), entries=entries, more=more
+    )
 
 
 @blueprint.get("/sessions/<id>/refs/<ref>")

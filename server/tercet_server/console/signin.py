@@ -20,7 +20,8 @@ _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 def blueprint(tokens: Tokens, port: int) -> Blueprint:
     routes, cookie = Blueprint("signin", __name__), f"tercet-{port}"
-    signed_in, lock = TTLCache[str, str](1000, _LIFETIME_SECONDS), threading.Lock()
+    signed_in: TTLCache[str, str] = TTLCache(1000, _LIFETIME_SECONDS)
+    lock = threading.Lock()
 
     @routes.before_app_request
     def admit() -> ResponseReturnValue | None:
@@ -44,7 +45,11 @@ def blueprint(tokens: Tokens, port: int) -> Blueprint:
 
     @routes.post("/sign-in")
     def enter() -> ResponseReturnValue:
-        token, key, then = request.form.get("token", "").strip(), secrets.token_urlsafe(32), request.args.get("then", "")
+        token, key, then = (
+            request.form.get("token", "").strip(),
+            secrets.token_urlsafe(32),
+            request.args.get("then", ""),
+        )
         try:
             tokens.authenticate(token)
         except Unauthenticated:

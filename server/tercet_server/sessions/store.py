@@ -113,6 +113,7 @@ class Change:
             "text_id": text_id,
             "details": json.dumps(details, separators=(",", ":")),
             "task_id": session.task_id if kind == "context" else None,
+            "agent": session.agent if kind == "context" else None,
             "live": True,
         }
         entry["hash"] = entry_hash(self.current("hash"), entry)

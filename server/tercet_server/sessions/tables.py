@@ -57,9 +57,11 @@ entries = Table(
     Column("text_id", Name),  # a message's JSON, or a context's record
     Column("details", Text, nullable=False),  # JSON that holds no users' text, and so outlives an erasure
     Column("task_id", Name),  # on contexts only
+    Column("agent", Name),  # on contexts only: the session's, for searches
     Column("hash", Name, nullable=False),
     Column("live", Boolean, nullable=False),  # false for a message that a rewind took out of the log
     _partial(None, "task_id IS NOT NULL", "tenant", "task_id", "time", "session_id", "number"),
+    _partial(None, "agent IS NOT NULL", "tenant", "agent", "time", "session_id", "number"),
     _partial(None, "kind = 'context'", "tenant", "session_id", "time", "number"),
     sqlite_with_rowid=False,
 )

@@ -1,0 +1,77 @@
+import contextlib
+import os
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+from talk import assistant, prose, round, system, user
+from tercet import Client
+from tercet_server import console
+from tercet_server.backend import Backend
+from tercet_server.rpc.server import build_server
+from tercet_server.settings import Settings
+
+CHROMIUM_FLAGS = (
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--window-size=1280,1000",
+)
+
+
+@pytest.fixture(scope="package")
+def site(tmp_path_factory):
+    data = tmp_path_factory.mktemp("console")
+    with contextlib.closing(Backend(Settings(data=data))) as backend, console.serving(backend, 0) as url:
+        server = build_server(backend)
+        address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+        server.start()
+        operator = Client(address, token=(data / "admin.token").read_text())
+        yield SimpleNamespace(url=url, client=lambda token: Client(address, token=token), operator=lambda: operator)
+        server.stop(0).wait()
+
+
+@pytest.fixture(scope="package")
+def run(site):
+    """An agent's work, with markup and Chinese in every place that takes text."""
+
+    def marked(place):
+        return f"<img src=x onerror=alert(1)></pre><script>alert(1)</script>\"'{place}：账单迁移"
+
+    token = site.operator().create_token(marked("admin"), role="admin", tenant=marked("tenant"))
+    memory = site.client(token)
+    task = memory.create_task(marked("goal"), [marked("criterion")], steps=[marked("step")], subject=marked("subject"))
+    rule = task.add_constraint(marked("rule"), source=marked("source"), reason=marked("reason"))
+    task.record_decision(marked("decision"), reason=marked("why"), rejected=[marked("rejected")])
+    task.set_fact(marked("key"), {"value": marked("value")})
+    note = memory.remember(marked("数据库端口是5433"), space="team", key=marked("note"), metadata={"a": marked("meta")})
+    session = memory.session(marked("name"), task=task, spaces=["team"])
+    contexts = [session.assemble([system(marked("prompt")), user(marked("request"))], budget=2500, query="数据库端口")]
+    for n in range(14):
+        result = prose(4000 if n == 0 else 250, n) + marked(f"result {n}")
+        contexts.append(session.assemble(round("openai", n, result), query=""))
+    session.append([assistant(marked("reply"))])
+    task.add_evidence(task.state().criteria[0].id, marked("evidence"), ref=f"{session.id}:m5")
+    names = {"task": task, "rule": rule, "note": note, "session": session, "contexts": contexts}
+    return SimpleNamespace(**names, token=token, memory=memory, marked=marked)
+
+
+@pytest.fixture(scope="package")
+def browser():
+    chromium, chromedriver = shutil.which("chromium") or shutil.which("chromium-browser"), shutil.which("chromedriver")
+    if not (chromium and chromedriver):
+        pytest.skip("chromium and chromedriver are not both on PATH, so the console was not tested in a browser")
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    for flag in (*CHROMIUM_FLAGS, *(["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else [])):
+        options.add_argument(flag)
+    with webdriver.Chrome(options, webdriver.ChromeService(chromedriver)) as driver:
+        yield driver
