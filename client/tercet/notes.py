@@ -93,7 +93,7 @@ class Filter(TypedDict, total=False):
 
 
 def check(draft: Draft, what: str = "A note") -> int:
-    """Gives the size of the text. The SDK checks too, so that a list sent in parts fails before its first."""
+    """Gives the size of text and metadata. The SDK checks too, so a list sent in parts fails before its first."""
     if not isinstance(draft.text, str) or not draft.text.strip():
         raise InvalidInput(f"{what} needs a text that is not blank.")
     if (size := len(draft.text.encode(errors="replace"))) > MAX_NOTE_BYTES:
@@ -106,6 +106,6 @@ def check(draft: Draft, what: str = "A note") -> int:
             raise InvalidInput(f"{what} has a NUL character in its {name}.")
     if draft.metadata is not None and not isinstance(draft.metadata, dict):
         raise InvalidInput(f"{what} has metadata that is not an object of names and values.")
-    if draft.metadata and len(jsontext.dump(draft.metadata)) > MAX_METADATA_BYTES:
+    if (metadata_size := len(jsontext.dump(draft.metadata or {}))) > MAX_METADATA_BYTES:
         raise InvalidInput(f"{what} has more than {MAX_METADATA_BYTES:,} bytes of metadata.")
-    return size
+    return size + metadata_size

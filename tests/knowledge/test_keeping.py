@@ -157,3 +157,15 @@ def test_the_asynchronous_client_has_the_same_calls(server, token):
             assert [hit.id for hit in await memory.recall("cat", space="s")] == [id]
 
     asyncio.run(use())
+
+
+@pytest.mark.parametrize("ending", ["forgotten", "superseded"])
+def test_an_ended_note_is_gone_from_the_next_context_of_every_session(memory, ending):
+    id = memory.remember("The depot's door code is 4411", space="s", key="code")
+    sessions = [memory.session(name, spaces=["s"]) for name in ("one", "two")]
+    for session in sessions:
+        asking = [{"role": "user", "content": "What is the door code at the depot?"}]
+        assert "4411" in str(session.assemble(asking, budget=4000).messages)
+    memory.forget(id) if ending == "forgotten" else memory.remember("Ask the porter", space="s", key="code")
+    for session in sessions:
+        assert "4411" not in str(session.assemble([{"role": "user", "content": "Thanks"}], budget=4000).messages)

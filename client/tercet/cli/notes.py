@@ -1,16 +1,14 @@
 """`tercet notes`."""
 
-import contextlib
-import functools
-import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import click
 
 from tercet.cli.ingest import ingest
+from tercet.cli.note_options import expires_option, meta_option, space_option, with_filter
 from tercet.cli.options import json_option, with_client
 from tercet.cli.output import as_json_text, printable, show
 from tercet.cli.progress import progress_bar
@@ -18,50 +16,6 @@ from tercet.errors import InvalidInput
 
 if TYPE_CHECKING:
     from tercet.client import Client
-
-_OPERATORS = {">=": "gte", "<=": "lte", ">": "gt", "<": "lt"}
-
-
-def _time(_: click.Context, option: click.Parameter, text: str | None) -> Any:
-    from tercet.ingest.jsonlines import parse_time
-
-    return None if text is None else parse_time(text, option.opts[0])
-
-
-def _metadata(_: click.Context, option: click.Parameter, pairs: Sequence[str]) -> dict[str, Any] | None:
-    """A value is JSON where it can be, so `year=2024` is a number and `year='"2024"'` a string."""
-    found: dict[str, Any] = {}
-    for pair in pairs:
-        if not (match := re.fullmatch(r"([^<>=]+)(=|[<>]=?)(.*)", pair, re.DOTALL)):
-            raise click.BadParameter("write it as NAME=VALUE")
-        name, sign, value = match[1].strip(), match[2], match[3].strip()
-        with contextlib.suppress(ValueError):
-            value = json.loads(value)
-        if sign != "=" and option.name != "where":
-            raise click.BadParameter("write it as NAME=VALUE")
-        if name in found and (sign == "=" or not isinstance(found[name], dict)):
-            raise click.BadParameter(f"{name} is given twice")
-        found[name] = value if sign == "=" else {**found.get(name, {}), _OPERATORS[sign]: value}
-    return found or None
-
-
-def _filtered(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the filter's options, and passes those that were given as `where`."""
-
-    @click.option("--where", multiple=True, callback=_metadata, help="Metadata: NAME=VALUE, NAME>=VALUE, NAME<VALUE...")
-    @click.option("--source-prefix", help="Only notes whose source starts so.")
-    @click.option("--key", help="Only notes with this key.")
-    @click.option("--subject", help="Only notes about this person.")
-    @click.option("--author", help="Only notes by this agent.")
-    @click.option("--since", callback=_time, metavar="TIME", help="From this date or time on.")
-    @click.option("--until", callback=_time, metavar="TIME", help="Before this date or time.")
-    @functools.wraps(command)
-    def filtered(*arguments: Any, where: Any, **options: Any) -> None:
-        given = {name: options.pop(name) for name in ("source_prefix", "key", "subject", "author", "since", "until")}
-        given["metadata"] = where
-        command(*arguments, where={name: value for name, value in given.items() if value is not None}, **options)
-
-    return filtered
 
 
 def _list(records: Sequence[Any], columns: Sequence[str], as_json: bool) -> None:
@@ -73,11 +27,6 @@ def _list(records: Sequence[Any], columns: Sequence[str], as_json: bool) -> None
     show(records if as_json else list(cut), columns, as_json)
 
 
-_space = click.option("--space", required=True)
-_meta = click.option("--meta", "metadata", multiple=True, callback=_metadata, metavar="NAME=VALUE", help="Metadata.")
-_expires = click.option("--expires", "expires_at", callback=_time, metavar="TIME", help="When recall ends.")
-
-
 @click.group()
 def notes() -> None:
     """Long-term knowledge."""
@@ -85,12 +34,12 @@ def notes() -> None:
 
 @notes.command()
 @click.argument("text")
-@_space
+@space_option
 @click.option("--key", help="Supersedes the note with this key.")
 @click.option("--source")
 @click.option("--subject", help="The person whom it is about.")
-@_meta
-@_expires
+@meta_option
+@expires_option
 @with_client
 def add(memory: "Client", text: str, **options: Any) -> None:
     """Remember TEXT, and print the note's id."""
@@ -104,7 +53,7 @@ def add(memory: "Client", text: str, **options: Any) -> None:
 @click.option("--min-relevance", default=0.0, help="From 0 to 1. A context takes notes from 0.35.")
 @json_option
 @with_client
-@_filtered
+@with_filter
 def search(memory: "Client", query: str, where: Any, as_json: bool, **options: Any) -> None:
     """Recall the best notes for QUERY."""
     hits = memory.recall(query, **options, **where)
@@ -114,12 +63,12 @@ def search(memory: "Client", query: str, where: Any, as_json: bool, **options: A
 
 
 @notes.command("list")
-@_space
+@space_option
 @click.option("--all", "include_ended", is_flag=True, help="Also superseded, forgotten and expired notes.")
 @click.option("--limit", type=click.IntRange(1))
 @json_option
 @with_client
-@_filtered
+@with_filter
 def list_(memory: "Client", where: Any, as_json: bool, **options: Any) -> None:
     """List a space's notes, oldest first."""
     _list(memory.notes(**options, **where), ("id", "time", "author", "state", "key", "text"), as_json)
@@ -150,11 +99,11 @@ def history(memory: "Client", id: str, as_json: bool) -> None:
 @click.option("--space", help="Instead of ID: every note in it that matches.")
 @click.option("--text", help="A new text, for one note.")
 @click.option("--source", help="A new source.")
-@_meta
-@_expires
+@meta_option
+@expires_option
 @click.option("--permanent", is_flag=True, help="Remove the expiry.")
 @with_client
-@_filtered
+@with_filter
 def update(memory: "Client", id: str | None, space: str | None, text: str | None, where: Any, **change: Any) -> None:
     """Supersede the note ID with a changed one, and print its id; or do so to many, and count them."""
     if id and not space and not where:
@@ -169,7 +118,7 @@ def update(memory: "Client", id: str | None, space: str | None, text: str | None
 @click.argument("id", required=False)
 @click.option("--space", help="Instead of ID: every note in it that matches.")
 @with_client
-@_filtered
+@with_filter
 def forget(memory: "Client", id: str | None, space: str | None, where: Any) -> None:
     """End recall of the note ID, or of many. Their text stays on record."""
     click.echo(f"Forgot {memory.forget(id, space=space, **where):,} notes.")
@@ -184,10 +133,10 @@ def spaces(memory: "Client", as_json: bool) -> None:
 
 
 @notes.command()
-@_space
+@space_option
 @click.option("--output", "-o", type=click.File("wb", lazy=True, atomic=True), default="-", help="[default: stdout]")
 @with_client
-@_filtered
+@with_filter
 def export(memory: "Client", space: str, output: IO[bytes], where: Any) -> None:
     """Write a space's live notes as JSON Lines."""
     from tercet.ingest.jsonlines import export_line
@@ -199,7 +148,7 @@ def export(memory: "Client", space: str, output: IO[bytes], where: Any) -> None:
 
 @notes.command("import")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@_space
+@space_option
 @with_client
 def import_(memory: "Client", file: Path, space: str) -> None:
     """Read an export into a space. Running it again stores nothing twice."""

@@ -166,7 +166,7 @@ class Remote:
 
     @contextlib.contextmanager
     def failures(self, name: str) -> Iterator[None]:
-        from chromadb.errors import NotFoundError
+        from chromadb.errors import InternalError, NotFoundError
 
         if self.down:
             raise Down
@@ -175,8 +175,18 @@ class Remote:
         except (Lost, NotFoundError) as error:
             raise Lost from error
         except Exception as error:
+            if isinstance(error, InternalError) and self._deleted(name):
+                logger.warning("The vector index %s is damaged (%s); rebuilding it from SQL.", name, error)
+                raise Lost from error
             self._went_down(error)
             raise Down from error
+
+    def _deleted(self, name: str) -> bool:
+        try:
+            self._api.delete_collection(name)
+        except Exception:  # then the fault is the server's, not the collection's
+            return False
+        return True
 
     def _went_down(self, error: Exception) -> None:
         if not self.down:

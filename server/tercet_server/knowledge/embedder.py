@@ -13,15 +13,15 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
+
+from tercet_server.knowledge import tokenizer
 
 Vectors = NDArray[np.float32]
 
-CARD, GRAPH, TOKENIZER = "tercet-model.json", "model.onnx", "tokenizer.json"
+CARD, GRAPH = "tercet-model.json", "model.onnx"
 INPUTS = ("input_ids", "attention_mask", "pooling_mask")
 MIN_AGREEMENT = 0.97  # the least cosine between an exported model's vector and the original's
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-_CHARACTERS_PER_TOKEN = 16  # more than any real text has, so cutting at this rate before tokenising loses nothing
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Card:
     name: str
     fingerprint: str  # of the weights and prompts: equal fingerprints give comparable vectors
     max_tokens: int
+    opening: list[int]  # the special tokens before a text
+    closing: list[int]
     query_prompt: str
     document_prompt: str
     pools_prompt: bool
@@ -48,9 +50,7 @@ class Embedder:
         self.dimension = len(self.card.probe_vector)
         self._pool = ThreadPoolExecutor(_CORES, "embed")
         sessions = [self._pool.submit(_session, folder / GRAPH, threads) for threads in (1, min(_CORES, 4))]
-        self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
+        self._tokenizer = tokenizer.load(folder)
         self._narrow, self._wide = (session.result() for session in sessions)
         self._inputs = [tensor.name for tensor in self._narrow.get_inputs()]
         self._prompt_tokens = {p: len(self._ids(p)) for p in (self.card.query_prompt, self.card.document_prompt)}
@@ -72,12 +72,7 @@ class Embedder:
         return np.array(vectors, np.float32).reshape(-1, self.dimension)
 
     def token_starts(self, text: str) -> list[int]:
-        """The offset of each token. The batch call releases the interpreter lock, which matters for a long text."""
-        if len(text) > 2000:
-            encoding = self._tokenizer.encode_batch([text], add_special_tokens=False)[0]
-        else:
-            encoding = self._tokenizer.encode(text, add_special_tokens=False)
-        return [start for start, _ in encoding.offsets]
+        return self._tokenizer.starts(text)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
@@ -88,19 +83,15 @@ class Embedder:
             return self._embed(self._narrow, self.card.document_prompt, text)
 
     def _ids(self, text: str) -> list[int]:
-        limit = self.card.max_tokens
-        encoding = self._tokenizer.encode(text[: limit * _CHARACTERS_PER_TOKEN])
-        ids: list[int] = encoding.ids
-        if len(ids) <= limit:
-            return ids
-        closing = ids[-1:] if encoding.special_tokens_mask[-1] else []
-        return ids[: limit - len(closing)] + closing
+        card = self.card
+        room = card.max_tokens - len(card.opening) - len(card.closing)
+        return card.opening + self._tokenizer.ids(text)[:room] + card.closing
 
     def _embed(self, session: onnxruntime.InferenceSession, prompt: str, text: str) -> Vectors:
         ids = np.array([self._ids(prompt + text) or [0]], np.int64)
         pooled = np.ones_like(ids)
         if prompt and not self.card.pools_prompt:
-            pooled[0, : self._prompt_tokens[prompt] - 1] = 0
+            pooled[0, : self._prompt_tokens[prompt] - len(self.card.closing)] = 0
         tensors = dict(zip(INPUTS, (ids, np.ones_like(ids), pooled), strict=True))
         self._running.add(threading.get_ident())
         try:

@@ -1,6 +1,7 @@
 """Destroys notes, with their text, terms and vectors."""
 
 from collections import defaultdict
+from datetime import datetime
 
 from sqlalchemy import Connection, select
 
@@ -21,11 +22,12 @@ def erase(
     space: str | None = None,
     subject: str | None = None,
     source_prefix: str | None = None,
+    stored_before: datetime | None = None,
     dry_run: bool = False,
 ) -> list[str]:
     """Erases the notes that meet every condition given, or the tenant's, and gives their ids.
 
-    A note goes with all of its versions. Call `Knowledge.purge` after the commit.
+    `note` takes all of its versions. Call `Knowledge.purge` after the commit.
     """
     if "" in (note, space, subject, source_prefix):
         raise InvalidInput("An erasure's scope cannot be empty.")
@@ -38,6 +40,8 @@ def erase(
         which.append(notes.c.subject == subject)
     if source_prefix:
         which.append(source_starts_with(source_prefix))
+    if stored_before:
+        which.append(notes.c.stored_at < stored_before)
     chosen = select(notes.c.space_id, notes.c.id).where(notes.c.tenant == tenant, *which)
     if space:
         chosen = chosen.where(notes.c.space_id.in_(scope))

@@ -21,7 +21,8 @@ from onnxruntime.transformers.fusion_options import FusionOptions
 from onnxruntime.transformers.optimizer import optimize_model
 from sentence_transformers import SentenceTransformer
 
-from tercet_server.knowledge.embedder import CARD, GRAPH, INPUTS, MIN_AGREEMENT, TOKENIZER, Card, Embedder
+from tercet_server.knowledge import tokenizer
+from tercet_server.knowledge.embedder import CARD, GRAPH, INPUTS, MIN_AGREEMENT, Card, Embedder
 
 MAX_TOKENS = 512  # attention is quadratic, and a vector of more text than this finds little
 
@@ -64,7 +65,8 @@ def export(name: str, folder: Path) -> None:
     documents = model.encode_document(texts, normalize_embeddings=True)
     card = _card(name, model, queries, documents)
     (folder / CARD).write_text(json.dumps(dataclasses.asdict(card)))
-    model.tokenizer.backend_tokenizer.save(str(folder / TOKENIZER), pretty=False)
+    model.tokenizer.backend_tokenizer.save(str(folder / tokenizer.GENERAL), pretty=False)
+    tokenizer.write_pieces(folder, texts)
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         _progress("Converting it to ONNX; this happens once")
@@ -89,11 +91,15 @@ def _card(name: str, model: Any, queries: Any, documents: Any) -> Card:
     for weights in model.parameters():
         fingerprint.update(weights.detach().contiguous().numpy())
     count = len(PROBES)
+    framed = model.tokenizer.backend_tokenizer.encode(PROBES[0])
+    first, last = framed.special_tokens_mask.index(0), len(framed) - framed.special_tokens_mask[::-1].index(0)
     strangers = (queries[:count] @ documents[:count].T)[~np.eye(count, dtype=bool)]
     return Card(
         name=Path(name).name if Path(name).is_dir() else name,
         fingerprint=fingerprint.hexdigest()[:32],
         max_tokens=model.max_seq_length,
+        opening=framed.ids[:first],
+        closing=framed.ids[last:],
         query_prompt=query_prompt,
         document_prompt=document_prompt,
         pools_prompt=all(getattr(module, "include_prompt", True) for module in model),

@@ -44,15 +44,25 @@ def measure(
     cosines = np.einsum("ij,j", unpack(packed, len(query.vector)), query.vector)
     best = np.maximum.reduceat(cosines, np.cumsum(windows) - windows).tolist()  # of each passage's windows
 
-    rarity = dict(zip(query.terms, index.keywords.rarities(query.terms, _UNSEEN_PASSAGES), strict=True))
-    parts = [_shares(part, rarity) for part in query.parts]
+    subjects = _subjects(index, query)
     ideal, exact = sum(index.keywords.rarities(query.terms)) or 1, query.exact and f" {query.exact} "
     for (number, note_id, _, terms, _), cosine in zip(held, best, strict=True):
         similarity = min((cosine - unrelated) / (1 - unrelated), 1)
-        # How much of the best-covered part it holds, with rare terms counting for more.
-        coverage = max([sum([share for term, share in part if term in terms]) for part in parts])
+        coverage = max([sum([share for term, share in shares if term in terms]) for shares in subjects])
         relevance = (1 - _COVERAGE_SHARE) * max(similarity, 0) + _COVERAGE_SHARE * coverage
         yield Candidate(similarity, bm25.get(number, 0) / ideal, terms == exact, relevance, note_id, space, number)
+
+
+def _subjects(index: SpaceIndex, query: Query) -> list[list[tuple[str, float]]]:
+    """What a passage may cover: the whole query, or one part of it. Each term has a share, by its rarity."""
+    *rarities, unknown = index.keywords.rarities([*query.terms, " "], _UNSEEN_PASSAGES)
+    whole = list(zip(query.terms, rarities, strict=True))
+    subjects = [(whole, sum(rarities))]
+    for part in query.parts:
+        weighed = [(term, rarity) for term, rarity in whole if term in part]
+        # A part as slight as "Answer the question" must not be covered by its two words.
+        subjects.append((weighed, max(sum(rarity for _, rarity in weighed), 3 * unknown)))
+    return [[(f" {term} ", rarity / total) for term, rarity in weighed] for weighed, total in subjects]
 
 
 def rank(candidates: Sequence[Candidate]) -> list[Match]:
@@ -66,8 +76,3 @@ def rank(candidates: Sequence[Candidate]) -> list[Match]:
     for match in sorted(matches, key=lambda match: (-match.score, -match.number)):
         best.setdefault(match.note_id, match)
     return list(best.values())
-
-
-def _shares(terms: Sequence[str], rarity: Mapping[str, float]) -> list[tuple[str, float]]:
-    total = sum(rarity[term] for term in terms)
-    return [(f" {term} ", rarity[term] / total) for term in terms]

@@ -37,9 +37,7 @@ def write(
 ) -> tuple[list[str], Any]:
     """Gives the notes' ids, and the space's row if it was written. `replacing` has each draft's older version."""
     if not 0 < len(drafts) <= MAX_CALL_NOTES or sum(map(check, drafts)) > MAX_CALL_BYTES:
-        raise InvalidInput(
-            f"A call takes 1 to {MAX_CALL_NOTES:,} notes, with at most {MAX_CALL_BYTES:,} bytes of text."
-        )
+        raise InvalidInput(f"A call takes 1 to {MAX_CALL_NOTES:,} notes, with at most {MAX_CALL_BYTES:,} bytes in all.")
     bodies = [draft.text.encode(errors="replace") for draft in drafts]
     digests = [texts.digest(body) for body in bodies]
     with database.read() as connection:

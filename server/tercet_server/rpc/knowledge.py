@@ -10,7 +10,7 @@ from tercet_server import checks
 from tercet_server.access.caller import EVERYONE, WRITERS, Caller
 from tercet_server.backend import Backend
 from tercet_server.knowledge.filters import NoteFilter
-from tercet_server.knowledge.service import NoteChange
+from tercet_server.knowledge.keeping import NoteChange
 from tercet_server.knowledge.writing import MAX_CALL_NOTES
 from tercet_server.rpc.routing import allow, page_of, retry_of
 
