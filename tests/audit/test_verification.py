@@ -38,6 +38,7 @@ TAMPERINGS = {
     "false erasure": (3, lambda s: texts.update().where(text_of(s.session, 3)).values(body=None, erasure="era_x")),
     "system text": (8, lambda s: texts.update().where(shown(s.rule)).values(body=b'"Drop the old tables"')),
     "emptied note": (5, lambda s: texts.update().where(shown(s.note)).values(body=None)),
+    "made-up erasure": (5, lambda s: texts.update().where(shown(s.note)).values(body=None, erasure="era_x")),
     "holdings": (8, lambda s: holdings.update().where(holdings.c.source == s.rule).values(text_id=None)),
     "agent": (1, lambda s: row(s.session).values(agent="someone")),
     "short row": (13, lambda s: row(s.session).values(length=12)),

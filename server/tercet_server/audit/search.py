@@ -81,14 +81,15 @@ def find_contexts(
 ) -> tuple[list[ContextSummary], str]:
     agent = _visible_agent(caller, wanted.agent)
     query = CONTEXTS.where(entries.c.tenant == caller.tenant, *_within(entries.c.time, wanted))
-    if wanted.task_id:
-        task_row(connection, caller.tenant, wanted.task_id)
+    task_id = wanted.task_id
+    if task_id and task_row(connection, caller.tenant, task_id).status == "erased":
+        query, task_id = query.where(entries.c.task_id == task_id), None  # its sessions no longer name it
     if wanted.session_id:
         store.find(connection, caller, wanted.session_id, erased=True)
     elif not (wanted.task_id or agent or wanted.subject):
         raise InvalidInput("Name the session, task, agent or subject whose contexts you want.")
     if wanted.session_id or wanted.subject or (agent and wanted.task_id):
-        which = _matching(caller, id=wanted.session_id, agent=agent, task_id=wanted.task_id, subject=wanted.subject)
+        which = _matching(caller, id=wanted.session_id, agent=agent, task_id=task_id, subject=wanted.subject)
         rows, token = _merged(connection, query, which, wanted, page)
     else:
         query = query.where(entries.c.agent == agent if agent else entries.c.task_id == wanted.task_id)

@@ -98,15 +98,15 @@ def _seen(event: TaskEvent, context: ContextSummary) -> bool:
 
 def _held_by_index(connection: Connection, tenant: str, context: ContextSummary, source: str) -> bool:
     session_id, number = split_context_id(context.id)
-    base = connection.scalar(
-        select(entries.c.number)
-        .filter_by(tenant=tenant, session_id=session_id, kind="context", parent=0)
-        .where(entries.c.number <= number)
-        .order_by(entries.c.number.desc())
-        .limit(1)
+    here = select(entries.c.number, entries.c.time).filter_by(tenant=tenant, session_id=session_id, parent=0)
+    rewrites = here.where(entries.c.kind.concat("") == "context", entries.c.number <= number)
+    base = connection.execute(rewrites.order_by(entries.c.number.desc()).limit(1)).one()
+    shown = select(holdings.c.number).where(
+        holdings.c.time.between(*sorted([base.time, context.time])),
+        holdings.c.number.between(base.number, number),
+        holdings.c.text_id.is_not(None),
     )
-    rows = select(holdings.c.number).filter_by(tenant=tenant, source=source, session_id=session_id)
-    shown = rows.where(holdings.c.number.between(base, number), holdings.c.text_id.is_not(None))
+    shown = shown.filter_by(tenant=tenant, source=source, session_id=session_id)
     return connection.execute(shown.limit(1)).first() is not None
 
 

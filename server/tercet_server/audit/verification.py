@@ -8,6 +8,7 @@ from sqlalchemy import Connection, and_, select
 from tercet.audit_records import Verification
 from tercet.errors import NotFound
 from tercet_server.access.caller import Caller
+from tercet_server.erasure.tables import erasures
 from tercet_server.sessions import records, store
 from tercet_server.sessions.log import in_session
 from tercet_server.sessions.store import Session
@@ -16,6 +17,7 @@ from tercet_server.storage.texts import digest, texts
 from tercet_server.tasks.tables import task_events, tasks
 
 _BATCH = 100
+_ERASED_ON_THEIR_OWN = ("system", "progress", "note")  # with the task or note that they show
 _TEXT = texts.c["owner", "erasure", "salt", "body"]
 _ENTRIES = (
     select(entries, _TEXT)
@@ -56,6 +58,7 @@ class _Check:
         self._connection, self._session = connection, session
         self._length, self._hash = 0, store.first_hash(session.id, session.agent)
         self._sound_texts: set[str] = set()
+        self._erasures: set[str] = set()  # those found on record
         self._log: list[int] = []  # the messages that the rewinds leave in it
         self._marked_live: set[int] = set()
         self._row = {"head": 0, "version": 0, "context": 0}
@@ -122,11 +125,13 @@ class _Check:
         return self._record_fault(entry, records.unpack(entry.body)) if entry.kind == "context" else None
 
     def _record_fault(self, entry: Any, record: Any) -> str | None:
-        named = {id for fragment in record["fragments"] for id in fragment["texts"]} - self._sound_texts
-        for id in sorted(named):
+        kinds = {id: fragment["kind"] for fragment in record["fragments"] for id in fragment["texts"]}
+        for id in sorted(kinds.keys() - self._sound_texts):
             text = self._connection.execute(select(_TEXT).filter_by(tenant=entry.tenant, id=id)).first()
             if fault := self._text_fault(id, text):
                 return f"shows a text that {fault}"
+            if text and text.body is None and kinds[id] not in _ERASED_ON_THEIR_OWN:
+                return "shows a text that was emptied, though the session is not erased"
         held = {(source, True) for fragment in record["fragments"] for source in fragment.get("sources", ())}
         omitted = {(cut[0], False) for cut in (*record["omitted"], *record["frame"]["unshown"])}
         if expected := {pair for pair in held | omitted if pair[0].startswith(("con_", "note_"))}:
@@ -141,7 +146,7 @@ class _Check:
         if text is None or text.owner != self._session.id:
             return "is missing"
         if text.body is None:
-            if not text.erasure:
+            if not self._on_record(text.erasure):
                 return "was emptied with no erasure on record"
         elif not (
             isinstance(text.salt, bytes) and isinstance(text.body, bytes) and digest(text.salt + text.body) == id
@@ -149,3 +154,9 @@ class _Check:
             return "was altered"
         self._sound_texts.add(id)
         return None
+
+    def _on_record(self, erasure: str | None) -> bool:
+        if erasure not in self._erasures:
+            query = select(erasures.c.id).filter_by(tenant=self._session.tenant, id=erasure)
+            self._erasures.update(self._connection.scalars(query))
+        return erasure in self._erasures
