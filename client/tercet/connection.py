@@ -56,8 +56,9 @@ class Connection:
 
     def _metadata(self) -> tuple[tuple[str, str], ...]:
         # The file is looked for until it exists, since a client may be made before the server's first start.
-        if self._token is None and is_loopback(self.address) and (local := data_folder() / "admin.token").exists():
-            self._token = local.read_text()
+        if self._token is None and is_loopback(self.address):
+            local = data_folder() / "admin.token"
+            self._token = local.read_text() if os.access(local, os.R_OK) else None
         token = (self._token or "").strip()
         if not (token.isascii() and token.isprintable()):
             raise errors.Unauthenticated("The token holds characters that no Tercet token has; copy it again.")

@@ -56,8 +56,7 @@ def test_the_async_client_works_side_by_side_and_in_a_second_loop(server, token)
                 await memory.task("tsk_none")
             with pytest.raises(TypeError, match="async for"):
                 list(task.watch())
-            async for event in task.watch():
-                return event.version
+            return (await anext(aiter(task.watch()))).version
 
     task, contexts = asyncio.run(first())
     assert [context.messages[-1] for context in contexts] == [user(f"s{n}") for n in range(5)]

@@ -4,10 +4,11 @@ from typing import Any
 
 import click
 
-from tercet.cli import admin, audit, mcp, model, notes, serve, tasks
+from tercet.cli import admin, audit, doctor, mcp, model, notes, serve, sessions, tasks, trial
+from tercet.cli.output import printable
 from tercet.errors import TercetError
 
-_MODULES = (admin, audit, mcp, model, notes, serve, tasks)
+_MODULES = (admin, audit, doctor, mcp, model, notes, serve, sessions, tasks, trial)
 
 
 class _Commands(click.Group):
@@ -15,10 +16,15 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except TercetError as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(printable(str(error))) from error
 
 
-@click.group(cls=_Commands, commands=[command for module in _MODULES for command in module.COMMANDS])
+@click.group(
+    cls=_Commands,
+    commands=[command for module in _MODULES for command in module.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    epilog="Start with `tercet try FILE` or `tercet serve`. Exit codes: 0 done, 1 failed, 2 wrong usage.",
+)
 @click.version_option(package_name="tercet")
 def main() -> None:
     """Tercet: the memory of long-running LLM agents."""

@@ -1,0 +1,1 @@
+"""`tercet try`: replays a saved conversation through the context engine."""

@@ -1,0 +1,108 @@
+"""Reads a saved conversation: JSON or JSON Lines, in any provider's format, or a Claude Code log."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tercet.errors import InvalidInput
+
+Json = dict[str, Any]
+
+_SPACE = re.compile(r"[\s\ufeff]*")  # files that were joined may each have had a BOM
+_LISTS = ("messages", "input", "history")
+_OWN_TYPES = {
+    "anthropic": {"tool_use", "tool_result", "thinking", "redacted_thinking", "server_tool_use", "image", "document"},
+    "responses": {"function_call", "function_call_output", "reasoning", "input_text", "output_text", "input_image"},
+}
+_SHAPES = 'Give a list of messages, an object with "messages", one message a line, or a Claude Code log.'
+
+
+@dataclass(frozen=True)
+class Conversation:
+    format: str
+    messages: list[Any]
+    tools: list[Any]
+
+
+def read(data: bytes, format: str | None = None, pick: int | None = None) -> Conversation:
+    """`pick` chooses, from 1, among several conversations."""
+    try:
+        values = list(_values(data.decode(json.detect_encoding(data))))
+    except UnicodeDecodeError as error:
+        raise InvalidInput(f"The file is not Unicode text (byte {error.start:,}); save it as UTF-8.") from None
+    except json.JSONDecodeError as error:
+        raise InvalidInput(f"The file is not JSON at line {error.lineno}, column {error.colno}: {error.msg}.") from None
+    except (RecursionError, ValueError):
+        raise InvalidInput("The file's JSON is nested too deeply, or holds a number that is too long.") from None
+    if len(values) == 1 and isinstance(values[0], list):
+        values = values[0]
+    holder = _chosen(values, pick)
+    messages = _messages_in(holder)
+    if not messages:
+        raise InvalidInput(f"The file holds no messages. {_SHAPES}")
+    for number, message in enumerate(messages, 1):
+        if not isinstance(message, dict) or not message.keys() & {"role", "type", "choices", "output"}:
+            raise InvalidInput(f'Entry {number} is not a message: it has no "role". {_SHAPES}')
+    format = format or _format_of(holder, messages)
+    prompt = holder.get("system") or holder.get("instructions")
+    if not isinstance(tools := holder.get("tools") or [], list):
+        raise InvalidInput('"tools" must be a list.')
+    return Conversation(format, [{"role": "system", "content": prompt}, *messages] if prompt else messages, tools)
+
+
+def _values(text: str) -> Iterator[Any]:
+    decoder, at = json.JSONDecoder(), 0
+    while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+        value, at = decoder.raw_decode(text, at)
+        yield value
+
+
+def _chosen(values: list[Any], pick: int | None) -> Json:
+    holders = [{"messages": value} if isinstance(value, list) else value for value in values]
+    if any(isinstance(value, dict) and {"sessionId", "message"} <= value.keys() for value in values):
+        holders = [{"messages": _claude_code(values), "system": None}]
+    elif not holders or any(_messages_in(holder) is None for holder in holders):
+        holders = [{"messages": values}]
+    if (pick is None and len(holders) > 1) or (pick or 1) > len(holders):
+        count = "1 conversation" if len(holders) == 1 else f"{len(holders):,} conversations"
+        raise InvalidInput(f"The file holds {count}; choose with --conversation N, counting from 1.")
+    chosen: Json = holders[(pick or 1) - 1]
+    return chosen
+
+
+def _messages_in(holder: Any) -> list[Any] | None:
+    found = (holder.get(key) for key in _LISTS) if isinstance(holder, dict) else ()
+    return next((messages for messages in found if isinstance(messages, list)), None)
+
+
+def _claude_code(entries: list[Any]) -> list[Json]:
+    """The log has a line for each block of a reply, among lines that the main agent's model never saw."""
+    spoken = [e for e in entries if isinstance(e, dict) and isinstance(e.get("message"), dict)]
+    spoken = [e for e in spoken if not e.get("isSidechain")] or spoken  # a subagent's own file has nothing else
+    messages: list[Json] = []
+    replies: dict[str, Json] = {}
+    for entry in {str(entry.get("uuid") or i): entry for i, entry in enumerate(spoken)}.values():
+        message = entry["message"]
+        content, id = message.get("content"), str(message.get("id") or "")
+        if entry.get("isCompactSummary") or entry.get("isApiErrorMessage"):
+            continue
+        if id in replies and isinstance(content, list):
+            replies[id]["content"] += content
+            continue
+        messages.append({"role": message.get("role"), "content": content})
+        if id and isinstance(content, list):
+            replies[id] = messages[-1]
+    return messages
+
+
+def _format_of(holder: Json, messages: list[Json]) -> str:
+    if any(message.get("role") == "tool" or message.get("tool_calls") or "choices" in message for message in messages):
+        return "openai"
+    blocks = [block for m in messages if isinstance(m.get("content"), list) for block in m["content"]]
+    types = {str(item.get("type")) for item in (*messages, *blocks) if isinstance(item, dict)}
+    if types & _OWN_TYPES["responses"] or "input" in holder or any("output" in message for message in messages):
+        return "responses"
+    whole_replies = any("stop_reason" in message for message in messages)
+    return "anthropic" if types & _OWN_TYPES["anthropic"] or "system" in holder or whole_replies else "openai"

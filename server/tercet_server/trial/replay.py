@@ -1,0 +1,133 @@
+"""Runs each model call of a conversation as a real session would, in a scratch database."""
+
+import contextlib
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tercet import jsontext
+from tercet.errors import BudgetTooSmall, InvalidInput
+from tercet_server.access.caller import Caller
+from tercet_server.context.meter import MESSAGE_TOKENS, REQUEST_TOKENS, meter_for
+from tercet_server.context.models import Model
+from tercet_server.context.parts import Part
+from tercet_server.formats import FORMATS
+from tercet_server.formats.tools import name_of
+from tercet_server.sessions.ask import Ask, Sizing
+from tercet_server.sessions.intake import Batch
+from tercet_server.sessions.opening import Wanted, open_session
+from tercet_server.sessions.records import Recorded
+from tercet_server.sessions.report import report
+from tercet_server.sessions.service import Sessions
+from tercet_server.settings import Settings
+from tercet_server.storage.database import Database
+from tercet_server.storage.migrate import migrate
+from tercet_server.trial.reading import Conversation
+
+_CALLER = Caller("trial", "trial", "agent")
+_SPEAKERS = {"system": "system prompt", "user": "user messages", "assistant": "assistant text"}
+
+
+@dataclass(frozen=True)
+class Call:
+    """One model call. Tokens are o200k_base's."""
+
+    whole_tokens: int  # had it sent the whole history
+    tokens: int
+    reused_tokens: int
+    rewrite: str
+
+
+@dataclass(frozen=True)
+class Trial:
+    format: str
+    messages: int
+    budget: int
+    spent: dict[str, int]  # by kind of content, over all the calls, had each sent the whole history
+    calls: list[Call]
+    last_request_json: str
+
+
+def replay(conversation: Conversation, budget: int, progress: Callable[[int, int], None]) -> Trial:
+    turns = list(_turns(conversation))
+    if not turns:
+        raise InvalidInput("The conversation has no model call to replay: nothing in it asks for a reply.")
+    tools_json, sizing = jsontext.dump(conversation.tools).decode(), Sizing(budget)
+    calls, spent = [], Counter[str]()
+    with _scratch_session(conversation.format) as assemble:
+        for messages, history in turns:
+            try:
+                context = assemble(Ask(Batch(jsontext.dump(messages).decode()), sizing, tools_json))
+            except BudgetTooSmall as error:
+                raise InvalidInput(
+                    f"Model call {len(calls) + 1} needs a --budget of {error.minimum} or more, because the system "
+                    "prompt and the tool schemas are never cut."
+                ) from None
+            made = report(context)
+            calls.append(Call(history.total(), made["tokens"], made["reused_tokens"], made["rewrite"]))
+            spent += history
+            progress(len(calls), len(turns))
+    count, request = len(conversation.messages), context.request().decode()
+    return Trial(conversation.format, count, budget, dict(spent.most_common()), calls, request)
+
+
+def _turns(conversation: Conversation) -> Iterator[tuple[list[Any], Counter[str]]]:
+    """For each model call, its new messages and the tokens of all that came before it, by kind."""
+    provider, meter = FORMATS[conversation.format](Model()), meter_for()
+    history, names = Counter({"framing": REQUEST_TOKENS}), dict[str, str]()
+    if conversation.tools:
+        toolset = provider.toolset(conversation.tools, [name_of(t) for t in conversation.tools if isinstance(t, dict)])
+        history["tool schemas"] = meter.text(toolset.text) + toolset.surcharge
+    new: list[Any] = []
+    previous = "system"
+    for number, element in enumerate(conversation.messages, 1):
+        try:
+            messages = provider.unwrap(element).messages
+            if not all(isinstance(message, dict) for message in messages):
+                raise InvalidInput("each item of a reply must be an object")
+            parts = [part for message in messages for part in provider.decode(message)]
+            jsontext.dump(messages)
+        except (InvalidInput, ValueError) as error:
+            raise InvalidInput(f"Message {number} is not valid in the {conversation.format} format: {error}.") from None
+        role = parts[0].role if parts else previous
+        if role == "assistant" and previous in ("user", "tool"):
+            yield new, history.copy()
+            new = []
+        # A whole reply's usage is left behind, since it counts in another model's tokens.
+        new += messages
+        previous = previous if role == "system" else role
+        for part in parts:
+            history[_kind(part, names)] += meter.part(part)
+        history["framing"] += MESSAGE_TOKENS * any(part.kind != "result" for part in parts)
+    if previous in ("user", "tool"):
+        yield new, history
+
+
+def _kind(part: Part, names: dict[str, str]) -> str:
+    if part.kind in ("call", "hosted_call"):
+        names[part.call_id] = part.name
+        return "tool calls"
+    if part.kind in ("result", "hosted_result"):
+        return f"results of {names.get(part.call_id, 'unknown calls')}"
+    return part.kind if part.kind in ("reasoning", "media") else _SPEAKERS.get(part.role, "other")
+
+
+@contextlib.contextmanager
+def _scratch_session(format: str) -> Iterator[Callable[[Ask], Recorded]]:
+    unused: Any = None  # a session with no task and no spaces never calls those zones, so no embedding model loads
+    with tempfile.TemporaryDirectory(prefix="tercet-try-") as folder:
+        settings = Settings(data=Path(folder))
+        with contextlib.closing(Database(settings.database_url)) as database:
+            migrate(database)
+            with contextlib.closing(Sessions(database, settings, unused, unused)) as sessions:
+                id = open_session(database, unused, _CALLER, Wanted("trial", format)).id
+
+                def assemble(ask: Ask) -> Recorded:
+                    context = sessions.assemble(_CALLER, id, ask, "").context
+                    assert context is not None
+                    return context
+
+                yield assemble
