@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import weakref
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -38,13 +39,14 @@ class _Server:
         if sys.version_info < (3, 11):
             raise TercetError("tercet.local needs Python 3.11 or later; on this one, use Client and `tercet serve`.")
         try:
-            from tercet_server.process import serving
-            from tercet_server.settings import Settings
+            # By name, or every user's type checker would read the server's dependencies for minutes.
+            serving = import_module("tercet_server.process").serving
+            parse = import_module("tercet_server.settings").Settings.parse
         except ModuleNotFoundError as error:
             raise TercetError(f"tercet.local needs tercet[server] to be installed: {error.name} is missing.") from error
 
         self.folder, self.settings, self._life, self._pid = folder, settings, contextlib.ExitStack(), os.getpid()
-        self.address = self._life.enter_context(serving(Settings.parse(**{"port": 0, **settings, "data": folder})))
+        self.address = self._life.enter_context(serving(parse(**{"port": 0, **settings, "data": folder})))
         self.token = (folder / "admin.token").read_text()
         # Weak, because a notebook cell that is run again drops its client without closing it.
         self.connections: weakref.WeakSet[Any] = weakref.WeakSet()

@@ -5,7 +5,6 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from tercet import jsontext
@@ -56,7 +55,7 @@ def replay(conversation: Conversation, budget: int, progress: Callable[[int, int
     if not turns:
         raise InvalidInput("The conversation has no model call to replay: nothing in it asks for a reply.")
     tools_json, sizing = jsontext.dump(conversation.tools).decode(), Sizing(budget)
-    calls, spent = [], Counter[str]()
+    calls, spent = list[Call](), Counter[str]()
     with _scratch_session(conversation.format) as assemble:
         for messages, history in turns:
             try:
@@ -80,7 +79,7 @@ def _turns(conversation: Conversation) -> Iterator[tuple[list[Any], Counter[str]
     history, names = Counter({"framing": REQUEST_TOKENS}), dict[str, str]()
     if conversation.tools:
         toolset = provider.toolset(conversation.tools, [name_of(t) for t in conversation.tools if isinstance(t, dict)])
-        history["tool schemas"] = meter.text(toolset.text) + toolset.surcharge
+        history["tool schemas"] = meter.text(toolset.billed_text) + toolset.surcharge
     new: list[Any] = []
     previous = "system"
     for number, element in enumerate(conversation.messages, 1):
@@ -119,7 +118,7 @@ def _kind(part: Part, names: dict[str, str]) -> str:
 def _scratch_session(format: str) -> Iterator[Callable[[Ask], Recorded]]:
     unused: Any = None  # a session with no task and no spaces never calls those zones, so no embedding model loads
     with tempfile.TemporaryDirectory(prefix="tercet-try-") as folder:
-        settings = Settings(data=Path(folder))
+        settings = Settings.parse(data=folder)
         with contextlib.closing(Database(settings.database_url)) as database:
             migrate(database)
             with contextlib.closing(Sessions(database, settings, unused, unused)) as sessions:
