@@ -140,7 +140,7 @@ def test_an_overflow_is_recovered_and_remembered(memory, format):
     [
         "The input token count (9000) exceeds the maximum number of tokens allowed (4096)",
         "request (9000 tokens) exceeds the available context size (4096 tokens)",
-        "maximum context length is 4096 tokens. You requested 100 output tokens and your prompt contains at least 3997 input tokens",
+        "maximum context length is 4096 tokens. You asked for 100 output tokens and have at least 3997 input tokens",
     ],
 )
 def test_other_servers_overflow_errors_teach_the_window(memory, refusal):

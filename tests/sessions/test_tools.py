@@ -147,5 +147,5 @@ def test_responses_own_search_is_used_where_the_model_has_it(memory):
     "tools", [[talk.tool("a"), talk.tool("a")], [{}], ["fetch"], [{"type": "function", "function": {}}]]
 )
 def test_bad_tools_are_refused(memory, tools):
-    with pytest.raises(InvalidInput, match="ools?"):
+    with pytest.raises(InvalidInput, match="tool"):
         memory.session("worker").assemble([talk.user("Go.")], budget=999, tools=tools)

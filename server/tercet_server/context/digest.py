@@ -2,6 +2,7 @@
 
 import hashlib
 import heapq
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -12,14 +13,14 @@ from tercet_server.context.excerpt import ERROR
 from tercet_server.context.parts import Part, number_of
 from tercet_server.context.rounds import Round
 from tercet_server.context.statements import agent_statement, sentences, user_statement
-from tercet_server.context.values import labelled_values
 
-_DECAY = 0.9  # of a value's weight, each turn
+_DECAY = 0.95  # of a value's weight, each turn
 _AUTHORED = 6  # times the weight, for a value that the agent or the user wrote
+_GIST = 40  # characters
 _CROWD = 20  # the number of values in one text at which each counts for less
 _KEPT = {"rule": 24, "preference": 12, "fact": 30, "completed": 12, "pending": 6, "call": 20, "failed": 10}
 _FAILURE = re.compile(r"""^.{0,60}?(?<![_"])(?<!no )(?<!0 )\b(?:%s)""" % ERROR.pattern, re.IGNORECASE | re.DOTALL)  # noqa: UP031
-_PUNCTUATION = re.compile(r"""\\[nrt]|[{}"\\]""")
+_ESCAPE, _PUNCTUATION = re.compile(r"\\+[nrt]"), re.compile(r'[{}"\\]')
 
 
 class Line(NamedTuple):
@@ -127,17 +128,17 @@ class _Absorber:
 
     def _take_call(self, call: Part, result: Part) -> None:
         identity = hashlib.blake2b(f"{call.name} {call.text}".encode(), digest_size=6).hexdigest()
-        heading = f"{one_line(call.name, 64)}({one_line(_PUNCTUATION.sub('', call.text[:400]), 70)})"
+        heading = f"{one_line(call.name, 64)}({_gist(call.text)})"
         if self._is_new(call):
             self._tools[call.name] = self._tools.get(call.name, 0) + 1
-            self._take_values(call, Source(f"your call to {one_line(call.name, 64)}"), _AUTHORED)
+            self._take_values(call, Source(f"you, to {one_line(call.name, 64)}"), _AUTHORED)
         if not result.origin:
             self._lines.append(Line("pending", call.ref, f"No result had come for {heading}", identity))
         if not self._is_new(result):
             return
         self._lines = [line for line in self._lines if line.label != identity]
         if result.failed or (len(result.text) < 3000 and _FAILURE.match(result.text)):
-            cause = one_line(_PUNCTUATION.sub(" ", result.text[:600]), 120)
+            cause = one_line(_plain(result.text[:600]), 120)
             self._lines.append(Line("failed", result.ref, f"{heading}: {cause}", identity))
         else:
             self._lines.append(Line("call", result.ref, heading, identity))
@@ -146,17 +147,40 @@ class _Absorber:
                     self._sources[ref] = source._replace(replaced_by=result.ref)
         self._take_values(result, Source(heading, identity), 1)
 
-    def _take_values(self, part: Part, source: Source, weight: float) -> None:
-        found, ref = labelled_values(part.text), part.ref
+    def _take_values(self, part: Part, source: Source, scale: float) -> None:
+        found, ref = part.values(), part.ref
         if not found:
             return
         self._sources[ref] = source
-        weight *= _DECAY**self._turns_left / (1 + len(found) / _CROWD) ** 0.5
-        for place, (word, phrase) in enumerate(found.items()):
-            old = self._values.get(word)
+        scale *= _DECAY**self._turns_left / (1 + len(found) / _CROWD) ** 0.5
+        for word, (phrase, weight, place) in found.items():
+            old, weight = self._values.get(word), weight * scale
             if old is None:
                 self._values[word] = Value(weight, phrase, ref, place, ref)
             elif self._sources[old.ref].replaced_by == ref:  # still true in the newer result
                 self._values[word] = Value(old.weight + weight, phrase, ref, place, ref)
             else:
                 self._values[word] = Value(old.weight + weight, old.phrase, old.ref, old.place, ref)
+
+
+def _gist(arguments: str) -> str:
+    """Enough of a call's arguments to tell it from its neighbours: of a path the end, and of other text the start."""
+    try:
+        fields = json.loads(arguments)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        return one_line(_plain(arguments[:200]), _GIST)
+    shown = []
+    for key, value in list(fields.items())[:4]:
+        if not isinstance(value, str):
+            shown.append(one_line(f"{key}={value}" if not isinstance(value, dict | list) else f"{key}=…", _GIST))
+        elif "/" in value and " " not in value and len(value) > 24:
+            shown.append(one_line(f"…/{value.rstrip('/').rpartition('/')[2]}", _GIST))
+        else:
+            shown.append(one_line(value, _GIST))
+    return one_line(", ".join(shown), _GIST + 10).encode(errors="replace").decode()
+
+
+def _plain(json_text: str) -> str:
+    return _PUNCTUATION.sub("", _ESCAPE.sub(" ", json_text))

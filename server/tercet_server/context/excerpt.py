@@ -2,9 +2,10 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
-from tercet_server.context.values import joined, labelled_values
+from tercet_server.context.values import Found, joined
 
 ERROR = re.compile(r"error|exception|traceback|fail(?:ed|ure)|fatal|panic|denied|错误|失败|异常", re.IGNORECASE)
 _ERROR_WORDS = (
@@ -27,21 +28,22 @@ class _Number(str):
     """A number as it was written, which `float` would not keep."""
 
 
-def excerpt(text: str, characters: int) -> str:
+def excerpt(text: str, values: Mapping[str, Found], characters: int) -> str:
     """About `characters` of the text, followed by values from the rest."""
     if characters < 200:
         return text[: max(0, characters)]
     room = int(characters * (1 - _VALUES_SHARE))
     parsed = _parsed(text)
     shown = _lines(text, room) if parsed is None else _shape(parsed, room, 0)
-    room, phrases, visible = characters - len(shown), [], labelled_values(shown)
-    for value, phrase in labelled_values(text[: characters * 12]).items():
-        if value not in visible:
-            room -= len(phrase) + 2
-            if room < 0:
-                break
-            phrases.append(phrase)
-    return f"{shown}\nValues in the part left out: {joined(phrases)}" if phrases else shown
+    room, chosen = characters - len(shown), []
+    hidden = [found for word, found in values.items() if word not in shown]
+    for found in sorted(hidden, key=lambda found: -found.weight):
+        room -= len(found.phrase) + 2
+        if room < 0:
+            break
+        chosen.append((found.phrase, found.place))
+    chosen.sort(key=lambda pair: pair[1])
+    return f"{shown}\nValues in the part left out: {joined(chosen)}" if chosen else shown
 
 
 def short_arguments(arguments: str, characters: int, ref: str) -> str:

@@ -34,7 +34,7 @@ def _marked(part: Part, characters: int) -> str:
     if len(part.text) <= characters:
         return f"{part.text}\n{_media_notice(part)}".strip()
     notice = f"[Excerpt of {len(part.text):,} characters{' and media' if part.media else ''}. Whole at ref {part.ref}]"
-    return f"{notice}\n{excerpt(part.text, characters)}"
+    return f"{notice}\n{excerpt(part.text, part.values(), characters)}"
 
 
 def _media_notice(part: Part) -> str:

@@ -1,8 +1,10 @@
 """Messages as the engine sees them: parts, the same for every provider."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
+
+from tercet_server.context.values import Found, labelled_values
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +33,7 @@ class Origin:
 
 @dataclass(slots=True, eq=False)
 class Part:
-    """One text, call, result or other block. Only `tokens` changes once it is made.
+    """One text, call, result or other block. It never changes, but for remembering its count and values.
 
     Kinds: text, reasoning, call, result, media and other; late, for a result that could not follow its call;
     hosted_call and hosted_result, for a pair that Tercet must not answer or reword.
@@ -55,6 +57,12 @@ class Part:
     whole: "Part | None" = None  # the original, if this one is shortened
     stage: str = ""  # what shortened it
     tokens: int = -1  # counted once, by the meter
+    _values: dict[str, Found] | None = field(default=None, init=False)
+
+    def values(self) -> dict[str, Found]:
+        if self._values is None:
+            self._values = labelled_values(self.text)
+        return self._values
 
     @property
     def is_prompt(self) -> bool:

@@ -204,12 +204,11 @@ class Rewrite:
 
     def _summary(self, kept: list[Round], gone: list[Round], tokens: float) -> Fragment:
         digest = self._absorbed
-        visible = {part.ref for part in parts_of(kept) if not part.whole}
         last = next((part.origin for part in reversed(parts_of(gone or self._logged)) if part.origin), None)
         count = digest.turns - sum(round.kind == "reply" for round in kept if gone)
         covers = f"turns 1 to {max(1, count)}, from {digest.since}"
         covers += f" to {last.time:%Y-%m-%d %H:%M} UTC, up to m{last.number}" if last else ""
-        text = write_summary(digest, visible, covers, self._turn.narrative(), tokens - 10, self._meter)
+        text = write_summary(digest, parts_of(kept), covers, self._turn.narrative(), tokens - 10, self._meter)
         return render.said(self._turn, "summary", "summary", text, [f"m1-m{digest.upto}"])
 
 

@@ -38,7 +38,7 @@ def sentences(text: str) -> list[str]:
     if len(text) > 2 * _ENDS:
         text = f"{text[:_ENDS]}…\n…{text[-_ENDS:]}"
     pieces = _BOUNDARY.split(_QUOTED.sub("\n", text))
-    return [line for piece in pieces if len(line := one_line(piece, 300).lstrip("-*#• ")) >= 4]
+    return [line for piece in pieces if len(line := one_line(piece.replace("**", ""), 300).lstrip("-*#• ")) >= 4]
 
 
 def user_statement(sentence: str) -> str:

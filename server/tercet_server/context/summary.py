@@ -1,12 +1,12 @@
 """Stage 4: writes the summary that stands in for what has left the context."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from tercet_server.context.delimit import bullet, delimited, one_line
 from tercet_server.context.digest import Digest, Line, Value
 from tercet_server.context.meter import Meter
-from tercet_server.context.parts import number_of
+from tercet_server.context.parts import Part, number_of
 from tercet_server.context.values import joined
 
 _PREFACE = (
@@ -24,11 +24,13 @@ _SECTIONS = (
 
 
 def write_summary(
-    digest: Digest, visible: Collection[str], covers: str, narrative: str, tokens: float, meter: Meter
+    digest: Digest, shown: Sequence[Part], covers: str, narrative: str, tokens: float, meter: Meter
 ) -> str:
-    """A summary within `tokens`, or the briefest. It repeats nothing from the parts that are `visible`."""
+    """A summary within `tokens`, or the briefest. It repeats nothing from the parts that are `shown`."""
     if tokens < 120:
         return delimited("summary", _BRIEFEST, derived="true")
+    visible = {part.ref for part in shown if not part.whole}
+    excerpted = {word for part in shown if part.whole for word in part.values()}
     lines = [line for line in digest.lines if line.ref not in visible]
     tools = ", ".join(
         f"{one_line(name, 64)} ×{count}" for name, count in list(digest.tools.items())[: int(tokens // 250)]
@@ -41,8 +43,12 @@ def write_summary(
         head += _section(section, lines, tokens, meter)
     room = tokens - meter.text(delimited("summary", "\n".join(head), derived="true")) - 12
     if room < 0:
-        return write_summary(digest, visible, covers, "", tokens / 2, meter)
-    hidden = [value for value in digest.values.values() if value.ref not in visible and value.last_ref not in visible]
+        return write_summary(digest, shown, covers, "", tokens / 2, meter)
+    hidden = [
+        value
+        for word, value in digest.values.items()
+        if value.ref not in visible and value.last_ref not in visible and word not in excerpted
+    ]
     hidden.sort(key=lambda value: _worth(value, digest), reverse=True)
     return delimited("summary", "\n".join(head + _key_values(hidden, digest, room, meter)), derived="true")
 
@@ -70,11 +76,12 @@ def _written(line: Line) -> str:
 
 def _worth(value: Value, digest: Digest) -> float:
     outdated = digest.sources[value.ref].replaced_by and value.last_ref == value.ref
-    return float(value.weight / (len(value.phrase) + 8) ** 0.5 / (4 if outdated else 1))
+    return value.weight / 4 if outdated else value.weight
 
 
 def _key_values(ranked: list[Value], digest: Digest, tokens: float, meter: Meter) -> list[str]:
-    characters = tokens * 2.8
+    sample = "\n".join(_grouped(ranked[:60], digest))
+    characters = tokens * len(sample) / max(1, meter.text(sample))
     for _ in range(4):
         lines = _grouped(_within(ranked, digest, characters), digest)
         used = meter.text("\n".join(lines))
@@ -90,7 +97,7 @@ def _within(ranked: list[Value], digest: Digest, characters: float) -> list[Valu
         characters -= len(value.phrase) + 2
         if value.ref not in headed:
             headed.add(value.ref)
-            characters -= len(digest.sources[value.ref].heading) + 12
+            characters -= len(digest.sources[value.ref].heading) + 10
         if characters < 0:
             return ranked[:count]
     return ranked
@@ -102,5 +109,5 @@ def _grouped(values: Iterable[Value], digest: Digest) -> list[str]:
     for ref, same in groupby(ordered, key=lambda value: value.ref):
         source = digest.sources[ref]
         outdated = f" (replaced by {source.replaced_by})" if source.replaced_by else ""
-        lines.append(f"- {ref} {source.heading}{outdated} → {joined([value.phrase for value in same])}")
+        lines.append(f"- {ref} {source.heading}{outdated} → {joined((value.phrase, value.place) for value in same)}")
     return lines

@@ -1,58 +1,101 @@
 """Finds the values that a model cannot guess (ids, paths, symbols, numbers), each beside its label."""
 
 import re
+from bisect import bisect
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
 
 _ESCAPE = re.compile(r"\\+[nrt]")
+# A word, with the marks that join the pieces of a path, address, time or amount.
 _WORD = re.compile(
-    r"((?<![\w/])[/~-]?[A-Za-z0-9_]+(?:(?:[./@-]+|://|(?<=\d)[:,](?=\d\d))[A-Za-z0-9_]+)*|[A-Za-z0-9_]+(?:[./@-]+[A-Za-z0-9_]+)*|[^\W\x00-\x7f]+)"
+    r"((?:(?<![^\s\"'=(])[/-])?[A-Za-z0-9_]++(?:(?:[./@-]++|://|:(?=\d)(?<!\D:)|,(?=\d\d\d\b)(?<=\d,))[A-Za-z0-9_]++)*+"
+    r"|[^\W\x00-\x7f]++)"
 )
 _DISTINCTIVE = re.compile(r"[0-9_./@]|[a-z][A-Z]")
+_TIME = re.compile(r"(?:\d{4}-\d\d-\d\dT)?\d\d:\d\d")
+_DIGITS = str.maketrans("", "", "0123456789")
+_FILE = re.compile(r"\.[a-z]{2,5}$")
 _ASSIGNS = re.compile(r"""[\\"'*` ]*[:=：]""")
+_NOISE = str.maketrans("", "", "\\\"'*`[]{}<>|")
 _SHORTEST, _LONGEST = 4, 160
-_HEAD, _TAIL = 120_000, 10_000  # characters read of a longer text
+_HEAD, _TAIL = 60_000, 6_000  # characters read of a longer text
+_RECORD = 1_000_000
 
 
-def labelled_values(text: str) -> dict[str, str]:
-    """Each value, in order of first appearance, with a short phrase that holds it word for word."""
+class Found(NamedTuple):
+    phrase: str  # the value and its label, in the source's own words
+    weight: float  # its worth for the room that it takes
+    place: int  # its order in the text; the values of one JSON object share `place // _RECORD`
+
+
+def labelled_values(text: str) -> dict[str, Found]:
+    """Each value, in order of first appearance."""
     if len(text) > _HEAD + _TAIL:
         text = f"{text[:_HEAD].rpartition(' ')[0] or text[:_HEAD]}\n{text[-_TAIL:].partition(' ')[2]}"
     pieces = _WORD.split(_ESCAPE.sub("\n", text))  # gap, word, gap, ..., gap
-    words = pieces[1::2]
-    first = dict(zip(reversed(words), range(len(pieces) - 2, 0, -2), strict=True))
-    found = [
-        (at, word) for word, at in first.items() if _SHORTEST <= len(word) <= _LONGEST and _DISTINCTIVE.search(word)
-    ]
-    return {word: _phrase(pieces, at) for at, word in sorted(found)}
+    counts = Counter(pieces[1::2])
+    first = dict(zip(pieces[-2::-2], range(len(pieces) - 2, 0, -2), strict=True))
+    breaks = [2 * i for i, gap in enumerate(pieces[::2]) if "}" in gap and "{" in gap]
+    pieces += [""] * 8  # so that looking ahead needs no check
+    found = {}
+    for word, count in counts.items():
+        if _SHORTEST <= len(word) <= _LONGEST and _DISTINCTIVE.search(word):
+            at = first[word]
+            phrase, is_key = _described(pieces, at)
+            # A key repeats in every record, and a time of day is seldom asked for again.
+            weight = 1 if is_key else 0.5 if _TIME.match(word) else count**0.5
+            digits = len(phrase) - len(phrase.translate(_DIGITS))  # they take twice the tokens of letters
+            found[word] = Found(phrase, weight / (8 + len(phrase) + digits), bisect(breaks, at) * _RECORD + at)
+    return found
 
 
-def _phrase(pieces: list[str], at: int) -> str:
-    word = pieces[at]
-    before = pieces[at - 2] if at > 1 else ""
-    after = pieces[at + 2] if at + 2 < len(pieces) else ""
-    if before and _ASSIGNS.match(pieces[at - 1]) and not _ASSIGNS.match(pieces[at + 1]):
-        return f"{_label(before)}: {word}"
-    if after and _ASSIGNS.match(pieces[at + 1]) and len(after) <= 60:
-        return f"{word}: {after if after.isascii() else after[:12]}"
-    if "/" in word:
-        return word  # a path explains itself
-    if after and len(after) <= 60 and (not before or ("\n" in pieces[at - 1] and "\n" not in pieces[at + 1])):
-        return f"{word} {after if after.isascii() else after[:12]}"
-    return f"{_label(before)} {word}".lstrip()
+def _described(pieces: list[str], at: int) -> tuple[str, bool]:
+    """The word at this place with its label or its value, and whether the word is a key."""
+    word, before, after = pieces[at], pieces[at - 2] if at > 1 else "", pieces[at + 2]
+    gap_before, gap_after = pieces[at - 1], pieces[at + 1]
+    after = after[:12] if not after.isascii() else after if len(after) <= 60 else ""
+    if _ASSIGNS.match(gap_after) and not _FILE.search(word):
+        return f"{word}{_gap(gap_after)}{after}{_rest(pieces, at + 2)}".rstrip(), True
+    labelled = before and _ASSIGNS.match(gap_before)
+    if "/" in word and not labelled:
+        return word, False  # a path explains itself
+    if not labelled and after and (not before or ("\n" in gap_before and "\n" not in gap_after)):
+        return f"{word}{_gap(gap_after)}{after}", False
+    label = before.rpartition("/")[2][-80:] if before.isascii() else before[-12:]
+    return f"{label}{_gap(gap_before)}{word}{_rest(pieces, at) if labelled else ''}" if label else word, False
 
 
-def _label(word: str) -> str:
-    return word.rpartition("/")[2][-80:] if word.isascii() else word[-12:]
+def _rest(pieces: list[str], at: int) -> str:
+    """The rest of a quoted value of a few words, so that `Li Wei` is not passed off as `Li`."""
+    if pieces[at + 1] != " " or not pieces[at - 1].endswith('"'):
+        return ""
+    rest = pieces[at + 1 : at + 6]
+    end = next((i for i in (2, 4) if rest[i : i + 1] != [" "]), 0)
+    return "".join(rest[:end]) if end and '"' in rest[end] else "…"
 
 
-def joined(phrases: list[str]) -> str:
-    """Lists phrases in order. A word that ends one phrase and begins the next is written once."""
+def _gap(gap: str) -> str:
+    """The marks between two words, without quotes, brackets and indentation."""
+    if gap == " ":
+        return gap
+    marks = "".join(gap[:200].translate(_NOISE).split())[:4]
+    if marks in ("=", "==", ".", "("):
+        return marks
+    return f"{marks} " if marks else ", " if "\n" in gap else " "
+
+
+def joined(found: Iterable[tuple[str, int]]) -> str:
+    """Lists phrases, given with their places. A bar parts the values of one JSON object from those of the next."""
     pieces: list[str] = []
-    last = ""
-    for phrase in dict.fromkeys(phrases):
-        label, _, rest = phrase.partition(" ")
-        if rest and last and label.rstrip(":") == last:
-            pieces.append(phrase[len(last) :])
+    last, last_record = "", 0
+    for phrase, place in dict(found).items():
+        record = place // _RECORD
+        if pieces and record != last_record:
+            pieces.append(f" | {phrase}")
+        elif last and phrase.startswith(last) and phrase[len(last) : len(last) + 1] in (" ", ",", ":", "=", "("):
+            pieces.append(phrase[len(last) :])  # the last value is this one's label
         else:
             pieces.append(f"; {phrase}")
-        last = phrase.rpartition(" ")[2]
+        last, last_record = phrase.rpartition(" ")[2], record
     return "".join(pieces)[2:]

@@ -134,7 +134,7 @@ def working_text(connection: Connection, session: Session, text_id: str | None) 
 
 def packed_digest(digest: Digest) -> bytes:
     return records.pack(
-        vars(digest) | {"values": {word: (round(v[0], 6), *v[1:]) for word, v in digest.values.items()}}
+        vars(digest) | {"values": {word: (round(v[0], 8), *v[1:]) for word, v in digest.values.items()}}
     )
 
 
