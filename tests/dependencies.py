@@ -93,6 +93,11 @@ class PostgreSQL(Process):
             return False
         return True
 
+    def crash(self):
+        """Stops it with no checkpoint, so that its next start is a recovery."""
+        self.process.send_signal(signal.SIGQUIT)
+        self.process.wait()
+
     def new_database(self):
         name = f"test_{uuid.uuid4().hex}"
         with psycopg.connect(self._url("postgres"), autocommit=True) as connection:

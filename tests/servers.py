@@ -1,14 +1,21 @@
 """A real server, started as a user would start it."""
 
+import contextlib
 import os
+import re
 import subprocess
 import sys
+import time
 import uuid
+from pathlib import Path
+
+from sqlalchemy import text
 
 from dependencies import Process, free_port
 from tercet import Client
+from tercet_server.storage.database import Database
 
-__all__ = ["Server", "free_port", "tercet"]
+__all__ = ["Server", "eventually", "free_port", "tercet"]
 
 
 def tercet(*arguments, **options):
@@ -43,3 +50,21 @@ class Server(Process):
 
     def new_tenant_token(self):
         return self.operator().create_token("admin", role="admin", tenant=uuid.uuid4().hex)
+
+    def rows(self, query, **values):
+        """Runs SQL on the server's database."""
+        with contextlib.closing(Database(self.database_url)) as database, database.write() as connection:
+            result = connection.execute(text(query), values)
+            return result.all() if result.returns_rows else None
+
+    def peak_megabytes(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) // 1024
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "The condition never came true."
+        time.sleep(0.05)
+    return result

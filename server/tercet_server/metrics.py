@@ -27,6 +27,9 @@ class Metrics:
         self.up = Gauge("tercet_dependency_up", "1 while it answers.", ("dependency",), registry=registry)
         self._series = functools.cache(lambda rpc, status: (self.calls.labels(rpc, status), self.seconds.labels(rpc)))
 
+    def calls_running(self) -> float:
+        return self.registry.get_sample_value("tercet_calls_running") or 0
+
     def ended(self, rpc: str, status: str, seconds: float) -> None:
         count, duration = self._series(rpc, status)
         count.inc()

@@ -39,11 +39,12 @@ def claim(folder: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def serving(settings: Settings) -> Iterator[str]:
+def serving(settings: Settings, with_console: bool = False) -> Iterator[str]:
     """Runs a server, and gives its address. The port opens only when the server is ready."""
     # Now, rather than after fetching the model.
     _check_port(settings.host, settings.port, "--port")
     _check_port(settings.host, settings.metrics_port, "--metrics-port")
+    _check_port("127.0.0.1", settings.console_port, "--console-port")
     with contextlib.ExitStack() as running:
         running.enter_context(claim(settings.data))
         backend = running.enter_context(contextlib.closing(Backend(settings)))
@@ -57,13 +58,17 @@ def serving(settings: Settings) -> Iterator[str]:
                 metrics.serving(counted, server.readiness.state, settings.host, settings.metrics_port)
             )
             logger.info("Metrics are at http://%s/metrics", settings.address(port))
+        if with_console:
+            from tercet_server import console  # a server inside another program does without Flask
+
+            logger.info("The console is at %s", running.enter_context(console.serving(backend, settings.console_port)))
         yield running.enter_context(contextlib.closing(server)).start()
 
 
 def run(settings: Settings) -> None:
     logs.configure(settings)
     stop = threading.Event()
-    with serving(settings) as address:
+    with serving(settings, with_console=True) as address:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stop.set())
         where = settings.token_file if settings.token_file.exists() else "the first replica's admin.token"

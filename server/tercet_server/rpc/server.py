@@ -41,6 +41,7 @@ class RpcServer:
         ]
         names = [handlers.service.full_name for handlers in services]
         self._settings, self.readiness = backend.settings, Readiness(backend, metrics, names)
+        self._metrics = metrics
         self._router = Router(backend.tokens, metrics, backend.settings.rate_limit)
         self._workers = ThreadPoolExecutor(_WORKERS, "rpc")
         routes = [self._router.route(handlers) for handlers in services]
@@ -68,7 +69,12 @@ class RpcServer:
         """Refuses new calls, ends the streams, which clients resume elsewhere, and lets the other calls finish."""
         self.readiness.drain()
         self._router.draining.set()
-        self._server.stop(_DRAIN_SECONDS).wait()
+        stopped, idle_checks = self._server.stop(_DRAIN_SECONDS), 0
+        # gRPC would also wait for idle clients to hang up, which takes Python's own client five seconds.
+        while not stopped.wait(0.1):
+            idle_checks = 0 if self._metrics.calls_running() else idle_checks + 1
+            if idle_checks == 3:  # time for the last replies to leave
+                self._server.stop(0)
         self._workers.shutdown(cancel_futures=True)
 
 

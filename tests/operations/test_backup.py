@@ -1,0 +1,132 @@
+import asyncio
+import gzip
+import json
+import stat
+
+import pytest
+
+import talk
+from rpcs import fill
+from servers import Server, tercet
+from swarm import Swarm
+from tercet import AsyncClient, Conflict, InvalidInput, NotFound, PermissionDenied
+from tercet_server import offline
+from tercet_server.settings import Settings
+
+
+def quietly(*_):
+    pass
+
+
+def picture(memory, held):
+    return (
+        memory.replay(held.context).request_json,
+        memory.session("coder").messages(),
+        memory.task(held.task).history(),
+        memory.notes("team", include_ended=True),
+        memory.recall("发布的名字", space="team")[0].id,
+        memory.verify_all(),
+        memory.erasures(),
+        memory.tokens(),
+    )
+
+
+def test_a_backup_of_a_busy_server_restores_to_one_moment(tmp_path, storage_flags, request, setup_name):
+    file = tmp_path / "all.gz"
+    with Server(tmp_path / "old", *storage_flags) as old:
+        token = old.new_tenant_token()
+        held = fill(old.client(token), "kestrel")
+        before = picture(old.client(token), held)
+        with Swarm(old) as swarm:
+            swarm.work()
+            earlier = {agent.session.id: len(agent.messages) for agent in swarm.agents}
+            saved = tercet("backup", file, "--address", old.address, "--token", old.token_file.read_text(), "--json")
+        auditor = swarm.admin._connection._token
+    assert json.loads(saved.stdout)["bytes"] == file.stat().st_size
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+
+    new = Server(tmp_path / "new")  # from PostgreSQL, this also crosses to SQLite
+    assert "Restored sessions 33" in tercet("restore", file, "--data", new.data).stdout
+    with pytest.raises(Conflict, match="in use"):
+        offline.restore(Settings(data=new.data), file, quietly)
+    with new:
+        assert picture(new.client(token), held) == before
+        memory = new.client(auditor)
+        assert {chain.ok for chain in memory.verify_all()} == {True}
+        for session, count in earlier.items():
+            assert sum(entry.kind == "message" for entry in memory.transcript(session)) >= count
+
+        restored = new.operator()
+        offline.reset_operator(Settings(data=new.data))
+        with pytest.raises(PermissionDenied, match="revoked"):
+            restored.tokens()
+        assert [token.state for token in new.operator().tokens()] == ["revoked", "revoked", "live"]
+
+
+def test_a_tenant_moves_from_sqlite_to_a_running_postgresql(embedded_server, shared_server, tmp_path):
+    token, file = embedded_server.new_tenant_token(), tmp_path / "tenant.gz"
+    source, target = embedded_server.client(token), shared_server.client(token)
+    held = fill(source, "kestrel")
+    source.session("coder").append([talk.user("A NUL \0 and a lone \ud800")], key="sent-before")
+    source.erase(session=source.session("gone"))
+    fill(embedded_server.client(embedded_server.new_tenant_token()), "strangers")
+
+    assert tercet("tenant", "export", file, "--address", embedded_server.address, "--token", token).returncode == 0
+    assert b"strangers" not in gzip.decompress(file.read_bytes())
+    command = "tenant", "import", file, "--data", tmp_path, "--database", shared_server.database_url
+    assert json.loads(tercet(*command, "--json").stdout)["rows"]["sessions"] == 2
+
+    assert picture(target, held) == picture(source, held)
+    session = target.session("coder")
+    session.append([talk.user("A NUL \0 and a lone \ud800")], key="sent-before")
+    assert len(session.messages()) == 2
+    assert session.assemble([talk.user("Go on")]).report.rewrite == ""
+    assert "already holds" in tercet(*command).stderr
+
+
+def edited(content, table, **columns):
+    lines = [json.loads(line) for line in gzip.decompress(content).splitlines()]
+    next(line.get("row", line) for line in lines if line.get("table") == table).update(columns)
+    return gzip.compress("\n".join(map(json.dumps, lines)).encode())
+
+
+@pytest.mark.setups("embedded")
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda content: content[:-5], "cut short"),
+        (lambda content: content[:-6] + bytes([content[-6] ^ 1]) + content[-5:], "damaged"),
+        (lambda content: b"", "not one that"),
+        (lambda content: b"id,name\n", "not one that"),
+        (lambda content: edited(content, None, schema="9999"), "newer Tercet"),
+        (lambda content: edited(content, None, kind="backup"), "tercet restore"),
+        (lambda content: edited(content, None, kind="subject"), "for reading"),
+        (lambda content: edited(content, "tokens", operator=True), "damaged"),
+        (lambda content: edited(content, "texts", tenant="default"), "damaged"),
+        (lambda content: edited(content, "spaces", collection="../elsewhere"), "damaged"),
+    ],
+)
+def test_a_spoilt_file_stores_nothing(memory, tmp_path, spoil, message):
+    held, file, settings = fill(memory, "kestrel"), tmp_path / "tenant.gz", Settings(data=tmp_path / "data")
+    memory.export_tenant(file)
+    sound = file.read_bytes()
+    file.write_bytes(spoil(sound))
+    with pytest.raises((InvalidInput, Conflict), match=message):
+        offline.import_tenant(settings, file, quietly)
+    file.write_bytes(sound)
+    assert offline.import_tenant(settings, file, quietly)[0] == held.tenant
+
+
+@pytest.mark.setups("embedded")
+def test_a_failed_export_leaves_the_old_file(server, token, tmp_path):
+    async def export():
+        async with AsyncClient(server.address, token=token) as memory:
+            return await memory.export_tenant(file)
+
+    file = tmp_path / "tenant.gz"
+    size = asyncio.run(export())
+    with pytest.raises(NotFound):
+        server.operator().export_tenant(file, "misspelt")
+    assert [(path, path.stat().st_size) for path in tmp_path.iterdir()] == [(file, size)]
+    with pytest.raises(InvalidInput, match="cannot be written"):
+        server.operator().export_tenant(tmp_path / "missing" / "tenant.gz")

@@ -1,0 +1,262 @@
+import contextlib
+import gzip
+import json
+import random
+import threading
+import uuid
+import zlib
+
+import pytest
+
+import talk
+import tercet_server.rpc.server  # noqa: F401  (declares every table)
+from servers import Server, eventually
+from tercet import InvalidInput, NotFound, PermissionDenied
+from tercet.notes import Draft
+from tercet.v1 import admin_pb2 as pb
+from tercet_server.storage.schema import metadata
+
+
+@pytest.fixture
+def word():
+    """Found nowhere else, and unchanged by lower-casing and stemming."""
+    return f"zq{uuid.uuid4().hex[:10]}7"
+
+
+def traces(server, word):
+    """The tables and files that hold the word, looking inside compressed texts too."""
+    found = {name for name in metadata.tables if word in str(server.rows(f"SELECT * FROM {name}"))}
+    for (body,) in server.rows("SELECT body FROM texts WHERE body IS NOT NULL"):
+        with contextlib.suppress(zlib.error):
+            found |= {"packed texts"} if word.encode() in zlib.decompress(body) else set()
+    for path in [server.log, *server.data.rglob("*")]:
+        with contextlib.suppress(IsADirectoryError, FileNotFoundError):
+            found |= {path.name} if word.encode() in path.read_bytes() else set()
+    return found
+
+
+def counts(erasure):
+    return {name: value for name, value in vars(erasure).items() if type(value) is int and value}
+
+
+def verified(memory):
+    return {chain.ok for chain in memory.verify_all()} == {True}
+
+
+def long_session(memory, name, word, **options):
+    """One that has a summary, a digest, tools and dynamic sections."""
+    session = memory.session(name, **options)
+    first = session.assemble([talk.user(f"My account is {word}")], budget=1500, tools=[talk.tool("fetch", word)])
+    for n in range(8):
+        last = session.assemble(talk.round("openai", n, f"id={word}-{n} {talk.prose(250, n)}"), key=f"{word}{n}")
+    assert word in last.request_json
+    assert any(part.kind == "summary" for part in memory.explain(last).parts)
+    return session, first
+
+
+def test_a_session_goes_with_its_summaries_and_contexts(server, memory, word):
+    session, first = long_session(memory, f"chat-{word}", word, subject=word, spaces=[word])
+    kept, _ = long_session(memory, "kept", "other")
+    head = memory.verify(session).head
+    assert {"packed texts", "texts", "sessions"} <= traces(server, word)
+
+    assert counts(memory.erase(session=f"chat-{word}", dry_run=True)) == {"sessions": 1}
+    assert (memory.replay(first.id).request, memory.erasures()) == (first.request, [])
+    erasure = memory.erase(session=session)
+
+    assert traces(server, word) == set()
+    assert server.rows("SELECT id FROM texts WHERE owner = :id AND body IS NOT NULL", id=session.id) == []
+    assert memory.erasures() == [erasure]
+    assert (erasure.kind, erasure.target, erasure.author, erasure.sessions) == ("session", session.id, "admin", 1)
+    assert "[erased]" in memory.replay(first.id).request_json
+    assert memory.verify(session, head).ok
+    with pytest.raises(NotFound, match="erased"):
+        session.append([talk.user("Still there?")])
+    assert memory.session(f"chat-{word}").messages() == []
+    assert len(kept.messages()) == 17
+
+
+@pytest.mark.parametrize("format", ["openai", "responses", "anthropic"])
+@pytest.mark.parametrize("scope", ["note", "space"])
+def test_a_note_leaves_the_contexts_that_showed_it(server, replica, token, memory, word, scope, format):
+    memory.remember(f"The old door code is {word}", space="team", key="door", metadata={"who": word})
+    note = memory.remember(f"The door code is {word}", space="team", key="door", source=word)
+    # One session stays in the other replica's cache, and the other is read back from SQL.
+    sessions = [
+        each.client(token).session(str(n), spaces=["team"], format=format) for n, each in enumerate((replica, server))
+    ]
+    shown = [session.assemble([talk.user("What is the door code?")], budget=4000) for session in sessions]
+    assert all(word in context.request_json for context in shown)
+
+    erasure = memory.erase(**{scope: note if scope == "note" else "team"})
+
+    assert counts(erasure) == {"notes": 2, "fragments": 2}
+    for session, context in zip(sessions, shown, strict=True):
+        replayed = replica.client(token).replay(context.id).request_json
+        assert "[erased]" in replayed
+        assert "What is the door code?" in replayed
+        following = session.assemble([talk.assistant("Hm"), talk.user("And the door code now?")])
+        assert following.report.rewrite == "note"
+        assert word not in following.request_json
+        assert "[erased]" not in following.request_json
+    assert replica.client(token).recall(word, space="team") == []
+    assert traces(server, word) == set()
+    assert verified(memory)
+
+
+def test_sessions_go_on_without_an_erased_task(server, replica, token, memory, word):
+    task = memory.create_task(f"Refund {word}", constraints=[f"Never call {word}"], steps=[f"Find {word}"])
+    subtask = memory.create_task("Look it up", parent=task)
+    subtask.set_fact("account", word)
+    subtask.complete(promote_to="team")
+    sessions = [
+        each.client(token).session(on.id, task=on, spaces=["team"]) for each, on in ((replica, task), (server, subtask))
+    ]
+    for session in sessions:
+        assert (
+            word in session.assemble([talk.system("Be brief"), talk.user("Which account?")], budget=4000).request_json
+        )
+    task.record_decision(f"Pay {word}")
+    shown = sessions[0].assemble([talk.assistant("Wait")])
+
+    planned, erasure = memory.erase(task=task, dry_run=True), memory.erase(task=task)
+
+    assert counts(planned) == counts(erasure)
+    assert (erasure.tasks, erasure.notes, erasure.sessions) == (2, 1, 0)
+    assert "[erased]" in memory.replay(shown.id).request_json
+    for session in sessions:
+        following = session.assemble([talk.user("Go on")])
+        assert following.report.rewrite == "task"
+        assert following.messages[0] == talk.system("Be brief")
+        assert "[erased]" not in following.request_json
+    assert traces(server, word) == set()
+    assert verified(memory)
+
+
+def test_a_subject_leaves_no_trace_and_takes_nothing_else(server, memory, word, tmp_path):
+    for person in (word, "bob"):
+        task = memory.create_task(f"Help {person}", subject=person)
+        memory.session(f"chat-{person}", task=task).assemble([talk.user(f"I am {person}")], budget=4000)
+        memory.remember(f"{person} likes tea", space="team", subject=person)
+        memory.remember(f"{person} has a cat", space=f"about-{person}", subject=person)
+    memory.export_tenant(tmp_path / "theirs.gz", subject=word)
+    exported = gzip.decompress((tmp_path / "theirs.gz").read_bytes()).decode()
+    assert all(text in exported for text in (f"Help {word}", f"I am {word}", f"{word} likes tea"))
+    assert "bob" not in [json.loads(line).get("row", {}).get("subject") for line in exported.splitlines()]
+    assert not any(text in exported for text in ("Help bob", "I am bob", "bob likes tea"))
+
+    erasure = memory.erase(subject=word)
+
+    assert (counts(erasure), erasure.target) == ({"sessions": 1, "tasks": 1, "notes": 2}, None)
+    assert traces(server, word) == set()
+    assert counts(memory.erase(subject="bob", dry_run=True)) == counts(erasure)
+    assert verified(memory)
+
+
+def test_a_tenant_goes_with_its_tokens(server, memory, join, word):
+    coder, tenant = join("coder", spaces=[word]), memory.tokens()[0].tenant
+    coder.remember(word, space=word)
+    coder.session(word, task=coder.create_task(word)).assemble([talk.user(word)], budget=4000)
+    operator = server.operator()
+
+    erasure = operator.erase(tenant=tenant)
+
+    assert counts(erasure) == {"sessions": 1, "tasks": 1, "notes": 1, "tokens": 2}
+    assert traces(server, word) == set()
+    assert operator.erasures(tenant) == [erasure]
+    with pytest.raises(PermissionDenied, match="revoked"):
+        coder.spaces()
+    assert verified(server.client(operator.create_token("eve", role="auditor", tenant=tenant)))
+
+
+@pytest.mark.setups("embedded")
+def test_rows_that_sqlite_has_moved_leave_no_copy(server, memory, word):
+    chance, people = random.Random(0), [f"{word}p{n}q" for n in range(8)]
+    sessions = {person: memory.session(person, subject=person) for person in people}
+    for person in chance.choices(people, k=60):
+        sessions[person].append([talk.user(f"{person} " * chance.randrange(1, 30)) for _ in range(40)])
+        memory.remember_many([Draft(f"Note {chance.random()}", subject=person) for _ in range(4)], space="team")
+    for person in people:
+        memory.erase(subject=person)
+        assert person.encode() not in b"".join(path.read_bytes() for path in server.data.glob("tercet.db*"))
+
+
+@pytest.mark.parametrize("scope", ["note", "task"])
+def test_a_turn_in_flight_cannot_bring_the_text_back(server, replica, token, memory, word, scope):
+    note, task = memory.remember(f"The door code is {word}", space="team"), memory.create_task(f"Open {word}")
+    sessions = [replica.client(token).session(str(n), task=task, spaces=["team"]) for n in range(6)]
+    done, turns = threading.Event(), []
+
+    def keep_turning(session):
+        while not done.is_set():  # a rewind rewrites, so each turn stores the note afresh
+            session.rewind(None)
+            opening = [talk.system(f"Turn {len(turns)}"), talk.user("What is the door code?")]
+            with contextlib.suppress(NotFound):
+                turns.append(session.assemble(opening, budget=4000).id)
+
+    threads = [threading.Thread(target=keep_turning, args=[session]) for session in sessions]
+    for thread in threads:
+        thread.start()
+    try:
+        eventually(lambda: len(turns) > 12)
+        memory.erase(**{scope: note if scope == "note" else task})
+    finally:
+        done.set()
+        for thread in threads:
+            thread.join()
+    gone = f"code is {word}" if scope == "note" else f"Open {word}"
+    assert traces(server, gone) == set()
+
+
+def test_a_retried_erasure_is_one_erasure(memory):
+    memory.remember("A note", space="team")
+    first, again = (memory._connection.call(pb.EraseRequest(space="team", request_id="once")) for _ in range(2))
+    assert (first, first.notes, len(memory.erasures())) == (again, 1, 1)
+
+
+def test_a_scope_that_is_unclear_erases_nothing(memory, join):
+    for agent in ("ann", "bob"):
+        join(agent).session("chat")
+    for scope in (
+        {},
+        {"subject": ""},
+        {"subject": " "},
+        {"tenant": ""},
+        {"space": "a", "subject": "b"},
+        {"session": "chat"},
+    ):
+        with pytest.raises(InvalidInput):
+            memory.erase(**scope)
+    for kind in ("note", "session", "task", "space"):
+        with pytest.raises(NotFound):
+            memory.erase(**{kind: "misspelt"})
+    assert memory.erasures() == []
+
+
+def test_retention_takes_only_what_is_old_and_idle(tmp_path, storage_flags):
+    with Server(tmp_path, *storage_flags) as server:
+        memory = server.operator()
+        parent, idle = memory.create_task("Old, but worked on"), memory.create_task("Old")
+        memory.session("active", task=memory.create_task("Its subtask", parent=parent))
+        memory.session("old", task=idle).append([talk.user("Hello")])
+        old = memory.remember("Old", space="team")
+        memory.remember("New", space="team")
+        server.rows("UPDATE tasks SET updated = 1")
+        server.rows("UPDATE sessions SET updated = 1 WHERE name = 'old'")
+        server.rows("UPDATE notes SET stored_at = 1 WHERE id = :id", id=old)
+    server.env = {"TERCET_RETENTION": "sessions=30 tasks=30 notes=30"}
+    with server:
+        [erasure] = eventually(server.operator().erasures)
+        assert (erasure.kind, counts(erasure)) == ("retention", {"sessions": 1, "tasks": 1, "notes": 1})
+        assert [note.text for note in server.operator().notes("team")] == ["New"]
+        assert server.rows("SELECT id FROM tasks WHERE status = 'erased'") == [(idle.id,)]
+
+
+@pytest.mark.setups("embedded")
+def test_the_erase_commands(run, memory):
+    memory.remember_many(["One", "Two"], space="team")
+    assert run("erase", "--space", "team", "--dry-run").stdout == "Would erase 2 notes.\n"
+    erased = json.loads(run("erase", "--space", "team", "--json").stdout)
+    assert erased["notes"] == 2
+    assert erased["id"] in run("erasures").stdout
+    assert "exactly one of" in run("erase").stderr
