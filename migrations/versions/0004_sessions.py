@@ -124,3 +124,9 @@ def upgrade() -> None:
         sqlite_where=sa.text("agent IS NOT NULL"),
         postgresql_where=sa.text("agent IS NOT NULL"),
     )
+    op.create_index(
+        op.f("ix_sessions_tenant_task_id_name_created_id"),
+        "sessions",
+        ["tenant", "task_id", "name", "created", "id"],
+        unique=False,
+    )

@@ -151,7 +151,7 @@ def _visible_agent(caller: Caller, agent: str | None) -> str | None:
 def _matching(caller: Caller, **filters: str | None) -> list[ColumnElement[bool]]:
     """No index serves `column || ''`, which keeps SQLite's planner on the narrowest one that fits."""
     given = {name: value for name, value in filters.items() if value}
-    indexes = (["id"], ["agent", "name"], ["subject"], ["task_id", "agent"], ["task_id"], ["name"])
+    indexes = (["id"], ["agent", "name"], ["subject"], ["task_id", "agent"], ["task_id", "name"], ["task_id"], ["name"])
     narrowest = next((columns for columns in indexes if given.keys() >= set(columns)), ["agent"])
     equal = [(sessions.c[name] if name in narrowest else sessions.c[name].concat("")) == given[name] for name in given]
     return [sessions.c.tenant == caller.tenant, *equal]

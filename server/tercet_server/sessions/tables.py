@@ -35,6 +35,7 @@ sessions = Table(
     Index(None, "tenant", "name", "created", "id"),
     Index(None, "tenant", "task_id", "created", "id"),
     Index(None, "tenant", "task_id", "agent", "created", "id"),
+    Index(None, "tenant", "task_id", "name", "created", "id"),
     Index(None, "tenant", "subject", "created", "id"),
 )
 
