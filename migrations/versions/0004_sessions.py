@@ -92,22 +92,6 @@ def upgrade() -> None:
         postgresql_where=sa.text("kind = 'context'"),
     )
     op.create_index(
-        "ix_holdings_held",
-        "holdings",
-        ["tenant", "source", "time", "session_id", "number", "place"],
-        unique=False,
-        sqlite_where=sa.text("text_id IS NOT NULL"),
-        postgresql_where=sa.text("text_id IS NOT NULL"),
-    )
-    op.create_index(
-        "ix_holdings_omitted",
-        "holdings",
-        ["tenant", "source", "time", "session_id", "number", "place"],
-        unique=False,
-        sqlite_where=sa.text("text_id IS NULL"),
-        postgresql_where=sa.text("text_id IS NULL"),
-    )
-    op.create_index(
         op.f("ix_sessions_tenant_name_created_id"), "sessions", ["tenant", "name", "created", "id"], unique=False
     )
     op.create_index(
@@ -129,4 +113,28 @@ def upgrade() -> None:
         "sessions",
         ["tenant", "task_id", "name", "created", "id"],
         unique=False,
+    )
+    op.create_index(
+        op.f("ix_entries_tenant_task_id_agent_time_session_id_number"),
+        "entries",
+        ["tenant", "task_id", "agent", "time", "session_id", "number"],
+        unique=False,
+        sqlite_where=sa.text("task_id IS NOT NULL"),
+        postgresql_where=sa.text("task_id IS NOT NULL"),
+    )
+    op.create_index(
+        op.f("ix_holdings_tenant_source_text_id_time_session_id_number_place"),
+        "holdings",
+        ["tenant", "source", "text_id", "time", "session_id", "number", "place"],
+        unique=False,
+        sqlite_where=sa.text("text_id IS NULL"),
+        postgresql_where=sa.text("text_id IS NULL"),
+    )
+    op.create_index(
+        op.f("ix_holdings_tenant_source_time_session_id_number_place_text_id"),
+        "holdings",
+        ["tenant", "source", "time", "session_id", "number", "place", "text_id"],
+        unique=False,
+        sqlite_where=sa.text("text_id IS NOT NULL"),
+        postgresql_where=sa.text("text_id IS NOT NULL"),
     )

@@ -103,3 +103,24 @@ def test_long_and_empty_lists_have_their_pages(visit, site):
     second = web.get(first.partition('rel="next" href="')[2].partition('"')[0]).text
     assert (first.count("<article"), second.count("<article")) == (100, 30)
     assert "line 0" in web.get(f"/sessions/{session.id}/refs/m1").text
+
+
+def test_a_revoked_token_stops_at_once(visit, run):
+    web = visit(run.memory.create_token("brief", role="auditor"))
+    assert web.get("/").status_code == 200
+    run.memory.revoke_token(next(token for token in run.memory.tokens() if token.agent == "brief"))
+    assert web.get("/").headers["location"].startswith("/sign-in")
+
+
+def test_what_is_erased_shows_as_a_tombstone(visit, site):
+    token = site.operator().create_token("admin", role="admin", tenant=uuid.uuid4().hex)
+    web, memory = visit(token), site.client(token)
+    task = memory.create_task("Secret goal", subject="Secret person")
+    rule, session = task.add_constraint("Secret rule"), memory.session("Secret name", task=task)
+    context = session.assemble([user("Secret request")], budget=1000)
+    memory.erase(subject="Secret person")
+    sessions = ["/sessions", f"/sessions/{session.id}", f"/sessions/{session.id}/transcript", f"/contexts/{context.id}"]
+    for path in ("/", f"/tasks/{task.id}", f"/holdings/{rule}", f"/told?agent=admin&rule={rule}", *sessions):
+        page = web.get(path)
+        assert (page.status_code, "erased" in page.text, "Secret" in page.text) == (200, True, False), path
+    assert "The chain is sound" in web.get(f"/verify/{session.id}").text

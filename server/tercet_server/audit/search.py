@@ -81,19 +81,20 @@ def find_contexts(
 ) -> tuple[list[ContextSummary], str]:
     agent = _visible_agent(caller, wanted.agent)
     query = CONTEXTS.where(entries.c.tenant == caller.tenant, *_within(entries.c.time, wanted))
-    task_id = wanted.task_id
-    if task_id and task_row(connection, caller.tenant, task_id).status == "erased":
-        query, task_id = query.where(entries.c.task_id == task_id), None  # its sessions no longer name it
+    if wanted.task_id:
+        task_row(connection, caller.tenant, wanted.task_id)
     if wanted.session_id:
         store.find(connection, caller, wanted.session_id, erased=True)
-    elif not (wanted.task_id or agent or wanted.subject):
-        raise InvalidInput("Name the session, task, agent or subject whose contexts you want.")
-    if wanted.session_id or wanted.subject or (agent and wanted.task_id):
-        which = _matching(caller, id=wanted.session_id, agent=agent, task_id=task_id, subject=wanted.subject)
+    if wanted.session_id or wanted.subject:
+        # A context still names a task that was erased, which its session no longer does.
+        query = query.where(entries.c.task_id.concat("") == wanted.task_id) if wanted.task_id else query
+        which = _matching(caller, id=wanted.session_id, agent=agent, subject=wanted.subject)
         rows, token = _merged(connection, query, which, wanted, page)
-    else:
-        query = query.where(entries.c.agent == agent if agent else entries.c.task_id == wanted.task_id)
+    elif given := {name: value for name, value in (("task_id", wanted.task_id), ("agent", agent)) if value}:
+        query = query.where(*(entries.c[name] == value for name, value in given.items()))
         rows, token = page.fetch(connection, query, *_ORDER, newest_first=wanted.newest_first)
+    else:
+        raise InvalidInput("Name the session, task, agent or subject whose contexts you want.")
     return [context_summary(row) for row in rows], token
 
 

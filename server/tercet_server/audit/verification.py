@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import Connection, and_, select
+from sqlalchemy import Connection, and_, func, select
 
 from tercet.audit_records import Verification
 from tercet.errors import NotFound
@@ -29,9 +29,15 @@ _ENTRIES = (
 
 def next_chain(connection: Connection, tenant: str, subject: str, after: str) -> str:
     """The next id in order, or "". Links count too, so that a chain whose own row was deleted is still found."""
-    columns = [sessions.c.id, tasks.c.id, *([] if subject else [entries.c.session_id, task_events.c.task_id])]
-    where = {"tenant": tenant, **({"subject": subject} if subject else {})}
-    queries = (select(id).filter_by(**where).where(id > after).order_by(id).limit(1) for id in columns)
+    queries = [
+        select(id).filter_by(tenant=tenant).where(id > after).order_by(id).limit(1)
+        for id in (sessions.c.id, tasks.c.id, entries.c.session_id, task_events.c.task_id)
+    ]
+    if subject:  # no index serves `id || ''`, which keeps the planner on the subject's
+        queries = [
+            select(func.min(id)).where(table.c.tenant == tenant, table.c.subject == subject, id > after)
+            for table, id in ((table, table.c.id.concat("")) for table in (sessions, tasks))
+        ]
     return min(filter(None, map(connection.scalar, queries)), default="")
 
 

@@ -1,7 +1,6 @@
 """The Flask application: its guards, its error pages and its parts."""
 
 import logging
-import traceback
 
 from flask import Flask, Response, g, render_template
 from jinja2 import StrictUndefined
@@ -61,7 +60,6 @@ def _error_page(error: Exception) -> Response:
         status, title = next((row[1:] for row in _STATUSES if isinstance(error, row[0])), (500, "Something is wrong"))
         message = str(error)
     else:
-        # The exception's own message may quote users' text, so only its type and place are logged.
-        logger.error("A page failed with %s\n%s", type(error), "".join(traceback.format_tb(error.__traceback__)))
+        logger.error("A page of the console failed.", exc_info=error)
         status, title, message = 500, "Something is wrong", "The page failed; see the server's log."
     return Response(render_template("error.html", title=title, message=message), status)

@@ -1,8 +1,9 @@
 """Sessions and what happened in them."""
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, Table, Text, UniqueConstraint, text
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, Table, Text, UniqueConstraint
 
 from tercet_server.storage.schema import Name, Time, metadata
+from tercet_server.tasks.tables import partial_index
 
 sessions = Table(
     "sessions",
@@ -40,10 +41,6 @@ sessions = Table(
 )
 
 
-def _partial(name: str | None, condition: str, *columns: str) -> Index:
-    return Index(name, *columns, sqlite_where=text(condition), postgresql_where=text(condition))
-
-
 # One hash chain for each session: its messages, contexts and rewinds, numbered together from 1.
 entries = Table(
     "entries",
@@ -61,9 +58,10 @@ entries = Table(
     Column("agent", Name),  # on contexts only: the session's, for searches
     Column("hash", Name, nullable=False),
     Column("live", Boolean, nullable=False),  # false for a message that a rewind took out of the log
-    _partial(None, "task_id IS NOT NULL", "tenant", "task_id", "time", "session_id", "number"),
-    _partial(None, "agent IS NOT NULL", "tenant", "agent", "time", "session_id", "number"),
-    _partial(None, "kind = 'context'", "tenant", "session_id", "time", "number"),
+    partial_index("task_id IS NOT NULL", "tenant", "task_id", "time", "session_id", "number"),
+    partial_index("task_id IS NOT NULL", "tenant", "task_id", "agent", "time", "session_id", "number"),
+    partial_index("agent IS NOT NULL", "tenant", "agent", "time", "session_id", "number"),
+    partial_index("kind = 'context'", "tenant", "session_id", "time", "number"),
     sqlite_with_rowid=False,
 )
 
@@ -79,7 +77,8 @@ holdings = Table(
     Column("number", BigInteger, primary_key=True),
     Column("place", Integer, primary_key=True),  # among the rows of this context
     Column("text_id", Name),  # the text that shows it, or NULL where it was left out
-    _partial("ix_holdings_held", "text_id IS NOT NULL", "tenant", "source", "time", "session_id", "number", "place"),
-    _partial("ix_holdings_omitted", "text_id IS NULL", "tenant", "source", "time", "session_id", "number", "place"),
+    # With `text_id` in them SQLite prefers these to the primary key.
+    partial_index("text_id IS NOT NULL", "tenant", "source", "time", "session_id", "number", "place", "text_id"),
+    partial_index("text_id IS NULL", "tenant", "source", "text_id", "time", "session_id", "number", "place"),
     sqlite_with_rowid=False,
 )

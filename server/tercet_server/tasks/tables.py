@@ -5,7 +5,7 @@ from sqlalchemy import BigInteger, Column, Index, Table, Text, text
 from tercet_server.storage.schema import Name, Time, metadata
 
 
-def _partial(condition: str, *columns: str) -> Index:
+def partial_index(condition: str, *columns: str) -> Index:
     return Index(None, *columns, sqlite_where=text(condition), postgresql_where=text(condition))
 
 
@@ -58,7 +58,7 @@ task_events = Table(
     Column("text_id", Name),
     Column("hash", Name, nullable=False),
     Column("subject", Name),  # the task's, for searches; cleared by an erasure, so not hashed
-    _partial("origin = version", "tenant", "task_id", "origin"),
+    partial_index("origin = version", "tenant", "task_id", "origin"),
     # One index for each mix of filters, so that a page costs the same in an archive of any size.
     *(
         index
@@ -67,7 +67,7 @@ task_events = Table(
             Index(None, "tenant", *filters, "time", "task_id"),
             Index(None, "tenant", "task_id", *filters, "time"),
             Index(None, "tenant", "item", "task_id", *filters, "time"),
-            _partial("subject IS NOT NULL", "tenant", "subject", *filters, "time", "task_id"),
+            partial_index("subject IS NOT NULL", "tenant", "subject", *filters, "time", "task_id"),
         )
     ),
 )
