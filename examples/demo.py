@@ -67,7 +67,9 @@ def server():
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
         probe.close()
-        process = subprocess.Popen([sys.executable, "-m", "tercet", "serve", "--data", folder, "--port", str(port)])
+        process = subprocess.Popen(
+            [sys.executable, "-m", "tercet", "serve", "--data", folder, "--port", str(port), "--log-level", "warning"]
+        )
         try:
             while process.poll() is None:
                 with socket.socket() as knock:

@@ -102,7 +102,7 @@ def test_usage_calibrates_the_count_and_is_never_summed(memory):
         true = int(context.tokens / context.report.factor * 1.4)
         usage = {"input_tokens": 10, "cache_creation_input_tokens": None, "cache_read_input_tokens": true - 10}
         context = session.assemble(talk.round("anthropic", n, "ok"), usage=usage)
-    assert context.report.factor == pytest.approx(1.4, abs=0.01)
+    assert context.report.factor == pytest.approx(1.4 * 1.05, abs=0.01)
 
 
 def test_the_usage_in_an_appended_reply_raises_the_count_at_once(memory):
@@ -110,7 +110,7 @@ def test_the_usage_in_an_appended_reply_raises_the_count_at_once(memory):
     first = session.assemble([talk.user(talk.prose(1000))], model="gpt-4o")
     assert not first.report.estimated
     session.append([{"choices": [{"message": talk.assistant("Yes.")}], "usage": {"prompt_tokens": 2 * first.tokens}}])
-    assert session.assemble(HELLO).report.factor == 2
+    assert session.assemble(HELLO).report.factor == pytest.approx(2 * 1.05, abs=0.01)
 
 
 def test_the_server_can_know_a_models_window_and_tokenizer(tmp_path):

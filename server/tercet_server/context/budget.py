@@ -10,6 +10,7 @@ from tercet_server.context.policy import Policy
 _OUTPUT_RESERVE = 20_000
 _BUFFER, _BUFFER_FULL_FROM = 13_000, 128_000
 _TRIGGER = 0.7
+_MARGIN = 1.05  # the ratio moves with the mix of prose, code and schemas
 _MAX_FACTOR = 4.0  # a greater ratio is a usage that covers more than this context
 
 
@@ -47,7 +48,8 @@ def calibrated(factor: float, local_tokens: int, reported_tokens: int) -> float:
     ratio = reported_tokens / local_tokens
     if ratio > _MAX_FACTOR:
         return factor
-    return max(1.0, math.ceil(max(ratio, (factor + ratio) / 2) * 1000) / 1000)
+    wanted = ratio * _MARGIN if ratio > 1 else 1.0
+    return math.ceil(max(wanted, (factor + wanted) / 2) * 1000) / 1000 if abs(factor - wanted) > 0.002 else wanted
 
 
 def in_model_tokens(local_tokens: int, factor: float) -> int:

@@ -1,0 +1,84 @@
+"""Notes, questions and agent turns, all drawn from the source of Python's own library."""
+
+import ast
+import functools
+import itertools
+import json
+import random
+import statistics
+import sysconfig
+import time
+from pathlib import Path
+
+_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_PACKAGES = ("", "asyncio", "email", "http", "importlib", "logging", "multiprocessing", "unittest", "urllib", "xml/dom")
+
+
+@functools.cache
+def _sources():
+    paths = [path for package in _PACKAGES for path in sorted((_LIBRARY / package).glob("*.py"))]
+    return {path.relative_to(_LIBRARY).as_posix(): path.read_text(encoding="utf-8") for path in paths}
+
+
+@functools.cache
+def _documented():
+    functions = (
+        (path, node)
+        for path, text in _sources().items()
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.FunctionDef)
+    )
+    return [(path, node.name, " ".join(doc.split())) for path, node in functions if (doc := ast.get_docstring(node))]
+
+
+def notes(count, start=0):
+    cycle = itertools.islice(itertools.cycle(_documented()), start, start + count)
+    return [f"Note {n}, {path} {name}(): {doc[:200]}" for n, (path, name, doc) in enumerate(cycle, start)]
+
+
+def questions(seed=0):
+    choose = random.Random(seed).choice
+    while True:
+        yield "How do I " + " ".join(choose(_documented())[2].lower().split()[:8])
+
+
+def source_text(characters, seed=0):
+    joined = _joined()
+    start = random.Random(seed).randrange(len(joined))
+    return (
+        (joined[start:] + joined * (1 + characters // len(joined)))[:characters]
+        if start + characters > len(joined)
+        else joined[start : start + characters]
+    )
+
+
+@functools.cache
+def _joined():
+    return "\n".join(_sources().values())
+
+
+def tool_round(number, characters=2400):
+    """About 600 tokens, unless it is given another size."""
+    path, name, _ = random.Random(number).choice(_documented())
+    function = {"name": "read_file", "arguments": json.dumps({"path": path, "offset": number})}
+    call = {"id": f"call_{number}", "type": "function", "function": function}
+    return [
+        {"role": "assistant", "content": f"Next I will look at what {name} does.", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": call["id"], "content": source_text(characters, number)},
+    ]
+
+
+OPENING = [
+    {"role": "system", "content": "You are a careful engineer."},
+    {"role": "user", "content": "Review the library."},
+]
+
+
+def milliseconds(work, *arguments, **options):
+    start = time.perf_counter()
+    work(*arguments, **options)
+    return 1000 * (time.perf_counter() - start)
+
+
+def p95(times):
+    return statistics.quantiles(times, n=20)[-1]
