@@ -7,6 +7,7 @@ from pypdf.generic import ContentStream, DictionaryObject, NameObject
 
 from tercet import InvalidInput
 from tercet.ingest.sync import ingest
+from tercet.ingest.text import read_text
 
 GUIDE = """---
 title: Guide
@@ -96,6 +97,20 @@ def test_files_as_windows_saves_them_give_the_same_notes(memory, tmp_path, encod
     write(tmp_path, {name: text.replace("\n", "\r\n").encode(encoding) for name, text in files.items()})
     again = ingest(memory, [tmp_path], "s")
     assert (again.unchanged, again.stored, again.forgotten, again.failed) == (stored, 0, 0, {})
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Zoë à Genève", "utf-8"),
+        ("Zoë à Genève", "cp1252"),
+        ("数据库每天凌晨备份。", "gbk"),
+        ("\x1b[32mok\x1b[0m", "ascii"),
+    ],
+)
+def test_a_short_text_is_not_taken_for_another_encoding(tmp_path, text, encoding):
+    write(tmp_path, {"a.txt": text.encode(encoding)})
+    assert read_text(tmp_path / "a.txt") == text
 
 
 def test_hidden_ignored_and_linked_files_are_skipped(memory, tmp_path):
