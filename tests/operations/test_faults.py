@@ -57,10 +57,12 @@ def test_turns_go_on_with_keywords_while_chroma_is_down(tmp_path, postgresql):
 
     port = free_port()
     with Chroma(tmp_path) as chroma:
+        collections = f"{chroma.url}/api/v2/tenants/default_tenant/databases/default_database/collections"
         flags = "--database", postgresql.new_database(), "--chroma", chroma.url, "--metrics-port", port
         with Server(tmp_path, *flags) as server:
             memory = server.operator()
             cat, *_ = memory.remember_many(["Our cat Zorblatt", *(f"Invoice {n}" for n in range(330))], space="team")
+            eventually(lambda: [each for each in httpx.get(collections).json() if each["metadata"]])  # it is fed
             assert not turn("before").report.degraded
             chroma.kill()
             eventually(lambda: memory.recall("cat", space="team").degraded)
@@ -101,6 +103,6 @@ def test_malformed_requests_are_refused_plainly(tmp_path, storage_flags):
         statuses, failures = fuzzing.fuzz(server, 1500)
     finally:
         server.stop()
-    assert failures == [], server.log.read_text()[-3000:]
+    assert failures == []
     assert min(statuses["OK"], statuses["INVALID_ARGUMENT"]) > 150
     assert server.process.returncode == 0
