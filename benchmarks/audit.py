@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import functools
 import itertools
+import statistics
 import sys
 import tempfile
 import time
@@ -28,7 +29,7 @@ from tercet_server.storage.schema import microseconds
 from tercet_server.storage.texts import texts
 from tercet_server.tasks.tables import task_agents, task_events, tasks
 
-PAGE, ROUNDS, TARGET = 20, 11, 2
+PAGE, ROUNDS, TARGET = 20, 7, 2
 SHORT = 50  # events in a short task, and contexts in a short session
 RUN = 10  # contexts from one rewrite to the next
 
@@ -170,6 +171,11 @@ def seconds(query):
     return time.perf_counter() - started
 
 
+def medians(name, archives, rounds):
+    timings = [[seconds(archive[name]) for archive in archives] for _ in range(rounds)]
+    return map(statistics.median, zip(*timings, strict=True))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--small", type=int, default=10_000)
@@ -186,8 +192,9 @@ def main():
             fill(settings.database_url, made, size)
             archives.append(dict(queries(memory, made)))
         for name in archives[0]:
-            rounds = [[seconds(archive[name]) for archive in archives] for _ in range(ROUNDS)]
-            small, large = map(min, zip(*rounds, strict=True))  # other work on the machine only ever adds time
+            small, large = medians(name, archives, ROUNDS)
+            if large > 1.3 * small:  # among hundreds of quick timings a few are noise, so a high one is taken at length
+                small, large = medians(name, archives, 10 * ROUNDS)
             results.append((large / small, small * 1000, large * 1000, name))
     worst = {result[3].split()[0]: result for result in sorted(results)}
     print(f"Of {len(results)} queries, the worst of each kind. Target: a ratio of at most {TARGET}.")

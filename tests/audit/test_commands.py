@@ -1,10 +1,12 @@
 import csv
 import json
+from datetime import date, datetime, time, timedelta
 
 import pytest
 from click.testing import CliRunner
 
 from tercet.cli import main
+from tercet.cli.times import TIME
 from tercet_server.sessions.tables import entries
 
 pytestmark = pytest.mark.setups("embedded")
@@ -90,6 +92,21 @@ def test_verify_exits_by_what_it_finds(story, audit, tamper, tmp_path):
 def test_a_failed_export_leaves_the_old_file(audit, tmp_path):
     (tmp_path / "out.csv").write_text("old")
     audit("transcript", "ses_unknown", "--export", tmp_path / "out.csv", status=1)
+    assert "is empty" in audit("events", "--subject", "", "--export", tmp_path / "out.csv", status=2)
     assert ".jsonl or .csv" in audit("sessions", "--export", tmp_path / "out.xlsx", status=2)
     assert "cannot be written" in audit("sessions", "--export", tmp_path / "missing" / "out.csv", status=1)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("out.csv", "old")]
+
+
+def test_times_are_read_as_people_type_them():
+    today, now = date.today(), datetime.now()
+    expected = {
+        "9:05": datetime.combine(today, time(9, 5)),
+        "Yesterday  14:05": datetime.combine(today - timedelta(1), time(14, 5)),
+        "today": datetime.combine(today, time()),
+        "2027/1/31 9:05:07": datetime(2027, 1, 31, 9, 5, 7),
+        "now": now,
+        "2 hours ago": now.astimezone() - timedelta(hours=2),
+    }
+    for typed, meant in expected.items():
+        assert TIME.convert(typed, None, None).timestamp() == pytest.approx(meant.timestamp(), abs=30, rel=0), typed

@@ -1,16 +1,11 @@
-import contextlib
 import os
+import re
 import shutil
 from types import SimpleNamespace
 
 import pytest
 
 from talk import assistant, prose, round, system, user
-from tercet import Client
-from tercet_server import console
-from tercet_server.backend import Backend
-from tercet_server.rpc.server import build_server
-from tercet_server.settings import Settings
 
 CHROMIUM_FLAGS = (
     "--headless",
@@ -25,15 +20,10 @@ CHROMIUM_FLAGS = (
 
 
 @pytest.fixture(scope="package")
-def site(tmp_path_factory):
-    data = tmp_path_factory.mktemp("console")
-    with contextlib.closing(Backend(Settings(data=data))) as backend, console.serving(backend, 0) as url:
-        server = build_server(backend)
-        address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
-        server.start()
-        operator = Client(address, token=(data / "admin.token").read_text())
-        yield SimpleNamespace(url=url, client=lambda token: Client(address, token=token), operator=lambda: operator)
-        server.stop(0).wait()
+def site(embedded_server):
+    """The server, with the console's URL as a user finds it: in the log."""
+    url = re.findall(r"console is at (http://[\d.:]+)", embedded_server.log.read_text())[-1]
+    return SimpleNamespace(url=url, client=embedded_server.client, operator=embedded_server.operator)
 
 
 @pytest.fixture(scope="package")

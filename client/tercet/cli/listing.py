@@ -33,6 +33,8 @@ def listing(record_type: type, *columns: str) -> Callable[[Callable[..., Sequenc
         def listed(*given: Any, limit: int | None, as_json: bool, export: Path | None, **arguments: Any) -> None:
             if export and (as_json or export.suffix.lower() not in _WRITERS):
                 raise click.UsageError("--export takes a name that ends in .jsonl or .csv, and goes without --json.")
+            if empty := [name for name, value in arguments.items() if value == "" and name != "text"]:
+                raise click.UsageError(f"The {empty[0]} is empty; leave it out to list everything.")
             limit = limit or (None if as_json or export else _TABLE_ROWS)
             found = command(*given, limit=limit and limit + 1, **arguments)
             if export:

@@ -1,29 +1,33 @@
 """Times and versions as people type them."""
 
 import re
-from datetime import datetime, timedelta, timezone
+from datetime import date, datetime, timedelta, timezone
 from typing import Any
 
 import click
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+_AGE = re.compile(r"(\d+) ?([smhdw]|(?:sec|second|min|minute|hour|day|week)s?)(?: ago)?")
 
 
 class _Time(click.ParamType):  # type: ignore[type-arg]  # generic only in recent releases
     name = "time"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        text = str(value).strip()
+        text = " ".join(str(value).lower().split())
         try:
-            if age := re.fullmatch(r"(\d+) ?([smhdw])(?: ago)?", text.lower()):
-                return datetime.now(timezone.utc) - timedelta(**{_UNITS[age[2]]: int(age[1])})
+            if age := _AGE.fullmatch("0s" if text == "now" else text):
+                return datetime.now(timezone.utc) - timedelta(**{_UNITS[age[2][0]]: int(age[1])})
+            text = re.sub(r"^(?=\d\d?:)", "today ", text)
+            text = re.sub(r"^(today|yesterday)", lambda m: str(date.today() - timedelta(m[1] == "yesterday")), text)
+            text = re.sub(r" (\d:)", r" 0\1", text)
             # Only year-first dates are taken: 03/04/2027 is March to some and April to others.
             text = re.sub(r"^(\d{4})[/.-](\d\d?)[/.-](\d\d?)", lambda m: f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}", text.upper())
             return datetime.fromisoformat(re.sub(r" ?(Z|UTC)$", "+00:00", text)).astimezone()
         except (ValueError, OverflowError):
             self.fail(
                 f"{value!r} is not a time. Put the year first, as in 2027-01-31 or '2027-01-31 14:05' "
-                "(local, unless it ends in Z or an offset), or give an age such as 30m, 12h or 7d.",
+                "(local, unless it ends in Z or an offset), or give 14:05, yesterday or an age such as 30m or 7d.",
                 param,
                 ctx,
             )

@@ -21,6 +21,7 @@ from tercet_server.sessions import store
 from tercet_server.sessions.service import Sessions
 from tercet_server.storage.database import Database
 from tercet_server.storage.pages import Page
+from tercet_server.storage.searching import searching
 from tercet_server.tasks.service import Tasks
 
 _VERIFY_SECONDS = 5  # for one page, so that no call nears its deadline
@@ -34,27 +35,27 @@ class Audit:
         return search.session_summary(self._sessions.find(caller, session_id, erased=True))
 
     def find_sessions(self, caller: Caller, wanted: SessionFilter, page: Page) -> tuple[list[SessionSummary], str]:
-        with self._database.read() as connection:
+        with searching(self._database) as connection:
             return search.find_sessions(connection, caller, wanted, page)
 
     def find_contexts(self, caller: Caller, wanted: ContextFilter, page: Page) -> tuple[list[ContextSummary], str]:
-        with self._database.read() as connection:
+        with searching(self._database) as connection:
             return search.find_contexts(connection, caller, wanted, page)
 
     def transcript(self, caller: Caller, session_id: str, page: Page) -> tuple[list[TranscriptEntry], str]:
-        with self._database.read() as connection:
+        with searching(self._database) as connection:
             return transcript.read(connection, store.find(connection, caller, session_id, erased=True), page)
 
     def explain(self, caller: Caller, context_id: str) -> Explanation:
-        with self._database.read() as connection:
+        with searching(self._database) as connection:
             return explanation.explain(connection, caller, context_id)
 
     def holdings(self, caller: Caller, source: str, held: bool | None, page: Page) -> tuple[list[Holding], str]:
-        with self._database.read() as connection:
+        with searching(self._database) as connection:
             return holdings.find(connection, caller.tenant, source, held, page)
 
     def told(self, caller: Caller, question: Question) -> Told:
-        with self._database.read() as connection:
+        with searching(self._database) as connection:
             return told.answer(connection, caller, question)
 
     def verify(self, caller: Caller, id: str, head: str = "") -> Verification:
@@ -63,14 +64,14 @@ class Audit:
             return Verification(id, task.ok, task.version, task.head, task.broken_at, task.problem)
         if not id.startswith("ses_"):
             raise InvalidInput("Only sessions and tasks have chains; give an id that starts with ses_ or task_.")
-        with self._database.read() as connection:
+        with searching(self._database) as connection:
             return verification.verify(connection, caller, id, head.strip())
 
     def verify_all(self, caller: Caller, subject: str, page: Page) -> tuple[list[Verification], str]:
         results: list[Verification] = []
         size, last, deadline = size_of(page), page.token, time.monotonic() + _VERIFY_SECONDS
         while len(results) < size and time.monotonic() < deadline:
-            with self._database.read() as connection:
+            with searching(self._database) as connection:
                 last = verification.next_chain(connection, caller.tenant, subject, last)
             if not last:
                 break

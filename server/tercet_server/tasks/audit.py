@@ -1,9 +1,7 @@
 """Reading the archive: searches, a task at any moment, and the difference between two moments."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import Any
 
 from sqlalchemy import Connection, select
 
@@ -22,6 +20,7 @@ from tercet.task_records import (
 from tercet_server.access.caller import Caller
 from tercet_server.storage.database import Database
 from tercet_server.storage.pages import Page
+from tercet_server.storage.searching import searching
 from tercet_server.tasks import search, verification
 from tercet_server.tasks.events import Entry
 from tercet_server.tasks.items import Subtask, describe, kind_of
@@ -37,15 +36,15 @@ class TaskAudit:
         self._database, self._current = database, current
 
     def find_tasks(self, caller: Caller, wanted: TaskFilter, page: Page) -> tuple[list[TaskSummary], str]:
-        with self._read() as connection:
+        with searching(self._database) as connection:
             return search.find_tasks(connection, caller.tenant, wanted, page)
 
     def find_events(self, caller: Caller, wanted: EventFilter, page: Page) -> tuple[list[TaskEvent], str]:
-        with self._read() as connection:
+        with searching(self._database) as connection:
             return search.find_events(connection, caller.tenant, wanted, page)
 
     def verify(self, caller: Caller, task_id: str, head: str = "") -> TaskVerification:
-        with self._read() as connection:
+        with searching(self._database) as connection:
             return verification.verify(connection, caller.tenant, task_id, head)
 
     def state(self, caller: Caller, task_id: str, at: Moment = None) -> TaskState:
@@ -85,21 +84,11 @@ class TaskAudit:
                 differences.append(TaskDifference(id, kind_of(last.item), old, new, last.author, last.reason))
         return differences
 
-    @contextlib.contextmanager
-    def _read(self) -> Iterator[Connection]:
-        """Prepares no statement: PostgreSQL would plan it for average values, and then scan for a rare one."""
-        with self._database.read() as connection, contextlib.ExitStack() as afterwards:
-            if not self._database.is_sqlite:
-                driver: Any = connection.connection.driver_connection
-                afterwards.callback(setattr, driver, "prepare_threshold", driver.prepare_threshold)
-                driver.prepare_threshold = None
-            yield connection
-
     def _lineage(self, caller: Caller, task_id: str, at: Moment) -> list[State]:
         """The task and its ancestors at one moment; empty before it was made."""
         if at is None:
             return self._current(caller, task_id)
-        with self._read() as connection:
+        with searching(self._database) as connection:
             row = live(task_row(connection, caller.tenant, task_id))
             if isinstance(at, int) and not 0 <= at <= row.version:
                 raise NotFound(f"The task has no version {at}; its newest is {row.version}.")
