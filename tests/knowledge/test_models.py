@@ -62,6 +62,7 @@ def test_a_portable_folder_serves_with_an_empty_home_and_no_torch(tiny, tmp_path
         assert server.operator().recall("cats", space="s")[0].id == id
     imported = {line.rpartition("|")[2].strip() for line in server.log.read_text().splitlines()}
     assert imported & {"onnxruntime", "torch", "transformers"} == {"onnxruntime"}
+    assert list(home.iterdir()) == []  # onnxruntime's telemetry would leave a device id
 
 
 def test_another_model_is_refused_until_a_reindex_that_can_resume(tiny, tmp_path):

@@ -7,7 +7,7 @@ import chardet
 from tercet.errors import InvalidInput
 
 # With more to choose from, a short text is often misread.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1251", "cp932", "gb18030"]
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp932", "gb18030"]
 
 
 def read_text(path: Path) -> str:

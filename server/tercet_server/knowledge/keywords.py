@@ -12,7 +12,7 @@ _SCHEMA = (
     .add_unsigned_field("number", indexed=True, fast=True)
     .build()
 )
-_WRITER_BYTES = 64_000_000  # a ceiling: a full buffer becomes a segment
+_WRITER_BYTES = 15_000_000  # the least that tantivy takes; a full buffer becomes a segment
 
 
 class Keywords:
