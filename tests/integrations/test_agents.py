@@ -5,6 +5,7 @@ import pytest
 from agents import (
     Agent,
     OpenAIChatCompletionsModel,
+    OpenAIResponsesModel,
     RunConfig,
     Runner,
     SessionSettings,
@@ -17,6 +18,7 @@ from agents.memory import Session
 from hypothesis import given
 from hypothesis import strategies as st
 from openai import AsyncOpenAI
+from openai.types.responses import Response, ResponseCompletedEvent
 
 import rules
 import talk
@@ -101,7 +103,35 @@ def test_a_run_stores_what_the_sdks_session_stores_and_every_call_fits(memory, s
     assert ours == theirs == memory.session("s").messages()
     assert max(map(rules.tokens, requests)) <= 2000 < max(map(rules.tokens, unfiltered))
     assert all("Be brief." in rules.text(request) for request in requests)
-    assert memory.session("s/a").messages() == []  # nothing was stored twice
+    assert [session.name for session in memory.find_sessions()] == ["s"]  # nothing was stored twice
+
+
+class Streaming(OpenAIResponsesModel):
+    """The scripted provider does not stream, so its whole reply becomes the stream's one event."""
+
+    async def stream_response(self, *arguments, **options):
+        reply = await self.get_response(*arguments, **options)
+        response = Response.construct(id=reply.response_id, output=reply.output, status="completed")
+        yield ResponseCompletedEvent(type="response.completed", sequence_number=0, response=response)
+
+
+def test_a_streamed_run_fits_and_is_stored_once(memory, scripted):
+    provider = scripted([*rounds(12), Say("Done.")])
+
+    async def main():
+        session = TercetSession(memory, "s", budget=2000)
+        agent = Agent("a", model=Streaming("gpt-4o", AsyncOpenAI()), tools=[fetch])
+        config = RunConfig(call_model_input_filter=session.input_filter, tracing_disabled=True)
+        for text in ("Go", "Go", talk.prose(5000)):
+            result = Runner.run_streamed(agent, text, session=session, run_config=config, max_turns=99)
+            async for _ in result.stream_events():
+                pass
+            assert await session.get_items() == result.to_input_list()
+        assert memory.session("s").messages()[-3] == talk.user(text)
+
+    asyncio.run(main())
+    assert max(map(rules.tokens, provider.requests)) <= 2000
+    assert [session.name for session in memory.find_sessions()] == ["s"]
 
 
 def test_a_handoffs_filter_changes_the_models_input_but_not_the_session(memory, scripted):

@@ -2,17 +2,19 @@ import asyncio
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 from pydantic import BaseModel, Field
 
 import rules
 import talk
 from provider import Refusal, Say
 from tercet.integrations.langchain import TercetMiddleware
-from tercet.integrations.langchain_messages import Transcript
+from tercet.integrations.langchain_messages import Transcript, to_logged
 
 
 def fetch(number: int) -> str:
@@ -101,6 +103,42 @@ def test_an_edit_of_the_state_is_a_rewind(memory, scripted):
     agent.invoke({"messages": [HumanMessage("Use blue", id=question.id), RemoveMessage(answer.id)]}, thread("t"))
     assert texts(memory, "t") == ["Use blue", "Noted."]
     assert "Use red" not in rules.text(provider.requests[-1])
+
+
+def test_a_call_that_waits_for_approval_is_open_and_its_edit_is_logged(memory, scripted):
+    provider = scripted(rounds(1))
+    middleware = [HumanInTheLoopMiddleware({"fetch": True}), TercetMiddleware(memory, budget=3000)]
+    agent = create_agent(ChatOpenAI(model="gpt-4o"), [fetch], middleware=middleware, checkpointer=InMemorySaver())
+    agent.invoke({"messages": ["Go"]}, thread("t"))
+    assert [call.name for call in memory.session("t").open_calls()] == ["fetch"]
+    edit = {"type": "edit", "edited_action": {"name": "fetch", "args": {"number": 7}}}
+    state = agent.invoke(Command(resume={"decisions": [edit]}), thread("t"))["messages"]
+    assert "page-7 " in rules.text(provider.requests[-1])
+    assert memory.session("t").messages() == [to_logged(message) for message in state]
+
+
+def test_a_message_edited_in_place_is_noticed():
+    messages = [HumanMessage("Go"), AIMessage("", tool_calls=[{"name": "fetch", "args": {"n": 1}, "id": "c1"}])]
+    transcript = Transcript()
+    transcript.follow(messages)
+    messages[1].tool_calls[0]["args"]["n"] = 2
+    transcript.follow(messages)
+    assert transcript.logged[1]["tool_calls"][0]["function"]["arguments"] == '{"n": 2}'
+
+
+def test_thinking_that_is_bound_to_its_prefix_goes_at_a_compaction(memory):
+    session, transcript, messages, thoughts = memory.session("s"), Transcript(), [HumanMessage("Go")], {}
+    for n in range(15):
+        thinking = {"type": "thinking", "thinking": "Hm.", "signature": f"sealed-{n}"}
+        messages += [
+            AIMessage([thinking], tool_calls=[{"name": "fetch", "args": {}, "id": f"c{n}"}]),
+            ToolMessage(fetch(n), tool_call_id=f"c{n}"),
+        ]
+        transcript.follow(messages)
+        context = session.assemble(history=transcript.logged, model="claude-fable-5-1", budget=4000)
+        shown = transcript.restore(context.messages)
+        thoughts[context.report.rewrite] = sum("sealed" in str(message.content) for message in shown)
+    assert thoughts["compaction"] == 0 < thoughts[""]
 
 
 @pytest.mark.parametrize("awaited", [False, True])

@@ -54,6 +54,8 @@ class TercetSession(SessionABC):
         self._session: Session[Awaiting] | None = None
         self._items: list[Any] = []
         self._numbers: list[int] = []
+        # A streamed run reads the items, filters, and only then adds its input. The filter stores that input ahead.
+        self._just_read, self._ahead = False, list[Any]()
         self._sides: dict[str, Session[Awaiting]] = {}  # by agent, while its input is not the session's items
         self._locks: dict[asyncio.AbstractEventLoop, asyncio.Lock] = {}
 
@@ -65,12 +67,19 @@ class TercetSession(SessionABC):
             limit = self.session_settings.limit
         async with self._lock():
             await self._refresh()
+            self._just_read, self._ahead = True, []
             start = 0 if limit is None or limit < 0 else max(0, len(self._items) - limit)
             return _copied(self._items[start:])
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
-        if items:
-            await self._change(0, _copied(items))
+        new, ahead = _copied(items), self._ahead
+        self._just_read, self._ahead = False, []
+        if new[: len(ahead)] != ahead:
+            await self._change(len(ahead), [])
+        else:
+            del new[: len(ahead)]
+        if new:
+            await self._change(0, new)
 
     async def pop_item(self) -> TResponseInputItem | None:
         return next(iter(await self._change(1, [])), None)
@@ -91,6 +100,10 @@ class TercetSession(SessionABC):
             "tools": await _schemas(agent, RunContextWrapper(data.context)),
             "sections": {"instructions": given.instructions} if given.instructions else {},
         }
+        starting, self._just_read, known = self._just_read, False, len(self._items)
+        if starting and given.input[:known] == self._items:
+            await self.add_items(given.input[known:])
+            self._ahead = _copied(given.input[known:])
         async with self._lock():
             session = self._session or await self._refresh()
             try:

@@ -4,6 +4,7 @@ import copy
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 from langchain_core.messages import (
@@ -18,6 +19,7 @@ from langchain_core.messages.tool import default_tool_parser
 
 Json = dict[str, Any]
 
+_FIELDS = ("type", "content", "name", "tool_calls", "tool_call_id")
 _REASONING = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
 _CALLS = ("tool_use", "function_call", "custom_tool_call", "tool_call", "invalid_tool_call")  # also in `tool_calls`
 _MEDIA = ("image", "image_url", "audio", "input_audio", "file", "media")
@@ -29,24 +31,24 @@ class Transcript:
     def __init__(self) -> None:
         self.logged: list[Json] = []
         self._messages: Sequence[BaseMessage] = ()
-        self._sources: list[tuple[Any, ...]] = []
+        self._columns: dict[str, list[Any]] = {name: [] for name in _FIELDS}
         self._positions: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
         self._results: dict[str, int] = {}
 
     def follow(self, messages: Sequence[BaseMessage]) -> None:
-        sources = [_source(message) for message in messages]
-        kept = len(self._sources)
-        if sources[:kept] != self._sources:
-            pairs = enumerate(zip(self._sources, sources, strict=False))
-            kept = next((i for i, (old, new) in pairs if old != new), len(sources))
+        # Middleware edits messages in place, so each turn compares them all. By column, that loop runs in C.
+        fields = list(map(vars, messages))
+        columns = {name: list(map(dict.get, fields, repeat(name))) for name in _FIELDS}
+        kept = min(_shared(self._columns[name], columns[name]) for name in _FIELDS)
+        new = [to_logged(message) for message in messages[kept:]]
+        if kept < len(self.logged):
             for dropped in self.logged[kept:]:
                 self._positions[_key(dropped)].pop()
             self._results = {id: position for id, position in self._results.items() if position < kept}
-            del self._sources[kept:], self.logged[kept:]
-        for position in range(kept, len(messages)):
-            logged = to_logged(messages[position])
-            self.logged.append(logged)
-            self._sources.append(copy.deepcopy(sources[position]))
+        self.logged[kept:] = new
+        for name in _FIELDS:
+            self._columns[name][kept:] = copy.deepcopy(columns[name][kept:])
+        for position, logged in enumerate(new, kept):
             self._positions[_key(logged)].append(position)
             if logged["role"] == "tool":
                 self._results[logged["tool_call_id"]] = position
@@ -78,9 +80,10 @@ class Transcript:
         return ToolMessage(content, tool_call_id=message["tool_call_id"])
 
 
-def _source(message: BaseMessage) -> tuple[Any, ...]:
-    fields = vars(message)
-    return fields["type"], fields["content"], fields["name"], fields.get("tool_calls"), fields.get("tool_call_id")
+def _shared(known: list[Any], given: list[Any]) -> int:
+    if known == given[: len(known)]:
+        return len(known)
+    return next((i for i, (old, new) in enumerate(zip(known, given, strict=False)) if old != new), len(given))
 
 
 def _key(message: Json) -> tuple[Any, ...]:

@@ -33,7 +33,8 @@ def read(data: bytes, format: str | None = None, pick: int | None = None) -> Con
     except UnicodeDecodeError as error:
         raise InvalidInput(f"The file is not Unicode text (byte {error.start:,}); save it as UTF-8.") from None
     except json.JSONDecodeError as error:
-        raise InvalidInput(f"The file is not JSON at line {error.lineno}, column {error.colno}: {error.msg}.") from None
+        place = f"line {error.lineno}, column {error.colno}"
+        raise InvalidInput(f"The file is not JSON or JSON Lines at {place}: {error.msg}.") from None
     except (RecursionError, ValueError):
         raise InvalidInput("The file's JSON is nested too deeply, or holds a number that is too long.") from None
     if len(values) == 1 and isinstance(values[0], list):
