@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from tercet_server.context import clear, offload, pin, render
 from tercet_server.context.budget import in_model_tokens
 from tercet_server.context.digest import Digest
-from tercet_server.context.rewrite import NOTES_SHARE, Rewrite, before_request
+from tercet_server.context.material import Material
+from tercet_server.context.rewrite import rewrite
 from tercet_server.context.rounds import Round, group, settle_hosted, total, turns, with_unique_items, without_reasoning
 from tercet_server.context.turn import Turn
 from tercet_server.context.view import Cut, Fragment, State, View
@@ -28,9 +29,9 @@ def assemble(old: View, turn: Turn) -> Outcome:
         if outcome := _extended(old, state, turn):
             return outcome
         reason = "compaction"
-    rewrite = Rewrite(old, state, turn)
-    view = rewrite.view(None if reason == "compaction" else _size_without_compacting(old, turn))
-    return Outcome(view, view.fragments, reason, digest=rewrite.digest)
+    material = Material(old, state, turn)
+    view = rewrite(material, None if reason == "compaction" else _size_without_compacting(old, turn))
+    return Outcome(view, view.fragments, reason, digest=material.digest if "summary" in view.by_zone else None)
 
 
 def _advanced(state: State, turn: Turn) -> State:
@@ -98,13 +99,10 @@ def _is_heavy(view: View, turn: Turn) -> bool:
 
 def _size_without_compacting(old: View, turn: Turn) -> float | None:
     """A rewrite for another reason keeps what the context held, unless that is as good as full."""
-    if not old.fragments:
-        return turn.trigger if turn.meter.parts(turn.new, turn.trigger) <= turn.trigger else None
     size = old.tokens + turn.meter.parts(turn.new, turn.trigger)
     if size > turn.trigger:
         return None
-    compacted = any(fragment.kind == "summary" for fragment in old.fragments)
-    return max(size, turn.trigger * turn.policy.target) if compacted else turn.trigger
+    return max(size, turn.trigger * turn.policy.target) if "summary" in old.by_zone else turn.trigger
 
 
 def _extended(old: View, state: State, turn: Turn) -> Outcome | None:
@@ -142,10 +140,10 @@ def _extended(old: View, state: State, turn: Turn) -> Outcome | None:
                 if news
                 else []
             )
-        notes, omitted = render.notes(turn, turn.recalled().passages, turn.limit * NOTES_SHARE)
+        notes, omitted = render.notes(turn, turn.recalled().passages, turn.note_tokens)
         extras += notes
     tail = render.bridged(
-        turn, old.fragments[-1].last_role, [*before_request(tail, extras), *late], close=not open_hosted
+        turn, old.fragments[-1].last_role, [*render.before_request(tail, extras), *late], close=not open_hosted
     )
     view = old.extended(tail, replace(state, open_hosted=tuple(open_hosted)))
     # What a compaction could not shrink does not start another, unless something new has come.

@@ -15,7 +15,6 @@ from tercet_server.context.turn import Turn
 from tercet_server.context.view import Cut, Fragment
 
 _BRIDGES = {"user": "Continue.", "assistant": "Understood."}
-_ZONES = {"system": "system", "plan": "plan", "evidence": "evidence", "history": "history"}
 
 
 def tools(turn: Turn, loaded: Collection[str]) -> list[Fragment]:
@@ -94,7 +93,7 @@ def _round(turn: Turn, round: Round, parts: list[Part], bodies: tuple[bytes, ...
     by_role[parts[0].role] += MESSAGE_TOKENS * max(1, len(bodies) - sum(part.kind == "result" for part in parts))
     return Fragment(
         kind,
-        _ZONES.get(round.category, "evidence" if by_tool else "history"),
+        round.category or ("evidence" if by_tool else "history"),
         bodies,
         by_role.total(),
         round.refs,
@@ -125,6 +124,12 @@ def _with_valid_ids(turn: Turn, round: Round, taken: set[str]) -> list[Part]:
         else:
             parts.append(part)
     return parts
+
+
+def before_request(fragments: list[Fragment], extras: list[Fragment]) -> list[Fragment]:
+    """Adds Tercet's own messages at the end, but ahead of a closing request, which the model should read last."""
+    at = len(fragments) - any(last.is_round and last.first_role == "user" for last in fragments[-1:])
+    return [*fragments[:at], *extras, *fragments[at:]]
 
 
 def bridged(turn: Turn, before: str, fragments: Iterable[Fragment], *, close: bool = True) -> list[Fragment]:

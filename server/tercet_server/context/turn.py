@@ -57,5 +57,10 @@ class Turn:
     def window(self) -> int:
         return int(self.budget.window / self.factor)
 
+    @property
+    def note_tokens(self) -> float:
+        """The most that one turn's notes may take."""
+        return self.limit / 10
+
     def share(self, zone: str) -> float:
         return self.policy.share(zone, self.budget.window) * self.window

@@ -35,6 +35,10 @@ class Fragment:
     cuts: tuple[Cut, ...] = ()
     passage: str = ""  # a note's, as recalled
 
+    @property
+    def is_round(self) -> bool:
+        return self.kind in ("opening", "round")
+
 
 @dataclass(frozen=True)
 class State:

@@ -9,7 +9,7 @@ from tercet_server.context.policy import Policy
 from tercet_server.context.view import State
 from tercet_server.sessions.intake import Batch
 
-_MAX_TOKENS = 100_000_000
+MAX_TOKENS = 100_000_000
 _BELOW_REFUSED = 0.7
 
 
@@ -22,8 +22,8 @@ class Sizing:
 
     def __post_init__(self) -> None:
         for name in ("budget", "window", "max_output"):
-            if (tokens := getattr(self, name)) is not None and not 0 < tokens <= _MAX_TOKENS:
-                raise InvalidInput(f"`{name}` must be from 1 to {_MAX_TOKENS:,} tokens; got {tokens}.")
+            if (tokens := getattr(self, name)) is not None and not 0 < tokens <= MAX_TOKENS:
+                raise InvalidInput(f"`{name}` must be from 1 to {MAX_TOKENS:,} tokens; got {tokens}.")
         if len(self.model) > 300:
             raise InvalidInput("A model's name has at most 300 characters.")
 

@@ -13,7 +13,7 @@ from tercet.errors import InvalidInput
 from tercet_server import checks
 from tercet_server.access.caller import Caller
 from tercet_server.context import engine
-from tercet_server.context.budget import calibrated, in_model_tokens
+from tercet_server.context.budget import calibrated
 from tercet_server.context.digest import Digest
 from tercet_server.context.meter import meter_for
 from tercet_server.context.models import find_model
@@ -28,8 +28,8 @@ from tercet_server.sessions.desk import Desk, packed_digest, provider_for
 from tercet_server.sessions.log import Logged
 from tercet_server.sessions.narrator import read_narrative
 from tercet_server.sessions.opening import policy_of
-from tercet_server.sessions.records import Frame, Recorded
-from tercet_server.sessions.report import scaled
+from tercet_server.sessions.recording import record
+from tercet_server.sessions.records import Recorded
 from tercet_server.sessions.store import Change
 from tercet_server.sessions.tables import entries
 from tercet_server.settings import Settings
@@ -93,7 +93,12 @@ class Assembly:
             rewound=self._rewound,
             factor=state.factor,
         )
-        context = self._record(engine.assemble(replace(self._view, state=state), turn), turn)
+        outcome = engine.assemble(replace(self._view, state=state), turn)
+        exact = bool(self._tokenizer) or self._model.starting_factor == 1
+        context = record(self._change, self._desk, outcome, turn, self._provider, self._sizing, exact)
+        if outcome.digest or self._afresh:
+            self._change.working_text("digest", packed_digest(outcome.digest) if outcome.digest else None)
+            self._desk.digest = self._change.columns["digest"], outcome.digest or Digest()
         self._desk.settle(context, new)
         return context
 
@@ -168,73 +173,6 @@ class Assembly:
             self._desk.setup = self._change.columns["setup"], tools_json, setup
         return setup
 
-    def _record(self, outcome: engine.Outcome, turn: Turn) -> Recorded:
-        change, desk, view, budget = self._change, self._desk, outcome.view, turn.budget
-        parent = None if outcome.rewrite else self._last
-        exact = bool(self._tokenizer or self._model.starting_factor == 1) and turn.factor == 1 and not view.image_sides
-        report = {
-            "limit": budget.limit,
-            "trigger": budget.trigger,
-            "max_output": budget.max_output,
-            "window": budget.window,
-            "window_source": budget.window_source,
-            "estimated": not exact,
-            "reused_tokens": in_model_tokens(self._reused_tokens(outcome), turn.factor),
-            "rewrite": outcome.rewrite,
-            "degraded": turn.recalled().degraded,
-        }
-        options = {
-            key: value for key, value in self._provider.options(budget.max_output, self._session.id).items() if value
-        }
-        keys = self._provider.messages_key, self._provider.system_key
-        frame = Frame(options, *keys, vars(self._sizing), report, outcome.omitted)
-        context = records.following(parent, change.current("length") + 1, view, outcome.added, frame)
-
-        def text_id(body: bytes) -> str:
-            if body not in desk.text_ids:
-                desk.text_ids[body] = change.text(body)
-            return desk.text_ids[body]
-
-        details = {
-            "base": context.base,
-            "head": change.current("head"),
-            "task_version": self.brief.version if self.brief else 0,
-            "tokens": in_model_tokens(view.tokens, turn.factor),
-            "limit": budget.limit,
-            "reused": report["reused_tokens"],
-            "rewrite": outcome.rewrite,
-            "zones": scaled(view.by_zone, turn.factor),
-        }
-        record = change.text(records.written(context, text_id))
-        change.columns["context"] = change.entry("context", parent.number if parent else 0, record, details)
-        self._record_holdings(outcome)
-        if outcome.digest or self._afresh:
-            change.working_text("digest", packed_digest(outcome.digest) if outcome.digest else None)
-            desk.digest = change.columns["digest"], outcome.digest or Digest()
-        return context
-
-    def _record_holdings(self, outcome: engine.Outcome) -> None:
-        for fragment in outcome.added:
-            if fragment.kind in ("system", "progress", "note"):
-                for source in fragment.sources:
-                    if "_" in source:  # an id, and not a ref
-                        self._change.holding(source, self._desk.text_ids[fragment.bodies[0]])
-        for cut in outcome.view.omitted if outcome.rewrite else outcome.omitted:
-            if cut.stage == "omit":
-                self._change.holding(cut.source, None)
-
-    def _reused_tokens(self, outcome: engine.Outcome) -> int:
-        if self._last is None or outcome.rewrite == "model":
-            return 0
-        if not outcome.rewrite:
-            return self._last.view.tokens
-        tokens = 0
-        for before, after in zip(self._last.view.fragments, outcome.view.fragments, strict=False):
-            if before.bodies != after.bodies:
-                break
-            tokens += after.tokens
-        return tokens
-
 
 def _default_query(new: list[Part], brief: Brief | None) -> list[str]:
     spoken = [part for part in new if part.kind in ("text", "call") and part.role != "system"]
@@ -249,9 +187,7 @@ def _cut_back(view: View, target: int, summarised: int) -> View:
     if target < max([summarised, *state.prompt, *map(number_of, state.opening)]):
         return View(State(factor=state.factor, ceiling=state.ceiling, refused_tokens=state.refused_tokens))
     fragments = tuple(
-        replace(f, sources=tuple(ref for ref in f.sources if number_of(ref) <= target))
-        if f.kind in ("opening", "round")
-        else f
+        replace(f, sources=tuple(ref for ref in f.sources if number_of(ref) <= target)) if f.is_round else f
         for f in view.fragments
     )
     return replace(view, fragments=fragments)

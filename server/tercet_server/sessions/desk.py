@@ -80,7 +80,7 @@ class Desk:
         """Takes the new context, and lets go of the messages that it no longer needs."""
         self.context, view = context, context.view
         if context.base == context.number or any(len(message.body) > _LARGE_MESSAGE_BYTES for message in new):
-            rounds = [fragment for fragment in view.fragments if fragment.kind in ("opening", "round")]
+            rounds = [fragment for fragment in view.fragments if fragment.is_round]
             needed = {*view.state.prompt, *(number_of(ref) for fragment in rounds for ref in fragment.sources)}
             kept = [
                 m for number, m in self.messages.items() if number in needed and len(m.body) <= _LARGE_MESSAGE_BYTES

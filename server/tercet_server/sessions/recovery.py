@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from tercet.errors import InvalidInput
 from tercet_server.formats.base import Provider, Unwrapped
 from tercet_server.formats.failures import overflow_in
-from tercet_server.sessions.ask import Ask, Correction
+from tercet_server.sessions.ask import MAX_TOKENS, Ask, Correction
 from tercet_server.sessions.records import Recorded
 
 _MAX_OVERFLOWS = _MAX_RESUMES = 3
@@ -16,6 +17,10 @@ class Attempts:
     overflows: int = 0
     resumes: int = 0
     raised_output_tokens: int = 0
+
+    def __post_init__(self) -> None:
+        if not all(0 <= count <= MAX_TOKENS for count in vars(self).values()):
+            raise InvalidInput("`attempts` must be what the last ReportOutcome returned.")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,69 @@
+"""Stages the record of a context: its frame, its entry in the chain, and the sources that it holds or omits."""
+
+from tercet_server.context.budget import in_model_tokens
+from tercet_server.context.engine import Outcome
+from tercet_server.context.turn import Turn
+from tercet_server.formats.base import Provider
+from tercet_server.sessions import records
+from tercet_server.sessions.ask import Sizing
+from tercet_server.sessions.desk import Desk
+from tercet_server.sessions.records import Frame, Recorded
+from tercet_server.sessions.report import scaled
+from tercet_server.sessions.store import Change
+
+
+def record(
+    change: Change, desk: Desk, outcome: Outcome, turn: Turn, provider: Provider, sizing: Sizing, exact: bool
+) -> Recorded:
+    """`exact` says that the model's own vocabulary did the counting."""
+    view, budget = outcome.view, turn.budget
+    reused = in_model_tokens(_reused_tokens(desk.context, outcome), turn.factor)
+    report = vars(budget) | {
+        "estimated": not exact or turn.factor != 1 or bool(view.image_sides),
+        "reused_tokens": reused,
+        "rewrite": outcome.rewrite,
+        "degraded": turn.recalled().degraded,
+    }
+    options = {key: value for key, value in provider.options(budget.max_output, change.session.id).items() if value}
+    frame = Frame(options, provider.messages_key, provider.system_key, vars(sizing), report, outcome.omitted)
+    parent = None if outcome.rewrite else desk.context
+    context = records.following(parent, change.current("length") + 1, view, outcome.added, frame)
+
+    def text_id(body: bytes) -> str:
+        if body not in desk.text_ids:
+            desk.text_ids[body] = change.text(body)
+        return desk.text_ids[body]
+
+    details = {
+        "base": context.base,
+        "head": change.current("head"),
+        "task_version": turn.brief.version if turn.brief else 0,
+        "tokens": in_model_tokens(view.tokens, turn.factor),
+        "limit": budget.limit,
+        "reused": reused,
+        "rewrite": outcome.rewrite,
+        "zones": scaled(view.by_zone, turn.factor),
+    }
+    record_id = change.text(records.written(context, text_id))
+    change.columns["context"] = change.entry("context", parent.number if parent else 0, record_id, details)
+    for fragment in outcome.added:
+        for source in fragment.sources:
+            if "_" in source:  # the id of a task, constraint or note, and not a ref
+                change.holding(source, text_id(fragment.bodies[0]))
+    for cut in view.omitted if outcome.rewrite else outcome.omitted:
+        if cut.stage == "omit":
+            change.holding(cut.source, None)
+    return context
+
+
+def _reused_tokens(last: Recorded | None, outcome: Outcome) -> int:
+    if last is None or outcome.rewrite == "model":
+        return 0
+    if not outcome.rewrite:
+        return last.view.tokens
+    tokens = 0
+    for before, after in zip(last.view.fragments, outcome.view.fragments, strict=False):
+        if before.bodies != after.bodies:
+            break
+        tokens += after.tokens
+    return tokens
