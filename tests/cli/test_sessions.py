@@ -33,6 +33,6 @@ def test_a_wrong_or_ambiguous_name_fails_and_creates_nothing(run, memory, join):
     assert "no session named" in run("sessions", "show", "typo", code=1)
     run("sessions", "show", "ses_unknown", code=1)
     run("sessions", "contexts", "ses_unknown", code=1)
-    run("sessions", "show", "", code=1)
+    assert "no session named" in run("sessions", "show", "", code=1)
     run("sessions", "show", ids[0], "--token", memory.create_token("bo"), code=1)
     assert len(memory.find_sessions()) == 2

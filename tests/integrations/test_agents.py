@@ -159,6 +159,21 @@ def test_the_tools_find_what_was_cut_with_or_without_the_session(memory, scripte
     assert f"page-1 {talk.prose(300, 1)[:40]}" in provider.requests[-1]["input"][-1]["output"]
 
 
+@pytest.mark.parametrize("store", [True, False])
+def test_it_starts_afresh_after_an_erasure(memory, scripted, store):
+    provider = scripted([Say("Noted."), Say(calls=[("tercet_search", {"query": "secret"})]), Say("Done.")])
+
+    async def main():
+        session = TercetSession(memory, "s", budget=2000, subject="ann")
+        agent = Agent("a", model="gpt-4o", tools=await session.tools())
+        await run(agent, "My secret", session, store)
+        memory.erase(subject="ann")
+        await run(agent, "Hello", session, store)
+
+    asyncio.run(main())
+    assert "My secret" not in rules.text(provider.requests[1:])
+
+
 def test_a_picture_read_by_its_ref_reaches_the_model(memory, scripted):
     provider, picture = scripted([Say(calls=[("tercet_read", {"ref": "m1"})]), Say("Done.")]), talk.image("responses")
 

@@ -75,6 +75,15 @@ def test_each_thread_has_a_session_that_outlives_the_process(memory, scripted):
     assert len(memory.session("x").search("One.")) == 1
 
 
+def test_a_thread_starts_afresh_after_an_erasure(memory, scripted):
+    provider, agent = scripted([Say("Noted.")]), agent_on(memory)
+    agent.invoke({"messages": ["My secret"]}, thread("t"))
+    memory.erase(session="t")
+    agent.invoke({"messages": ["Hello"]}, thread("t"))
+    assert texts(memory, "t") == ["Hello", "Noted."]
+    assert "My secret" not in rules.text(provider.requests[-1])
+
+
 def test_runs_without_a_thread_id_share_nothing(memory, scripted):
     provider, agent = scripted([Say("Noted.")]), agent_on(memory)
     first = agent.invoke({"messages": ["My secret"]})["messages"]

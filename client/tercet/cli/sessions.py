@@ -89,7 +89,7 @@ def search(client: "Client", session: str, query: str, limit: int, as_json: bool
 @json_option
 @with_client
 def open_calls(client: "Client", session: str, as_json: bool) -> None:
-    """List the tool calls that have no result, as after a crash."""
+    """List the tool calls that have no result."""
     show(_open(client, session).open_calls(), ("id", "name", "ref", "arguments"), as_json)
 
 
@@ -99,7 +99,7 @@ def open_calls(client: "Client", session: str, as_json: bool) -> None:
 @json_option
 @with_client
 def contexts(client: "Client", session: str, limit: int, as_json: bool) -> None:
-    """List the newest contexts, for `tercet audit` to replay or explain."""
+    """List the newest contexts. `tercet audit` replays and explains them."""
     found = client.find_contexts(session=_open(client, session), newest_first=True, limit=limit)
     show(found, ("id", "time", "tokens", "limit", "reused_tokens", "rewrite"), as_json)
 
@@ -109,7 +109,7 @@ def _open(client: "Client", given: str) -> "Session[Blocking]":
     from tercet.sessions import Session
     from tercet.v1.sessions_pb2 import OpenSessionResponse
 
-    found = client.find_sessions(name=given, limit=6)
+    found = client.find_sessions(name=given, limit=6) if given else []
     if len(found) > 1:
         choices = ", ".join(f"{session.id} ({session.agent})" for session in found[:5])
         raise InvalidInput(f"Several agents have a session of that name; give an id: {choices}.")

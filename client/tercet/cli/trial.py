@@ -29,7 +29,7 @@ _KINDS_SHOWN = 10
 def trial(
     file: IO[bytes], budget: int, format: str | None, conversation: int | None, whole: bool, as_json: bool
 ) -> None:
-    """Replay a saved conversation, and show what Tercet would have saved.
+    """Show what Tercet would have saved on a conversation.
 
     FILE holds OpenAI or Anthropic messages as JSON or JSON Lines, or is a Claude Code log; - reads standard input.
     It needs no server, model or network, and keeps nothing.

@@ -14,7 +14,7 @@ from agents.models.openai_responses import Converter
 from agents.run_config import CallModelData, ModelInputData
 from agents.tool_context import ToolContext
 
-from tercet import AsyncClient, Client, Conflict, Policy, Session, Task, jsontext
+from tercet import AsyncClient, Client, Conflict, NotFound, Policy, Session, Task, jsontext
 from tercet.connection import Awaiting
 from tercet.operation import run_async
 from tercet.sessions import SessionCalls
@@ -108,7 +108,8 @@ class TercetSession(SessionABC):
             session = self._session or await self._refresh()
             try:
                 context = await self._assemble(session, agent.name, given.input, options)
-            except Conflict:  # another worker has served this session meanwhile
+            except (Conflict, NotFound):  # another worker has served this session meanwhile, or it was erased
+                self._sides.clear()
                 context = await self._assemble(await self._refresh(), agent.name, given.input, options)
         return ModelInputData(context.messages, context.system)
 
@@ -117,7 +118,7 @@ class TercetSession(SessionABC):
         session = await self._open(self.session_id)
 
         async def invoke(name: str, call: ToolContext[Any], arguments: str) -> Any:
-            shown = self._sides.get(call.agent.name, session) if call.agent else session
+            shown = self._sides.get(call.agent.name if call.agent else "") or self._session or session
             asked = {"type": "function_call", "call_id": "call", "name": name, "arguments": arguments}
             output = (await shown.answer(asked))[0]["output"]
             if isinstance(output, str):

@@ -14,7 +14,7 @@ from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import SystemMessage, ToolMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from tercet import AsyncClient, Client, Conflict, Policy, Session, Task
+from tercet import AsyncClient, Client, Conflict, NotFound, Policy, Session, Task
 from tercet.connection import Awaiting, Blocking
 from tercet.integrations.langchain_messages import Json, Transcript, to_logged
 from tercet.operation import Steps, run, run_async
@@ -76,9 +76,21 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
         return await run_async(self._tool_call(request, handler, self._awaiting), self._awaiting)
 
     def _turn(self, request: ModelRequest[Any], handler: Any, connection: Any) -> Steps[ModelResponse[Any]]:
+        responses: list[ModelResponse[Any]] = []
+        try:
+            yield from self._attempt(request, handler, connection, responses)
+        except (Conflict, NotFound):
+            if responses:
+                raise
+            # Another worker has served this thread meanwhile, or its session was erased.
+            with self._lock:
+                self._threads.pop(self._prefix + _conversation(request), None)
+            yield from self._attempt(request, handler, connection, responses)
+        return responses[-1]
+
+    def _attempt(self, request: ModelRequest[Any], handler: Any, connection: Any, responses: list[Any]) -> Steps[None]:
         thread = yield from self._thread(request, connection)
         thread.transcript.follow(request.messages)
-        responses: list[ModelResponse[Any]] = []
 
         def ask_model(shown: list[Json]) -> Steps[list[Json]]:
             messages = thread.transcript.restore(shown)
@@ -92,7 +104,7 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
 
         runner: Any = run if connection is self._blocking else run_async
         prompt = [to_logged(request.system_message)] if request.system_message else []
-        call = partial(
+        yield partial(
             thread.session.call,
             lambda messages, **_: runner(ask_model(messages), connection),
             history=prompt + thread.transcript.logged,
@@ -101,13 +113,6 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
             max_output=_first_of(request.model, int, "max_tokens", "max_output_tokens"),
             **self._sizing,
         )
-        try:
-            yield call
-        except Conflict:
-            if responses:
-                raise
-            yield call  # another worker has served this thread meanwhile; the log is now read again
-        return responses[-1]
 
     def _tool_call(self, request: ToolCallRequest, handler: Callable[..., Any], connection: Any) -> Steps[Any]:
         name, call = request.tool_call["name"], request.tool_call
