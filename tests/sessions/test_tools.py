@@ -149,3 +149,12 @@ def test_responses_own_search_is_used_where_the_model_has_it(memory):
 def test_bad_tools_are_refused(memory, tools):
     with pytest.raises(InvalidInput, match="tool"):
         memory.session("worker").assemble([talk.user("Go.")], budget=999, tools=tools)
+
+
+def test_a_note_that_changes_by_one_word_is_replaced_in_the_very_next_context(memory):
+    text = "The nightly export of all customer invoices runs on the {} server after the backup has finished"
+    memory.remember(text.format("old"), space="team", key="export")
+    session = memory.session("worker", spaces=["team"])
+    assert "old server" in session.assemble([talk.user("Go.")], budget=4000, query="nightly export").request_json
+    newer = memory.remember(text.format("new"), space="team", key="export")
+    assert session.assemble(query="nightly export").report.notes == [newer]

@@ -110,7 +110,7 @@ def verify(
     if head is not None and not head.strip():
         raise click.UsageError("--head is empty, so there is nothing to check against.")
     if chain is None:
-        results = client.verify_all(against and _kept_heads(against), subject=subject)
+        results = client.verify_all(_kept_heads(against) if against else None, subject=subject)
     else:
         results = [client.verify(chain if chain.startswith("task_") else session_id(client, chain) or "", head)]
     broken = [result for result in results if not result.ok]
@@ -141,7 +141,7 @@ def _print_parts(explained: Explanation) -> None:
         _heading(f"{part.kind} ({part.zone}): {part.tokens:,} tokens{sources}")
         click.echo(part.reason)
         for block in part.blocks:
-            label = " ".join(filter(None, (block.role, block.kind != "text" and block.kind, block.name)))
+            label = " ".join(filter(None, (block.role, "" if block.kind == "text" else block.kind, block.name)))
             click.echo(f"  {_one_line(label)}:\n{_quoted(block.text)}" if label else _quoted(block.text))
     if explained.omissions:
         _heading("Cut or left out")

@@ -19,7 +19,7 @@ from tercet_server.tasks.state import task_row
 
 IS_CONTEXT = entries.c.kind == literal_column("'context'")  # a bound value would not match the partial index
 CONTEXTS = (
-    select(entries.c["session_id", "number", "time", "details", "task_id", "agent"], sessions.c.erasure)
+    select(*entries.c["session_id", "number", "time", "details", "task_id", "agent"], sessions.c.erasure)
     .outerjoin(sessions, and_(sessions.c.tenant == entries.c.tenant, sessions.c.id == entries.c.session_id))
     .where(IS_CONTEXT)
 )

@@ -102,7 +102,7 @@ def _held_by_index(connection: Connection, tenant: str, context: ContextSummary,
     rewrites = here.where(entries.c.kind.concat("") == "context", entries.c.number <= number)
     base = connection.execute(rewrites.order_by(entries.c.number.desc()).limit(1)).one()
     shown = select(holdings.c.number).where(
-        holdings.c.time.between(*sorted([base.time, context.time])),
+        holdings.c.time.between(min(base.time, context.time), max(base.time, context.time)),
         holdings.c.number.between(base.number, number),
         holdings.c.text_id.is_not(None),
     )

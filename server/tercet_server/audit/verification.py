@@ -20,7 +20,7 @@ _BATCH = 100
 _ERASED_ON_THEIR_OWN = ("system", "progress", "note")  # with the task or note that they show
 _TEXT = texts.c["owner", "erasure", "salt", "body"]
 _ENTRIES = (
-    select(entries, _TEXT)
+    select(entries, *_TEXT)
     .outerjoin(texts, and_(texts.c.tenant == entries.c.tenant, texts.c.id == entries.c.text_id))
     .order_by(entries.c.number)
     .limit(_BATCH)
@@ -133,7 +133,7 @@ class _Check:
     def _record_fault(self, entry: Any, record: Any) -> str | None:
         kinds = {id: fragment["kind"] for fragment in record["fragments"] for id in fragment["texts"]}
         for id in sorted(kinds.keys() - self._sound_texts):
-            text = self._connection.execute(select(_TEXT).filter_by(tenant=entry.tenant, id=id)).first()
+            text = self._connection.execute(select(*_TEXT).filter_by(tenant=entry.tenant, id=id)).first()
             if fault := self._text_fault(id, text):
                 return f"shows a text that {fault}"
             if text and text.body is None and kinds[id] not in _ERASED_ON_THEIR_OWN:

@@ -56,8 +56,7 @@ class Allotment:
         turn = self._turn
         if turn.brief is None:
             return pin.Folded()
-        older = [round for round in self._unplaced(self._material.rounds) if round not in self._newest]
-        unused = self._spare() - total([*arrived, *older], self._meter, self._room)
+        unused = self._spare() - total([*arrived, *self._older()], self._meter, self._room)
         allowance = min(self._left - self._glimpse, max(turn.share("plan") + turn.share("system"), unused))
         folded = pin.fold(turn.brief, allowance, self._meter)
         self._left -= folded.tokens
@@ -95,7 +94,7 @@ class Allotment:
 
     def _place_history(self, compacting: bool) -> None:
         turn, material, spare = self._turn, self._material, self._spare()
-        older = [round for round in self._unplaced(material.rounds) if round not in self._newest]
+        older = self._older()
         if material.had_summary or turn.compact or total(older, self._meter, spare) > spare:
             # A summary with little to say lends the rest of its share.
             spare -= min(self.summary_tokens, 200 + 8 * len(material.digest.values) + 30 * len(material.digest.lines))
@@ -110,6 +109,9 @@ class Allotment:
 
     def _unplaced(self, rounds: Iterable[Round]) -> list[Round]:
         return [round for round in rounds if round not in self.forms]
+
+    def _older(self) -> list[Round]:
+        return self._unplaced(self._material.rounds[: -len(self._newest) or None])
 
     def _opens(self, round: Round) -> bool:
         return round.refs[0] in self._material.state.opening

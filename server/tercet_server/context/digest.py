@@ -1,7 +1,6 @@
 """What the summary is written from: a bounded record of the whole log, taken in a message at a time."""
 
 import hashlib
-import heapq
 import json
 import re
 from collections.abc import Iterable
@@ -10,7 +9,7 @@ from typing import NamedTuple
 
 from tercet_server.context.delimit import one_line
 from tercet_server.context.excerpt import ERROR
-from tercet_server.context.parts import Part, number_of
+from tercet_server.context.parts import Part
 from tercet_server.context.rounds import Round
 from tercet_server.context.statements import agent_statement, sentences, user_statement
 
@@ -44,10 +43,11 @@ class Source(NamedTuple):
     replaced_by: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Digest:
     upto: int = 0  # the newest message taken in
     turns: int = 0
+    unit: float = 1  # the weight of a sighting now
     since: str = ""
     tools: dict[str, int] = field(default_factory=dict)
     lines: list[Line] = field(default_factory=list)
@@ -55,19 +55,20 @@ class Digest:
     sources: dict[str, Source] = field(default_factory=dict)
 
     def absorbed(self, rounds: Iterable[Round], capacity: int, batch_characters: int) -> "Digest":
-        """This digest with the rounds taken in, a batch at a time, so that it never holds much more than `capacity`."""
-        digest, batch, size = self, list[Round](), 0
+        """A copy with the rounds taken in, a batch at a time, so that it never holds much more than `capacity`."""
+        digest = replace(
+            self, tools=dict(self.tools), lines=list(self.lines), values=dict(self.values), sources=dict(self.sources)
+        )
+        absorber, size = _Absorber(digest, self.upto), 0
         for round in rounds:
-            characters = sum(len(part.text) for part in round.parts if part.origin and part.origin.number > self.upto)
-            if batch and size + characters > batch_characters:
-                digest = _Absorber(digest, self.upto, batch).digest
-                digest, batch, size = digest.condensed(capacity) if len(digest.values) > 3 * capacity else digest, [], 0
-            if any(number_of(ref) > self.upto for ref in round.refs):
-                batch.append(round)
-                size += characters
-        return _Absorber(digest, self.upto, batch).digest.condensed(capacity)
+            size += absorber.take(round)
+            if size > batch_characters and (len(digest.values) > 3 * capacity or len(digest.lines) > 500):
+                digest.condense(capacity)
+                size = 0
+        digest.condense(capacity)
+        return digest
 
-    def condensed(self, capacity: int) -> "Digest":
+    def condense(self, capacity: int) -> None:
         """Stage 5, the summary of summaries: rules, conclusions and state stay, and old detail goes."""
         lines: list[Line] = []
         for kind, most in _KEPT.items():
@@ -75,92 +76,95 @@ class Digest:
             # The earliest rules and facts tend to be the founding ones, so some of those stay too.
             founding = most // 3 if kind in ("rule", "preference", "fact") else 0
             lines += same if len(same) <= most else same[:founding] + same[founding - most :]
-        values = self.values
-        if len(values) > capacity:
-            values = dict(heapq.nlargest(capacity, values.items(), key=lambda item: item[1].weight))
-        used = {value.ref for value in values.values()}
-        tools = dict(heapq.nlargest(50, self.tools.items(), key=lambda item: item[1]))
-        sources = {ref: source for ref, source in self.sources.items() if ref in used}
-        return replace(self, lines=lines, values=values, sources=sources, tools=tools)
+        self.lines = lines
+        if len(self.values) > capacity:
+            self.values = dict(sorted(self.values.items(), key=lambda item: item[1][0])[-capacity:])
+        used = {value.ref for value in self.values.values()}
+        self.sources = {ref: source for ref, source in self.sources.items() if ref in used}
+        self.tools = dict(sorted(self.tools.items(), key=lambda item: -item[1])[:50])
+
+    def next_turn(self) -> None:
+        """Old values fade because new ones weigh more, which spares touching them all on each turn."""
+        self.turns += 1
+        self.unit /= _DECAY
+        if self.unit > 1e6:
+            self.values = {word: value._replace(weight=value.weight / self.unit) for word, value in self.values.items()}
+            self.unit = 1
 
 
 class _Absorber:
-    """Takes one batch of rounds into a copy of a digest."""
+    """Takes rounds into a digest, but for their messages up to `known`."""
 
-    def __init__(self, old: Digest, known: int, rounds: list[Round]) -> None:
-        self._known = known
-        self._turns_left = turns = sum(round.kind == "reply" for round in rounds)
-        fading = _DECAY**turns
-        self._values = {word: Value(value[0] * fading, *value[1:]) for word, value in old.values.items()}
-        self._lines, self._sources, self._tools = list(old.lines), dict(old.sources), dict(old.tools)
-        for round in rounds:
-            self._take(round)
-        origins = [part.origin for round in rounds for part in round.parts if part.origin]
-        upto = max([old.upto, *(origin.number for origin in origins)])
-        since = old.since or next((f"{origin.time:%Y-%m-%d %H:%M}" for origin in origins), "")
-        self.digest = Digest(upto, old.turns + turns, since, self._tools, self._lines, self._values, self._sources)
+    def __init__(self, digest: Digest, known: int) -> None:
+        self._digest, self._known = digest, known
 
     def _is_new(self, part: Part) -> bool:
         return part.origin is not None and part.origin.number > self._known
 
-    def _take(self, round: Round) -> None:
-        self._turns_left -= round.kind == "reply"
-        for part in filter(self._is_new, round.parts):
+    def take(self, round: Round) -> int:
+        """Gives the number of characters that were new."""
+        digest, new = self._digest, [part for part in round.parts if self._is_new(part)]
+        if round.kind == "reply" and self._is_new(round.parts[0]):
+            digest.next_turn()
+        for part in new:
+            assert part.origin
+            digest.upto = max(digest.upto, part.origin.number)
+            digest.since = digest.since or f"{part.origin.time:%Y-%m-%d %H:%M}"
             if part.kind == "text":
                 self._take_statements(part)
                 self._take_values(part, Source("you" if part.role == "assistant" else f"the {part.role}"), _AUTHORED)
             elif part.kind in ("late", "hosted_result", "other"):
                 self._take_values(part, Source("a tool"), 1)
-        for call, result in round.calls():
+        for call, result in round.calls() if new else ():
             self._take_call(call, result)
+        return sum(len(part.text) + 100 for part in new)
 
     def _take_statements(self, part: Part) -> None:
         assert part.origin
         for sentence in sentences(part.text)[:12] if part.role == "assistant" else sentences(part.text):
             if part.role == "assistant":
                 if kind := agent_statement(sentence):
-                    self._lines.append(Line(kind, part.ref, sentence, "you"))
+                    self._digest.lines.append(Line(kind, part.ref, sentence, "you"))
             else:
                 kind = "rule" if part.role == "system" else user_statement(sentence)
                 label = "the user" if kind == "fact" else f"{part.origin.time:%Y-%m-%d}"
                 if kind != "fact" or len(part.text) < 2000:
-                    self._lines.append(Line(kind, part.ref, sentence, label))
+                    self._digest.lines.append(Line(kind, part.ref, sentence, label))
 
     def _take_call(self, call: Part, result: Part) -> None:
         identity = hashlib.blake2b(f"{call.name} {call.text}".encode(), digest_size=6).hexdigest()
         heading = f"{one_line(call.name, 64)}({_gist(call.text)})"
         if self._is_new(call):
-            self._tools[call.name] = self._tools.get(call.name, 0) + 1
+            self._digest.tools[call.name] = self._digest.tools.get(call.name, 0) + 1
             self._take_values(call, Source(f"you, to {one_line(call.name, 64)}"), _AUTHORED)
         if not result.origin:
-            self._lines.append(Line("pending", call.ref, f"No result had come for {heading}", identity))
+            self._digest.lines.append(Line("pending", call.ref, f"No result had come for {heading}", identity))
         if not self._is_new(result):
             return
-        self._lines = [line for line in self._lines if line.label != identity]
+        self._digest.lines = [line for line in self._digest.lines if line.label != identity]
         if result.failed or (len(result.text) < 3000 and _FAILURE.match(result.text)):
             cause = one_line(_plain(result.text[:600]), 120)
-            self._lines.append(Line("failed", result.ref, f"{heading}: {cause}", identity))
+            self._digest.lines.append(Line("failed", result.ref, f"{heading}: {cause}", identity))
         else:
-            self._lines.append(Line("call", result.ref, heading, identity))
-            for ref, source in self._sources.items():
+            self._digest.lines.append(Line("call", result.ref, heading, identity))
+            for ref, source in self._digest.sources.items():
                 if source.call == identity:
-                    self._sources[ref] = source._replace(replaced_by=result.ref)
+                    self._digest.sources[ref] = source._replace(replaced_by=result.ref)
         self._take_values(result, Source(heading, identity), 1)
 
     def _take_values(self, part: Part, source: Source, scale: float) -> None:
         found, ref = part.values(), part.ref
-        if not found:
-            return
-        self._sources[ref] = source
-        scale *= _DECAY**self._turns_left / (1 + len(found) / _CROWD) ** 0.5
+        values, sources = self._digest.values, self._digest.sources
+        sources[ref] = source
+        scale *= self._digest.unit / (1 + len(found) / _CROWD) ** 0.5
         for word, (phrase, weight, place) in found.items():
-            old, weight = self._values.get(word), weight * scale
+            old = values.get(word)
             if old is None:
-                self._values[word] = Value(weight, phrase, ref, place, ref)
-            elif self._sources[old.ref].replaced_by == ref:  # still true in the newer result
-                self._values[word] = Value(old.weight + weight, phrase, ref, place, ref)
+                values[word] = Value(weight * scale, phrase, ref, place, ref)
+            elif sources[old.ref].replaced_by == ref:  # still true in the newer result
+                values[word] = Value(old.weight + weight * scale, phrase, ref, place, ref)
             else:
-                self._values[word] = Value(old.weight + weight, old.phrase, old.ref, old.place, ref)
+                values[word] = Value(old.weight + weight * scale, old.phrase, old.ref, old.place, ref)
 
 
 def _gist(arguments: str) -> str:

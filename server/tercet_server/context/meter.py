@@ -13,7 +13,8 @@ from tercet_server.context.parts import Part
 MESSAGE_TOKENS = 4  # the role and the separators
 REQUEST_TOKENS = 3
 _FRAMING = {"call": 8, "result": MESSAGE_TOKENS, "late": 30}
-_SLICE = 20_000  # characters; tiktoken panics on a very long run of spaces
+_SLICE = 8000  # characters; tiktoken panics on a very long run of spaces
+_CUT = 2  # a slice can save a token that the whole text would cost
 
 
 def litellm_file(name: str) -> Path:
@@ -26,23 +27,19 @@ class Meter:
         self._encode = encode
 
     def text(self, text: str) -> int:
-        if len(text) <= _SLICE:
-            return len(self._encode(text))
-        # A cut can save a token that the whole text would cost.
-        return sum(len(self._encode(text[i : i + _SLICE])) + 2 for i in range(0, len(text), _SLICE))
+        return sum(len(self._encode(text[i : i + _SLICE])) + _CUT * bool(i) for i in range(0, len(text), _SLICE))
 
     def part(self, part: Part, enough: float = float("inf")) -> int:
-        """The part's tokens. A long text that is sure to exceed `enough` gets an estimate above it."""
-        if part.tokens < 0:
-            tokens = _FRAMING.get(part.kind, 0) + part.surcharge + sum(media.tokens for media in part.media)
-            if part.kind == "call":
-                tokens += self.text(part.name)
-            if len(part.text) > max(_SLICE, 6 * enough):
-                sample = part.text[: int(6 * max(enough, 1000))]
-                if (counted := self.text(sample)) > enough:
-                    return tokens + counted * len(part.text) // len(sample)
-            part.tokens = tokens + self.text(part.text)
-        return part.tokens
+        """The part's tokens. A long text is counted only until it exceeds `enough`, and the rest estimated."""
+        tokens, read, text = part.tally.tokens, part.tally.characters, part.text
+        if read < 0:
+            tokens, read = _FRAMING.get(part.kind, 0) + part.surcharge + sum(media.tokens for media in part.media), 0
+            tokens += self.text(part.name) if part.kind == "call" else 0
+        while read < len(text) and (not read or tokens <= enough + _FRAMING["late"]):
+            tokens += len(self._encode(text[read : read + _SLICE])) + _CUT * bool(read)
+            read = min(len(text), read + _SLICE)
+        part.tally.tokens, part.tally.characters = tokens, read
+        return tokens if read == len(text) else tokens * len(text) // read
 
     def parts(self, parts: Iterable[Part], enough: float = float("inf")) -> int:
         return sum(self.part(part, enough) for part in parts)

@@ -18,14 +18,22 @@ def shorten(part: Part, tokens: float, meter: Meter, stage: str = "offload") -> 
     whole, tokens = part.whole or part, max(tokens, _SMALLEST)
     if not part.ref or meter.part(part, tokens) <= tokens:
         return part
-    sample = whole.text[:4000]
-    characters = int((tokens - 35) * len(sample) / max(1, meter.text(sample)))
-    for _ in range(3):
+    if (key := (int(tokens), stage)) not in whole.excerpts:
+        whole.excerpts = {key: _excerpted(whole, tokens, meter, stage)}
+    short = whole.excerpts[key]
+    return short if meter.part(short) < meter.part(part, 2 * meter.part(short)) else part
+
+
+def _excerpted(whole: Part, tokens: float, meter: Meter, stage: str) -> Part:
+    text_tokens = meter.part(whole, tokens) - sum(media.tokens for media in whole.media)
+    # An excerpt is denser than its source, and a first guess that fits saves making it twice.
+    characters = int(0.8 * (tokens - 35) * len(whole.text) / max(1, text_tokens))
+    for _ in range(4):
         short = whole.shortened(_marked(whole, characters), stage)
-        if meter.part(short) <= tokens:
+        if meter.part(short) <= tokens or characters <= 0:
             break
         characters = int(characters * 0.9 * tokens / meter.part(short))
-    return short if meter.part(short) < meter.part(part, 2 * meter.part(short)) else part
+    return short
 
 
 def _marked(part: Part, characters: int) -> str:
@@ -112,6 +120,8 @@ def within_media_limits(rounds: Sequence[Round], turn: Turn, media_from: int, sl
         if part not in dropped:
             return part
         bare = part.shortened(f"{part.text}\n{_media_notice(part)}".strip(), "offload")
-        return replace(bare, whole=replace(part, media=(), text=bare.text, tokens=turn.meter.part(part)))
+        return replace(
+            bare, whole=replace(part, media=(), text=bare.text, surcharge=sum(media.tokens for media in part.media))
+        )
 
     return [round.changed(without_media) for round in rounds] if dropped else list(rounds)

@@ -31,9 +31,17 @@ class Origin:
     usage: int = 0  # the input tokens that the provider reported with this reply
 
 
+@dataclass(slots=True)
+class Tally:
+    """How far the meter has counted a part, so that no text is counted twice."""
+
+    tokens: int = 0
+    characters: int = -1
+
+
 @dataclass(slots=True, eq=False)
 class Part:
-    """One text, call, result or other block. It never changes, but for remembering its count and values.
+    """One text, call, result or other block. It never changes, but for remembering its count, excerpts and values.
 
     Kinds: text, reasoning, call, result, media and other; late, for a result that could not follow its call;
     hosted_call and hosted_result, for a pair that Tercet must not answer or reword.
@@ -56,7 +64,8 @@ class Part:
     ref: str = ""
     whole: "Part | None" = None  # the original, if this one is shortened
     stage: str = ""  # what shortened it
-    tokens: int = -1  # counted once, by the meter
+    tally: Tally = field(default_factory=Tally, init=False)
+    excerpts: "dict[tuple[int, str], Part]" = field(default_factory=dict, init=False)
     _values: dict[str, Found] | None = field(default=None, init=False)
 
     def values(self) -> dict[str, Found]:
@@ -71,7 +80,7 @@ class Part:
     def shortened(self, text: str, stage: str) -> "Part":
         kind, raw = (self.kind, self.raw) if self.kind in _REWORDABLE else ("text", None)
         whole = self.whole or self
-        return replace(self, kind=kind, raw=raw, text=text, media=(), surcharge=0, whole=whole, stage=stage, tokens=-1)
+        return replace(self, kind=kind, raw=raw, text=text, media=(), surcharge=0, whole=whole, stage=stage)
 
 
 _REWORDABLE = ("text", "call", "result", "late", "reasoning")

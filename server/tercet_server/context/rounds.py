@@ -46,7 +46,7 @@ def group(parts: Iterable[Part]) -> list[Round]:
                 part.name = call.name
                 answers[call] = part
             else:
-                groups.append(("aside", [replace(part, kind="late", role="user", tokens=-1)]))
+                groups.append(("aside", [replace(part, kind="late", role="user")]))
         elif before and before.kind != "result" and _continues(before, part):
             groups[-1][1].append(part)
         else:

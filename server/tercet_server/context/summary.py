@@ -82,8 +82,8 @@ def _worth(value: Value, digest: Digest) -> float:
 
 
 def _key_values(ranked: list[Value], digest: Digest, tokens: float, meter: Meter) -> list[str]:
-    sample = "\n".join(_grouped(ranked[:60], digest))
-    characters = tokens * len(sample) / max(1, meter.text(sample))
+    sample = "\n".join(_grouped(ranked[: int(tokens // 5) : 8], digest))
+    characters = 0.97 * tokens * len(sample) / max(1, meter.text(sample))
     for _ in range(4):
         lines = _grouped(_within(ranked, digest, characters), digest)
         used = meter.text("\n".join(lines))

@@ -1,5 +1,6 @@
 """Finds the values that a model cannot guess (ids, paths, symbols, numbers), each beside its label."""
 
+import functools
 import re
 from bisect import bisect
 from collections import Counter
@@ -14,12 +15,12 @@ _WORD = re.compile(
 )
 _DISTINCTIVE = re.compile(r"[0-9_./@]|[a-z][A-Z]")
 _TIME = re.compile(r"(?:\d{4}-\d\d-\d\dT)?\d\d:\d\d")
-_DIGITS = str.maketrans("", "", "0123456789")
 _FILE = re.compile(r"\.[a-z]{2,5}$")
 _ASSIGNS = re.compile(r"""[\\"'*` ]*[:=：]""")
 _NOISE = str.maketrans("", "", "\\\"'*`[]{}<>|")
 _SHORTEST, _LONGEST = 4, 160
 _HEAD, _TAIL = 60_000, 6_000  # characters read of a longer text
+_MOST = 400  # values of one text
 _RECORD = 1_000_000
 
 
@@ -30,30 +31,33 @@ class Found(NamedTuple):
 
 
 def labelled_values(text: str) -> dict[str, Found]:
-    """Each value, in order of first appearance."""
+    """The values in the text, or of very many the short and frequent ones."""
     if len(text) > _HEAD + _TAIL:
         text = f"{text[:_HEAD].rpartition(' ')[0] or text[:_HEAD]}\n{text[-_TAIL:].partition(' ')[2]}"
     pieces = _WORD.split(_ESCAPE.sub("\n", text))  # gap, word, gap, ..., gap
     counts = Counter(pieces[1::2])
     first = dict(zip(pieces[-2::-2], range(len(pieces) - 2, 0, -2), strict=True))
-    breaks = [2 * i for i, gap in enumerate(pieces[::2]) if "}" in gap and "{" in gap]
+    breaks = [2 * i for i, gap in enumerate(pieces[::2]) if "}" in gap and "{" in gap] if "}" in text else []
     pieces += [""] * 8  # so that looking ahead needs no check
+    words = [word for word in filter(_DISTINCTIVE.search, counts) if _SHORTEST <= len(word) <= _LONGEST]
+    if len(words) > _MOST:
+        words = sorted(words, key=lambda word: (len(word) + 20) ** 2 / counts[word])[:_MOST]
     found = {}
-    for word, count in counts.items():
-        if _SHORTEST <= len(word) <= _LONGEST and _DISTINCTIVE.search(word):
-            at = first[word]
-            phrase, is_key = _described(pieces, at)
-            # A key repeats in every record, and a time of day is seldom asked for again.
-            weight = 1 if is_key else 0.5 if _TIME.match(word) else count**0.5
-            digits = len(phrase) - len(phrase.translate(_DIGITS))  # they take twice the tokens of letters
-            found[word] = Found(phrase, weight / (8 + len(phrase) + digits), bisect(breaks, at) * _RECORD + at)
+    for word in words:
+        at = first[word]
+        phrase, is_key = _described(pieces, at)
+        # A key repeats in every record, and a time of day is seldom asked for again.
+        weight = 1 if is_key else 0.5 if ":" in word and _TIME.match(word) else counts[word] ** 0.5
+        letters = len(phrase.encode().translate(None, b"0123456789"))
+        cost = 8 + 2 * len(phrase) - min(letters, len(phrase))  # digits take twice the tokens of letters
+        found[word] = Found(phrase, weight / cost, bisect(breaks, at) * _RECORD + at)
     return found
 
 
 def _described(pieces: list[str], at: int) -> tuple[str, bool]:
     """The word at this place with its label or its value, and whether the word is a key."""
     word, before, after = pieces[at], pieces[at - 2] if at > 1 else "", pieces[at + 2]
-    gap_before, gap_after = pieces[at - 1], pieces[at + 1]
+    gap_before, gap_after = pieces[at - 1][:60], pieces[at + 1][:60]
     after = after[:12] if not after.isascii() else after if len(after) <= 60 else ""
     if _ASSIGNS.match(gap_after) and not _FILE.search(word):
         return f"{word}{_gap(gap_after)}{after}{_rest(pieces, at + 2)}".rstrip(), True
@@ -75,11 +79,12 @@ def _rest(pieces: list[str], at: int) -> str:
     return "".join(rest[:end]) if end and '"' in rest[end] else "…"
 
 
+@functools.lru_cache(maxsize=512)
 def _gap(gap: str) -> str:
     """The marks between two words, without quotes, brackets and indentation."""
     if gap == " ":
         return gap
-    marks = "".join(gap[:200].translate(_NOISE).split())[:4]
+    marks = "".join(gap.translate(_NOISE).split())[:4]
     if marks in ("=", "==", ".", "("):
         return marks
     return f"{marks} " if marks else ", " if "\n" in gap else " "

@@ -24,7 +24,7 @@ from tercet_server.context.view import State, View
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.sessions import intake, log, records
 from tercet_server.sessions.ask import Ask, Sizing
-from tercet_server.sessions.desk import Desk, packed_digest, provider_for
+from tercet_server.sessions.desk import Desk, provider_for
 from tercet_server.sessions.log import Logged
 from tercet_server.sessions.narrator import read_narrative
 from tercet_server.sessions.opening import policy_of
@@ -65,14 +65,17 @@ class Assembly:
     def context(self) -> Recorded:
         ask, session, zones = self._ask, self._session, self._zones
         # A query given outright is embedded while the messages are parsed and counted.
-        recalled = self._recall([ask.query], implicit=False) if ask.query is not None else None
+        recalled = self._recall([ask.query]) if ask.query is not None else None
         fresh, self.numbers = intake.take(self._change, ask.batch, self._provider)
         new = [*self._unseen(), *fresh]
         self._desk.keep(new)
         parts = [part for message in new for part in message.parts(self._provider)]
         self.brief = zones.tasks.brief(self._caller, session.task_id) if session.task_id else None
-        recalled = recalled or self._recall(_default_query(parts, self.brief), implicit=True)
-        state, notes = self._corrected_state(new), self._view.notes
+        query = _default_query(parts, self.brief) if ask.query is None else [ask.query]
+        recalled = recalled or self._recall(query)
+        if withdrawn := frozenset(zones.knowledge.withdrawn(self._caller, session.spaces, self._view.notes)):
+            recalled = self._recall(query, withdrawn)  # or a note's successor would pass for its duplicate
+        state = self._corrected_state(new)
         budget = self._sizing.planned(self._model, self._policy, state, ask.correction.raised_output)
         turn = Turn(
             new=parts,
@@ -87,7 +90,7 @@ class Assembly:
             narrative=lambda: "" if self._rewound else read_narrative(zones.database, session).text,
             recalled=recalled,
             brief=self.brief,
-            withdrawn=frozenset(zones.knowledge.withdrawn(self._caller, session.spaces, notes) if notes else ()),
+            withdrawn=withdrawn,
             instructions=ask.instructions,
             compact=ask.compact,
             rewound=self._rewound,
@@ -97,7 +100,7 @@ class Assembly:
         exact = bool(self._tokenizer) or self._model.starting_factor == 1
         context = record(self._change, self._desk, outcome, turn, self._provider, self._sizing, exact)
         if outcome.digest or self._afresh:
-            self._change.working_text("digest", packed_digest(outcome.digest) if outcome.digest else None)
+            self._change.working_text("digest", records.pack(vars(outcome.digest)) if outcome.digest else None)
             self._desk.digest = self._change.columns["digest"], outcome.digest or Digest()
         self._desk.settle(context, new)
         return context
@@ -126,11 +129,12 @@ class Assembly:
         messages = self._desk.read(self._zones.database, self._session, numbers)
         return [part for message in messages for part in message.parts(self._provider)]
 
-    def _recall(self, query: list[str], *, implicit: bool) -> Callable[[], Recalled]:
+    def _recall(self, query: list[str], withdrawn: frozenset[str] = frozenset()) -> Callable[[], Recalled]:
         spaces, limit = self._session.spaces, self._policy.recall_limit
         if not (spaces and limit and any(text.strip() for text in query)):
             return Recalled
-        options: dict[str, Any] = {"implicit": implicit, "limit": limit, "shown": self._view.notes}
+        shown = {id: passage for id, passage in self._view.notes.items() if id not in withdrawn}
+        options: dict[str, Any] = {"implicit": self._ask.query is None, "limit": limit, "shown": shown}
         return self._zones.recalls.submit(
             self._zones.knowledge.for_context, self._caller, spaces, query, **options
         ).result

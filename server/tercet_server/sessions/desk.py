@@ -132,12 +132,6 @@ def working_text(connection: Connection, session: Session, text_id: str | None) 
     raise Unavailable("The session changed during the call; try again.")
 
 
-def packed_digest(digest: Digest) -> bytes:
-    return records.pack(
-        vars(digest) | {"values": {word: (round(v[0], 8), *v[1:]) for word, v in digest.values.items()}}
-    )
-
-
 def _digest(body: bytes) -> Digest:
     stored = records.unpack(body)
     stored["lines"] = [Line(*line) for line in stored["lines"]]
