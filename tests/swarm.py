@@ -66,8 +66,8 @@ class Agent(threading.Thread):
 
 class Swarm:
     def __init__(self, server, *replicas, seed=0):
-        token = server.new_tenant_token()
-        self.admin, addresses = server.client(token), [each.address for each in (server, *replicas)]
+        self.token = server.new_tenant_token()
+        self.admin, addresses = server.client(self.token), [each.address for each in (server, *replicas)]
         self.tasks = [self.admin.create_task(f"Keep ledger {n} right", constraints=["Lose nothing"]) for n in range(4)]
         self.agents = []
         for n in range(AGENTS):

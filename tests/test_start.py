@@ -10,8 +10,9 @@ from servers import free_port, tercet
 from tercet import Client, PermissionDenied, Unavailable
 
 
-def test_the_operator_token_is_private(server):
-    assert stat.S_IMODE((server.data / "admin.token").stat().st_mode) == 0o600
+@pytest.mark.parametrize("name", ["admin.token", "tercet.db", "tercet.db-wal"])
+def test_the_operator_token_and_the_database_are_private(server, name):
+    assert stat.S_IMODE((server.data / name).stat().st_mode) == 0o600
 
 
 @pytest.mark.parametrize("secret", ["", "tct_wrong", "密码"])

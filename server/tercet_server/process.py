@@ -5,7 +5,7 @@ import logging
 import os
 import signal
 import socket
-import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -67,13 +67,16 @@ def serving(settings: Settings, with_console: bool = False) -> Iterator[str]:
 
 def run(settings: Settings) -> None:
     logs.configure(settings)
-    stop = threading.Event()
+    if settings.database and not settings.chroma:
+        logger.warning("With no --chroma the vector index is this server's own, so run no second replica.")
+    received: list[int] = []
     with serving(settings, with_console=True) as address:
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: stop.set())
+            signal.signal(number, lambda number, _: received.append(number))
         where = settings.token_file if settings.token_file.exists() else "the first replica's admin.token"
         logger.info("Serving on %s. The operator's token is in %s.", address, where)
-        stop.wait()
+        while not received:  # a signal that lands on another thread would not end a blocking wait
+            time.sleep(0.1)
         logger.info("Draining.")
     logger.info("Stopped.")
 

@@ -31,7 +31,7 @@ def picture(memory, held):
     )
 
 
-def test_a_backup_of_a_busy_server_restores_to_one_moment(tmp_path, storage_flags, request, setup_name):
+def test_a_backup_of_a_busy_server_restores_to_one_moment(tmp_path, storage_flags, request):
     file = tmp_path / "all.gz"
     with Server(tmp_path / "old", *storage_flags) as old:
         token = old.new_tenant_token()
@@ -41,14 +41,17 @@ def test_a_backup_of_a_busy_server_restores_to_one_moment(tmp_path, storage_flag
             swarm.work()
             earlier = {agent.session.id: len(agent.messages) for agent in swarm.agents}
             saved = tercet("backup", file, "--address", old.address, "--token", old.token_file.read_text(), "--json")
-        auditor = swarm.admin._connection._token
+        auditor = swarm.token
     assert json.loads(saved.stdout)["bytes"] == file.stat().st_size
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
 
-    new = Server(tmp_path / "new")  # from PostgreSQL, this also crosses to SQLite
-    assert "Restored sessions 33" in tercet("restore", file, "--data", new.data).stdout
+    database = request.getfixturevalue("postgresql").new_database() if old.shared else None
+    flags = ("--database", database) if database else ()
+    new = Server(tmp_path / "new", *flags, *storage_flags[2:])
+    settings = Settings(data=new.data, database=database)
+    assert "Restored sessions 33" in tercet("restore", file, "--data", new.data, *flags).stdout
     with pytest.raises(Conflict, match="in use"):
-        offline.restore(Settings(data=new.data), file, quietly)
+        offline.restore(settings, file, quietly)
     with new:
         assert picture(new.client(token), held) == before
         memory = new.client(auditor)
@@ -57,7 +60,7 @@ def test_a_backup_of_a_busy_server_restores_to_one_moment(tmp_path, storage_flag
             assert sum(entry.kind == "message" for entry in memory.transcript(session)) >= count
 
         restored = new.operator()
-        offline.reset_operator(Settings(data=new.data))
+        offline.reset_operator(settings)
         with pytest.raises(PermissionDenied, match="revoked"):
             restored.tokens()
         assert [token.state for token in new.operator().tokens()] == ["revoked", "revoked", "live"]
@@ -74,6 +77,12 @@ def test_a_tenant_moves_from_sqlite_to_a_running_postgresql(embedded_server, sha
     assert tercet("tenant", "export", file, "--address", embedded_server.address, "--token", token).returncode == 0
     assert b"strangers" not in gzip.decompress(file.read_bytes())
     command = "tenant", "import", file, "--data", tmp_path, "--database", shared_server.database_url
+    neighbour = shared_server.client(shared_server.new_tenant_token())
+    neighbour.remember("Embedded with the default model", space="team")
+    foreign = tmp_path / "foreign.gz"
+    foreign.write_bytes(edited(file.read_bytes(), "spaces", model="another"))
+    with pytest.raises(Conflict, match="reindex"):
+        offline.import_tenant(Settings(data=tmp_path, database=shared_server.database_url), foreign, quietly)
     assert json.loads(tercet(*command, "--json").stdout)["rows"]["sessions"] == 2
 
     assert picture(target, held) == picture(source, held)

@@ -2,6 +2,7 @@ import contextlib
 import gzip
 import json
 import random
+import sqlite3
 import threading
 import uuid
 import zlib
@@ -206,6 +207,20 @@ def test_a_turn_in_flight_cannot_bring_the_text_back(server, replica, token, mem
             thread.join()
     gone = f"code is {word}" if scope == "note" else f"Open {word}"
     assert traces(server, gone) == set()
+
+
+def test_an_erasure_that_a_crash_cut_short_is_finished_at_the_next_start(tmp_path, word):
+    with Server(tmp_path) as server:
+        server.operator().erase(note=server.operator().remember("A note", space="team"))
+    with contextlib.closing(sqlite3.connect(server.data / "tercet.db")) as raw:
+        raw.executescript(f"""
+            PRAGMA secure_delete=OFF; CREATE TABLE moved AS SELECT '{word}'; DROP TABLE moved;
+            UPDATE erasures SET purged = false
+        """)
+    assert traces(server, word) == {"tercet.db"}
+    with server:
+        eventually(lambda: server.rows("SELECT purged FROM erasures") == [(True,)])
+        assert traces(server, word) == set()
 
 
 def test_a_retried_erasure_is_one_erasure(memory):

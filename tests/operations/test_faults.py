@@ -2,8 +2,11 @@
 
 import resource
 
+import grpc
 import httpx
+import psycopg
 import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import fuzzing
 import swarm
@@ -46,6 +49,18 @@ def test_agents_outlive_a_replica_and_restarts_of_postgresql(tmp_path, postgresq
             eventually(lambda: httpx.get(f"http://127.0.0.1:{port}/ready").status_code == 503)
             own.start()
             eventually(lambda: httpx.get(f"http://127.0.0.1:{port}/ready").status_code == 200)
+
+
+def test_a_database_that_hangs_is_not_ready(shared_server):
+    def serving():
+        return health.Check(health_pb2.HealthCheckRequest()).status == health_pb2.HealthCheckResponse.SERVING
+
+    with grpc.insecure_channel(shared_server.address) as channel:
+        health = health_pb2_grpc.HealthStub(channel)
+        with psycopg.connect(shared_server.database_url) as connection:
+            connection.execute("LOCK TABLE tenants")
+            eventually(lambda: not serving())
+        eventually(serving)
 
 
 def test_turns_go_on_with_keywords_while_chroma_is_down(tmp_path, postgresql):

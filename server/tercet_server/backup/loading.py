@@ -96,3 +96,8 @@ def _check(connection: Connection, table: Table, row: dict[str, Any], tenant: st
         shared = or_(spaces.c.id == row["id"], spaces.c.collection == row["collection"])
         if connection.execute(select(spaces.c.id).where(shared)).first():
             raise Conflict("A space in the file is here already, under another tenant; nothing was stored.")
+        if other := connection.scalar(select(spaces.c.model_name).where(spaces.c.model != row["model"]).limit(1)):
+            raise Conflict(
+                f"The notes here were embedded with {other}, and the file's with another model; nothing was stored. "
+                "Run `tercet reindex --model MODEL` where the file came from, and export again."
+            )

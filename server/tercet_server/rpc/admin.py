@@ -63,15 +63,16 @@ class AdminHandlers:
     @allow(*AUDITORS)
     def export_tenant(self, caller: Caller, request: pb.ExportTenantRequest) -> Iterator[pb.FileChunk | None]:
         subject = checks.name(request.subject, "A subject") if request.HasField("subject") else None
-        yield from self._file(caller.tenant_named(request.tenant), subject)
-        _log("Exported a tenant.", caller, tenant=request.tenant or caller.tenant)
+        tenant = checks.name(caller.tenant_named(request.tenant), "A tenant")
+        _log("Exporting a tenant.", caller, tenant=tenant)
+        yield from self._file(tenant, subject)
 
     @allow(*ADMINS)
     def create_backup(self, caller: Caller, request: pb.CreateBackupRequest) -> Iterator[pb.FileChunk | None]:
         if not caller.operator:
             raise PermissionDenied("Only the operator backs up all tenants; an admin can export its own.")
+        _log("Making a backup.", caller)
         yield from self._file(None, None)
-        _log("Made a backup.", caller)
 
     def _file(self, tenant: str | None, subject: str | None) -> Iterator[pb.FileChunk | None]:
         with self._exports.share():

@@ -1,5 +1,6 @@
 """Whether this replica should get calls, as gRPC health and as metrics."""
 
+import threading
 from collections.abc import Sequence
 
 from grpc_health.v1 import health, health_pb2
@@ -8,6 +9,7 @@ from tercet.errors import Unavailable
 from tercet_server.backend import Backend
 from tercet_server.metrics import Metrics
 
+_PATIENCE_SECONDS = 5
 _STATUS = {True: health_pb2.HealthCheckResponse.SERVING, False: health_pb2.HealthCheckResponse.NOT_SERVING}
 
 
@@ -17,15 +19,22 @@ class Readiness:
     def __init__(self, backend: Backend, metrics: Metrics, services: Sequence[str]) -> None:
         self._backend, self._metrics, self._services = backend, metrics, services
         self.health = health.HealthServicer()
-        self._up, self._draining = {"database": True, "chroma": True}, False
-        self._publish()
+        self._draining = False
+        self._publish(True)
 
     def state(self) -> dict[str, bool]:
         return {"ready": self._up["database"] and not self._draining, **self._up}
 
     def check(self) -> None:
-        self._up = {"database": self._database_answers(), "chroma": self._backend.knowledge.ready()}
-        self._publish()
+        # A database that hangs never lets the query return.
+        overdue = threading.Timer(_PATIENCE_SECONDS, self._publish, [False])
+        overdue.start()
+        try:
+            answers = self._database_answers()
+        finally:
+            overdue.cancel()
+            overdue.join()
+        self._publish(answers)
 
     def drain(self) -> None:
         self._draining = True
@@ -39,9 +48,10 @@ class Readiness:
             return False
         return True
 
-    def _publish(self) -> None:
+    def _publish(self, database: bool) -> None:
+        self._up = {"database": database, "chroma": self._backend.knowledge.ready()}
         for name in ("", *self._services):
-            self.health.set(name, _STATUS[self._up["database"]])
+            self.health.set(name, _STATUS[database])
         for name, up in self._up.items():
             self.health.set(name, _STATUS[up])
             self._metrics.up.labels(name).set(up)

@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection, Table, create_engine, event, exc, make_url
@@ -30,7 +31,10 @@ class Database:
     def __init__(self, url: str) -> None:
         address = make_url(url)
         self.is_sqlite = address.get_backend_name() == "sqlite"
-        if not self.is_sqlite:
+        if self.is_sqlite:
+            with contextlib.suppress(OSError):  # it exists, or SQLite will say why it cannot
+                Path(address.database or "").touch(0o600, exist_ok=False)
+        else:
             address = address.set(drivername="postgresql+psycopg", query={**_LIBPQ, **address.query})
         self.engine = create_engine(
             address,
@@ -123,7 +127,7 @@ class Database:
             logger.error("The database failed: %s", cause)
         code = getattr(error, "sqlite_errorname", None) or getattr(error, "sqlstate", None) or ""
         if code in _FULL:
-            return Exhausted("The database's disk is full, and the call stored nothing. Free some space and try again.")
+            return Exhausted("The database's disk is full. Free some space and try again.")
         if code.startswith("SQLITE_IOERR"):  # also a quota, or a limit on a file's size
             return Exhausted(f"The database's disk is full or failing ({code}). Check it, then try again.")
         return Unavailable(f"The database failed: {cause}")
