@@ -13,8 +13,8 @@ import talk
 import tercet_server.rpc.server  # noqa: F401  (declares every table)
 from servers import Server, eventually
 from tercet import InvalidInput, NotFound, PermissionDenied
-from tercet.notes import Draft
 from tercet.v1 import admin_pb2 as pb
+from tercet_server.storage.database import Database
 from tercet_server.storage.schema import metadata
 
 
@@ -170,16 +170,22 @@ def test_a_tenant_goes_with_its_tokens(server, memory, join, word):
     assert verified(server.client(operator.create_token("eve", role="auditor", tenant=tenant)))
 
 
-@pytest.mark.setups("embedded")
-def test_rows_that_sqlite_has_moved_leave_no_copy(server, memory, word):
-    chance, people = random.Random(0), [f"{word}p{n}q" for n in range(8)]
-    sessions = {person: memory.session(person, subject=person) for person in people}
-    for person in chance.choices(people, k=60):
-        sessions[person].append([talk.user(f"{person} " * chance.randrange(1, 30)) for _ in range(40)])
-        memory.remember_many([Draft(f"Note {chance.random()}", subject=person) for _ in range(4)], space="team")
-    for person in people:
-        memory.erase(subject=person)
-        assert person.encode() not in b"".join(path.read_bytes() for path in server.data.glob("tercet.db*"))
+def test_rows_that_sqlite_has_moved_leave_no_copy(tmp_path):
+    def copies(person):
+        return b"".join(path.read_bytes() for path in tmp_path.iterdir()).count(person.encode())
+
+    chance, people = random.Random(0), [f"person-{n:02}" for n in range(20)]
+    rows = [(chance.randbytes(8).hex(), who, who * chance.randrange(1, 60)) for who in chance.choices(people, k=20_000)]
+    with contextlib.closing(Database(f"sqlite:///{tmp_path}/notes.db")) as database:
+        with database.write() as connection:
+            connection.exec_driver_sql("CREATE TABLE notes (id TEXT PRIMARY KEY, subject TEXT, body TEXT)")
+            connection.exec_driver_sql("CREATE INDEX by_subject ON notes (subject, id)")
+            connection.exec_driver_sql("INSERT INTO notes VALUES (?, ?, ?)", rows)
+        for person in people[1:]:
+            with database.write() as connection:
+                connection.exec_driver_sql("DELETE FROM notes WHERE subject = ?", (person,))
+        database.scrub()
+        assert [person for person in people if copies(person)] == people[:1]
 
 
 @pytest.mark.parametrize("scope", ["note", "task"])
