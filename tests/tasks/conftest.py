@@ -7,9 +7,7 @@ from tercet_server.tasks.service import Tasks
 
 @pytest.fixture(scope="session")
 def database(server):
-    flags = list(map(str, server.flags))
-    url = flags[flags.index("--database") + 1] if "--database" in flags else f"sqlite:///{server.data}/tercet.db"
-    opened = Database(url)
+    opened = Database(server.database_url)
     yield opened
     opened.close()
 
