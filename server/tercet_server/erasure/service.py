@@ -77,8 +77,7 @@ class Erasures:
             if not pending:
                 return
             self._sessions.forget_cached()
-            self._knowledge.purge()
-            self._database.scrub()
+            self._knowledge.purge()  # which scrubs the whole database
             with self._database.write() as connection:
                 for tenant, id in pending:
                     connection.execute(erasures.update().filter_by(tenant=tenant, id=id).values(purged=True))

@@ -117,11 +117,9 @@ class Knowledge(Keeping):
         return Hits(self._search.hits([m for m in matches if m.relevance >= min_relevance][:limit]), degraded)
 
     def purge(self) -> None:
-        """After an erasure's commit, removes what the indexes and SQLite's log still hold of it."""
+        """After an erasure's commit, removes what the indexes and SQLite's files still hold of it."""
         self._vectors.drop_stale()
-        if self._database.is_sqlite:
-            with self._database.read() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        self._database.scrub()
 
     def ready(self) -> bool:
         """False while Chroma is down. Recall then goes on with keywords."""
