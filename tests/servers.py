@@ -21,7 +21,7 @@ __all__ = ["Server", "eventually", "free_port", "tercet"]
 def tercet(*arguments, **options):
     """Runs the command line to its end."""
     command = [sys.executable, "-m", "tercet", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, **{"input": "", **options})
 
 
 class Server(Process):

@@ -77,6 +77,10 @@ class Mirror:
         return len(given)
 
 
+# Callers move these along their list on every turn, and the server drops them.
+_CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
+
+
 def _is_system(message: Any) -> bool:
     return isinstance(message, Mapping) and message.get("role") in ("system", "developer")
 
@@ -100,7 +104,11 @@ def _without_nulls(value: Any, depth: int) -> Any:
     if isinstance(value, list):
         return [_without_nulls(item, depth) for item in value]
     if isinstance(value, dict) and depth:
-        return {key: _without_nulls(item, depth - 1) for key, item in value.items() if item is not None}
+        return {
+            key: _without_nulls(item, depth - 1)
+            for key, item in value.items()
+            if item is not None and key not in _CACHE_MARKS
+        }
     return value
 
 

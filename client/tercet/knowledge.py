@@ -34,6 +34,8 @@ class KnowledgeCalls(Handle[Mode]):
         time: datetime | None = None,
     ) -> Steps[str]:
         """Stores a note and returns its id. A repeat gives the existing id, and a key supersedes the older note."""
+        if not isinstance(text, str):
+            raise InvalidInput("`remember` takes one string; for several, use `remember_many`.")
         return (yield from _remember([Draft(text, key, source, metadata, subject, expires_at, time)], space))[0]
 
     @operation

@@ -277,7 +277,8 @@ def test_retention_takes_only_what_is_old_and_idle(tmp_path, storage_flags):
 def test_the_erase_commands(run, memory):
     memory.remember_many(["One", "Two"], space="team")
     assert run("erase", "--space", "team", "--dry-run").stdout == "Would erase 2 notes.\n"
-    erased = json.loads(run("erase", "--space", "team", "--json").stdout)
+    assert "Pass --yes" in run("erase", "--space", "team").stderr
+    erased = json.loads(run("erase", "--space", "team", "--yes", "--json").stdout)
     assert erased["notes"] == 2
     assert erased["id"] in run("erasures").stdout
     assert "exactly one of" in run("erase").stderr

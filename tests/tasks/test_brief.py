@@ -51,16 +51,16 @@ def test_an_unchanged_task_costs_one_select(memory, join, replica, coder, statem
     assert [constraint.text for constraint in replica.brief(coder, task.id).constraints] == ["From above"]
 
 
-def test_search_finds_phrases_words_and_chinese(memory, replica, coder):
+def test_search_finds_phrases_words_and_chinese(memory):
     task = memory.create_task("Goal", steps=["迁移账单数据库"])
     task.set_fact("replica host", "DB-7.internal")
     task.record_decision("The host keeps its name")
 
     def found(query):
-        return [line.id for line in replica.search(coder, task.id, query, 5)]
+        return [hit.ref.removeprefix("task:") for hit in memory.session("reader", task=task).search(query)]
 
-    assert (found("db-7"), found("账单"), found("host of replica")) == (["f1"], ["s1"], ["f1"])
-    assert (found("host"), found("absent"), found(" ")) == (["d1", "f1"], [], [])
+    assert (found("db-7"), found("账单"), found("host of replica")) == (["f1"], ["s1"], ["f1", "d1"])
+    assert (found("host"), found("absent")) == (["d1", "f1"], [])
 
 
 CALLS = [

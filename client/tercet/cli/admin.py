@@ -100,13 +100,17 @@ def _show_tokens(found: list[Any], as_json: bool) -> None:
 @click.option("--subject", metavar="NAME", help="Every session, task and note about this person.")
 @click.option("--tenant", metavar="NAME", help="All that a tenant holds. Its other tokens are revoked.")
 @click.option("--dry-run", is_flag=True, help="Only count what would go.")
-@click.option("--yes", is_flag=True, help="On a terminal, do not ask first.")
+@click.option("--yes", is_flag=True, help="Do not ask first. A script must pass this.")
 @json_option
 @with_client
 def erase(memory: "Client", dry_run: bool, yes: bool, as_json: bool, **scope: Any) -> None:
     """Destroy something for good, with what Tercet derived from it."""
-    if not (dry_run or yes) and sys.stdin.isatty():
+    if not (dry_run or yes):
         counts = _counted(memory.erase(**scope, dry_run=True))
+        if not sys.stdin.isatty():
+            raise click.UsageError(
+                f"This would erase {counts} for good, and there is no terminal to ask on. Pass --yes."
+            )
         click.confirm(f"This erases {counts}, and cannot be undone. Go on?", abort=True, err=True)
     erasure = memory.erase(**scope, dry_run=dry_run)
     said = f"Would erase {_counted(erasure)}." if dry_run else f"Erased {_counted(erasure)}. On record as {erasure.id}."

@@ -57,6 +57,8 @@ def add(memory: "Client", text: str, **options: Any) -> None:
 def search(memory: "Client", query: str, where: Any, as_json: bool, **options: Any) -> None:
     """Recall the best notes for QUERY."""
     hits = memory.recall(query, **options, **where)
+    if not hits:
+        click.echo("No note matches. `tercet notes spaces` lists the spaces.", err=True)
     if hits.degraded:
         click.echo("Chroma is down, so only keywords were searched.", err=True)
     _list(hits, ("id", "score", "relevance", "source", "text"), as_json)
@@ -144,6 +146,7 @@ def export(memory: "Client", space: str, output: IO[bytes], where: Any) -> None:
     if not (found := memory.notes(space, **where)):
         raise click.ClickException(f"No live note in {space!r} matches; `tercet notes spaces` lists the spaces.")
     output.writelines(map(export_line, found))
+    click.echo(f"Exported {len(found):,} notes.", err=True)
 
 
 @notes.command("import")

@@ -896,7 +896,7 @@ class ReadRefRequest(google.protobuf.message.Message):
     PHRASE_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     ref: builtins.str
-    """"m12" is message 12, and "m12.3" its third part. Also a note's id in one of the session's spaces, or
+    """"m12" is message 12, and "m12.3" its third part. Also a hit's ref, a note's id in the session's spaces, or
     "SESSION_ID:m12" if that was given as evidence in the session's task.
     """
     offset: builtins.int
@@ -974,7 +974,7 @@ class SessionHit(google.protobuf.message.Message):
     TEXT_FIELD_NUMBER: builtins.int
     REWOUND_FIELD_NUMBER: builtins.int
     ref: builtins.str
-    """For the task's progress, "task:" and the item's id; `text` is then whole."""
+    """For the task's progress and constraints, "task:" and the item's id."""
     text: builtins.str
     rewound: builtins.bool
     """A rewind has taken the message out of the log."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from tercet_server.context import offload, pin, render
+from tercet_server.context import clear, offload, pin, render
 from tercet_server.context.material import Material
 from tercet_server.context.meter import REQUEST_TOKENS
 from tercet_server.context.rounds import Round, parts_of, total, turns, without_reasoning
@@ -49,14 +49,15 @@ class Allotment:
             request = waiting.pop()
             free = self._left - self._glimpse - _SMALLEST_REQUEST * len(waiting)
             allowance = free if request.tokens(meter, free) <= free else min(free / (len(waiting) + 1), room / 3)
-            self._place([request], offload.squeeze([request], allowance, self._turn, forced=True))
+            self._place([request], [offload.squeeze_request(request, allowance, self._turn)])
 
     def _fold_task(self, arrived: Sequence[Round]) -> pin.Folded:
         """The task has its share, or all the room that the log leaves unused."""
         turn = self._turn
         if turn.brief is None:
             return pin.Folded()
-        unused = self._spare() - total([*arrived, *self._older()], self._meter, self._room)
+        older = self._unplaced(self._material.rounds[: -len(self._newest) or None])
+        unused = self._spare() - total([*arrived, *older], self._meter, self._room)
         allowance = min(self._left - self._glimpse, max(turn.share("plan") + turn.share("system"), unused))
         folded = pin.fold(turn.brief, allowance, self._meter)
         self._left -= folded.tokens
@@ -71,7 +72,9 @@ class Allotment:
         if total(arrived, meter, self._left) > self._left:
             lean = arrived if turn.format.needs_reasoning else list(map(without_reasoning, arrived))
             arrived = offload.squeeze(lean, self._left, turn, forced=True)
-        if total(arrived, meter) <= self._left:
+        if total(arrived, meter) > self._left:
+            arrived = [clear.results(round, turn) for round in arrived]
+        if total(arrived, meter) <= self._left:  # or else it is thinned with the older rounds
             self._place(working, arrived)
         before = self._unplaced(self._previous)
         small = meter.content(parts_of([*self._previous, *self._newest]), turn.limit / 5) <= turn.limit / 5
@@ -94,7 +97,7 @@ class Allotment:
 
     def _place_history(self, compacting: bool) -> None:
         turn, material, spare = self._turn, self._material, self._spare()
-        older = self._older()
+        older = self._unplaced(material.rounds)
         if material.had_summary or turn.compact or total(older, self._meter, spare) > spare:
             # A summary with little to say lends the rest of its share.
             spare -= min(self.summary_tokens, 200 + 8 * len(material.digest.values) + 30 * len(material.digest.lines))
@@ -109,9 +112,6 @@ class Allotment:
 
     def _unplaced(self, rounds: Iterable[Round]) -> list[Round]:
         return [round for round in rounds if round not in self.forms]
-
-    def _older(self) -> list[Round]:
-        return self._unplaced(self._material.rounds[: -len(self._newest) or None])
 
     def _opens(self, round: Round) -> bool:
         return round.refs[0] in self._material.state.opening

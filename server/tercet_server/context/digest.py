@@ -19,14 +19,15 @@ _GIST = 40  # characters
 _CROWD = 20  # the number of values in one text at which each counts for less
 _KEPT = {"rule": 24, "preference": 12, "fact": 30, "completed": 12, "pending": 6, "call": 20, "failed": 10}
 _FAILURE = re.compile(r"""^.{0,60}?(?<![_"])(?<!no )(?<!0 )\b(?:%s)""" % ERROR.pattern, re.IGNORECASE | re.DOTALL)  # noqa: UP031
-_ESCAPE, _PUNCTUATION = re.compile(r"\\+[nrt]"), re.compile(r'[{}"\\]')
+_ESCAPE, _PUNCTUATION = re.compile(r"(?<!\\)\\++[nrt]"), re.compile(r'[{}"\\]')
 
 
 class Line(NamedTuple):
     kind: str  # rule, preference, fact, completed, pending, call or failed
     ref: str
     text: str
-    label: str = ""  # the date of a rule, the speaker of a fact, or the identity of a call
+    label: str = ""  # the date of a rule, or the speaker of a fact
+    call: str = ""  # the identity of the call whose outcome it is
 
 
 class Value(NamedTuple):
@@ -71,8 +72,10 @@ class Digest:
     def condense(self, capacity: int) -> None:
         """Stage 5, the summary of summaries: rules, conclusions and state stay, and old detail goes."""
         lines: list[Line] = []
+        outcomes = {line.call: line for line in self.lines}  # of one call made several times, the last
+        current = [line for line in self.lines if not line.call or outcomes[line.call] is line]
         for kind, most in _KEPT.items():
-            same = list({line.text: line for line in self.lines if line.kind == kind}.values())
+            same = list({line.text: line for line in current if line.kind == kind}.values())
             # The earliest rules and facts tend to be the founding ones, so some of those stay too.
             founding = most // 3 if kind in ("rule", "preference", "fact") else 0
             lines += same if len(same) <= most else same[:founding] + same[founding - most :]
@@ -97,6 +100,7 @@ class _Absorber:
 
     def __init__(self, digest: Digest, known: int) -> None:
         self._digest, self._known = digest, known
+        self._results = {source.call: ref for ref, source in digest.sources.items() if not source.replaced_by}
 
     def _is_new(self, part: Part) -> bool:
         return part.origin is not None and part.origin.number > self._known
@@ -138,18 +142,17 @@ class _Absorber:
             self._digest.tools[call.name] = self._digest.tools.get(call.name, 0) + 1
             self._take_values(call, Source(f"you, to {one_line(call.name, 64)}"), _AUTHORED)
         if not result.origin:
-            self._digest.lines.append(Line("pending", call.ref, f"No result had come for {heading}", identity))
+            self._digest.lines.append(Line("pending", call.ref, f"No result had come for {heading}", call=identity))
         if not self._is_new(result):
             return
-        self._digest.lines = [line for line in self._digest.lines if line.label != identity]
         if result.failed or (len(result.text) < 3000 and _FAILURE.match(result.text)):
             cause = one_line(_plain(result.text[:600]), 120)
-            self._digest.lines.append(Line("failed", result.ref, f"{heading}: {cause}", identity))
+            self._digest.lines.append(Line("failed", result.ref, f"{heading}: {cause}", call=identity))
         else:
-            self._digest.lines.append(Line("call", result.ref, heading, identity))
-            for ref, source in self._digest.sources.items():
-                if source.call == identity:
-                    self._digest.sources[ref] = source._replace(replaced_by=result.ref)
+            self._digest.lines.append(Line("call", result.ref, heading, call=identity))
+            earlier, self._results[identity] = self._results.get(identity, ""), result.ref
+            if source := self._digest.sources.get(earlier):
+                self._digest.sources[earlier] = source._replace(replaced_by=result.ref)
         self._take_values(result, Source(heading, identity), 1)
 
     def _take_values(self, part: Part, source: Source, scale: float) -> None:

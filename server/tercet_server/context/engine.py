@@ -1,6 +1,7 @@
 """One turn: the previous view plus a tail where that fits, and a rewrite where it does not."""
 
 import hashlib
+import itertools
 from dataclasses import dataclass, replace
 
 from tercet_server.context import clear, offload, pin, render
@@ -8,7 +9,16 @@ from tercet_server.context.budget import in_model_tokens
 from tercet_server.context.digest import Digest
 from tercet_server.context.material import Material
 from tercet_server.context.rewrite import rewrite
-from tercet_server.context.rounds import Round, group, settle_hosted, total, turns, with_unique_items, without_reasoning
+from tercet_server.context.rounds import (
+    Round,
+    group,
+    parts_of,
+    settle_hosted,
+    total,
+    turns,
+    with_valid_items,
+    without_reasoning,
+)
 from tercet_server.context.turn import Turn
 from tercet_server.context.view import Cut, Fragment, State, View
 
@@ -35,9 +45,8 @@ def assemble(old: View, turn: Turn) -> Outcome:
 
 
 def _advanced(state: State, turn: Turn) -> State:
-    prompt, seen = list(state.prompt), state.seen
+    prompt = list(state.prompt)
     for origin in dict.fromkeys(part.origin for part in turn.new if part.origin):
-        seen = origin.number
         if origin.category.startswith("prompt"):
             prompt = [*prompt, origin.number] if origin.category == "prompt+" else [origin.number]
     loaded = tuple(sorted({*state.loaded_tools, *(name for part in turn.new for name in part.loads)}))
@@ -52,7 +61,6 @@ def _advanced(state: State, turn: Turn) -> State:
         signature["tools"] = _mark([tools.bodies for tools in render.tools(turn, loaded)])
     return replace(
         state,
-        seen=seen,
         prompt=tuple(prompt),
         signature=signature,
         sections={_mark(name): _mark(text) for name, text in turn.setup.dynamic_sections.items()},
@@ -106,7 +114,7 @@ def _size_without_compacting(old: View, turn: Turn) -> float | None:
 
 
 def _extended(old: View, state: State, turn: Turn) -> Outcome | None:
-    rounds = _with_valid_reasoning(group(part for part in turn.new if not part.is_prompt), turn)
+    rounds = group(part for part in turn.new if not part.is_prompt)
     rounds = offload.within_media_limits(rounds, turn, state.media_from)
     shown: list[Round] = []
     room = turn.trigger - old.tokens
@@ -115,12 +123,15 @@ def _extended(old: View, state: State, turn: Turn) -> Outcome | None:
         room -= total(arrived, turn.meter, room)
         if room < 0:
             return None
+    if not {part.call_id for part in parts_of(shown) if part.kind == "hosted_result"}.issuperset(old.state.open_hosted):
+        return None  # the result became an excerpt, so its call cannot stay as it is
+    shown = _with_valid_reasoning(shown, turn)
     changed = [
         name for name, text in turn.setup.dynamic_sections.items() if old.state.sections.get(_mark(name)) != _mark(text)
     ]
     late = render.late_system(turn, changed)
     shown, open_hosted = settle_hosted(
-        with_unique_items(shown, old.call_ids), old.state.open_hosted, turn.format.resumes_hosted_calls and not late
+        with_valid_items(shown, old.call_ids), old.state.open_hosted, turn.format.resumes_hosted_calls and not late
     )
     tail = render.rounds(turn, shown, old.call_ids)
     if state.loaded_tools != old.state.loaded_tools:  # the provider shows them itself, so only the count changes
@@ -159,4 +170,9 @@ def _with_valid_reasoning(rounds: list[Round], turn: Turn) -> list[Round]:
     """Only a reply that directly follows the last context can have been produced from it."""
     if not turn.format.binds_reasoning:
         return rounds
-    return [kept for i, round in enumerate(rounds) if (kept := without_reasoning(round) if i else round).parts]
+    first = [without_reasoning(round) if _reasons_after_a_cut(round) else round for round in rounds[:1]]
+    return [round for round in (*first, *map(without_reasoning, rounds[1:])) if round.parts]
+
+
+def _reasons_after_a_cut(round: Round) -> bool:
+    return any(part.kind == "reasoning" for part in itertools.dropwhile(lambda part: not part.whole, round.parts))

@@ -12,6 +12,7 @@ class Toolset:
     definitions: list[Any]  # as they are sent
     billed_text: str  # what the model reads of them
     surcharge: int
+    names: frozenset[str]
 
 
 class Format(Protocol):

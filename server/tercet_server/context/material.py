@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from tercet_server.context import offload, pin, render
 from tercet_server.context.digest import Digest
-from tercet_server.context.parts import number_of
-from tercet_server.context.rounds import Round, group, without_reasoning
+from tercet_server.context.parts import Part, number_of
+from tercet_server.context.rounds import Round, group, parts_of, without_reasoning
 from tercet_server.context.summary import LARGEST_SUMMARY
 from tercet_server.context.turn import Turn
 from tercet_server.context.view import Fragment, State, View
@@ -19,11 +19,11 @@ class Material:
         refs = {ref for fragment in old.fragments if fragment.is_round for ref in fragment.sources}
         kept = [part for part in turn.read(sorted(set(map(number_of, refs)))) if part.ref in refs]
         self._logged = group([*kept, *(part for part in turn.new if not part.is_prompt)])
-        self._prompt = [part for part in turn.read(state.prompt) if part.kind == "text"]
+        self._prompt = [part for part in turn.read(state.prompt) if part.kind == "text" and part.text]
         self._systems: dict[frozenset[str], list[Fragment]] = {}
         self.state = state if state.opening else replace(state, opening=_opening(self._logged))
         self.rounds = offload.within_media_limits(
-            _with_valid_reasoning(self._logged, turn), turn, state.media_from, slack=2
+            _with_valid_references(_with_valid_reasoning(self._logged, turn), turn), turn, state.media_from, slack=2
         )
         self.tools = render.tools(turn, state.loaded_tools)
         self.late = render.late_system(turn, turn.setup.dynamic_sections)
@@ -55,6 +55,19 @@ def _with_valid_reasoning(rounds: list[Round], turn: Turn) -> list[Round]:
         return rounds
     spared = [] if turn.format.binds_reasoning else rounds[-1:]
     return [round if round in spared else without_reasoning(round) for round in rounds]
+
+
+def _with_valid_references(rounds: list[Round], turn: Turn) -> list[Round]:
+    """A result may load only tools that are still defined."""
+    if not any(part.loads and part.kind != "call" for part in parts_of(rounds)):
+        return rounds
+    defined = turn.format.toolset(turn.setup.tools, ()).names
+
+    def valid(part: Part) -> Part:
+        stale = part.kind != "call" and not defined.issuperset(part.loads)
+        return part.shortened("[It found tools, some of which are no longer offered.]", "snip") if stale else part
+
+    return [round.changed(valid) for round in rounds]
 
 
 def _opening(rounds: Sequence[Round]) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tercet_server.context.delimit import delimited
 from tercet_server.context.excerpt import excerpt, short_arguments
 from tercet_server.context.meter import MESSAGE_TOKENS, Meter
 from tercet_server.context.parts import Part
@@ -25,9 +26,9 @@ def shorten(part: Part, tokens: float, meter: Meter, stage: str = "offload") -> 
 
 
 def _excerpted(whole: Part, tokens: float, meter: Meter, stage: str) -> Part:
-    text_tokens = meter.part(whole, tokens) - sum(media.tokens for media in whole.media)
+    sample = whole.text[:2000]
     # An excerpt is denser than its source, and a first guess that fits saves making it twice.
-    characters = int(0.8 * (tokens - 35) * len(whole.text) / max(1, text_tokens))
+    characters = int(0.8 * (tokens - 35) * len(sample) / max(1, meter.text(sample)))
     for _ in range(4):
         short = whole.shortened(_marked(whole, characters), stage)
         if meter.part(short) <= tokens or characters <= 0:
@@ -42,7 +43,11 @@ def _marked(part: Part, characters: int) -> str:
     if len(part.text) <= characters:
         return f"{part.text}\n{_media_notice(part)}".strip()
     notice = f"[Excerpt of {len(part.text):,} characters{' and media' if part.media else ''}. Whole at ref {part.ref}]"
-    return f"{notice}\n{excerpt(part.text, part.values(), characters)}"
+    text = f"{notice}\n{excerpt(part.text, part.values(), characters)}"
+    # A hosted tool's output must not pass for the model's own words.
+    return (
+        delimited("tool-record", text) if part.role == "assistant" and part.kind not in ("text", "reasoning") else text
+    )
 
 
 def _media_notice(part: Part) -> str:
@@ -78,6 +83,18 @@ def squeeze(rounds: Sequence[Round], tokens: float, turn: Turn, *, forced: bool 
         return shorten(part, level, turn.meter) if may_cut(part) else part
 
     return [round if round.pinned else round.changed(cut) for round in rounds]
+
+
+def squeeze_request(request: Round, tokens: float, turn: Turn) -> Round:
+    """A request of many blocks, each too small to cut, is cut as one text."""
+    [squeezed] = squeeze([request], tokens, turn, forced=True)
+    parts = request.parts
+    if len(parts) < 2 or squeezed.tokens(turn.meter) <= tokens:
+        return squeezed
+    text, media = "\n".join(part.text for part in parts), tuple(media for part in parts for media in part.media)
+    whole = Part("text", "user", text, media=media, origin=parts[0].origin, ref=parts[0].ref.partition(".")[0])
+    merged = replace(request, parts=(shorten(whole, tokens - MESSAGE_TOKENS, turn.meter),))
+    return merged if merged.parts[0].whole and merged.tokens(turn.meter) < squeezed.tokens(turn.meter) else squeezed
 
 
 def on_arrival(rounds: Sequence[Round], turn: Turn) -> list[Round]:

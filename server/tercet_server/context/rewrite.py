@@ -7,7 +7,7 @@ from tercet_server.context import pin, render
 from tercet_server.context.allotment import Allotment
 from tercet_server.context.budget import in_model_tokens
 from tercet_server.context.material import Material
-from tercet_server.context.rounds import Round, parts_of, settle_hosted, total, with_unique_items
+from tercet_server.context.rounds import Round, parts_of, settle_hosted, total, with_valid_items
 from tercet_server.context.summary import write_summary
 from tercet_server.context.view import Cut, Fragment, View
 
@@ -33,7 +33,7 @@ def rewrite(material: Material, size: float | None) -> View:
 def _laid_out(material: Material, allotment: Allotment) -> View:
     turn, forms, folded = material.turn, allotment.forms, allotment.folded
     gone = [round for round in material.rounds if round not in forms]
-    kept = with_unique_items([forms[round] for round in material.rounds if round in forms], ())
+    kept = with_valid_items([forms[round] for round in material.rounds if round in forms], ())
     kept, open_hosted = settle_hosted(kept, (), turn.format.resumes_hosted_calls and not material.late)
     body = render.rounds(turn, kept, (), material.state.opening)
 

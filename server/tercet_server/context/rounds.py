@@ -1,7 +1,9 @@
 """Groups parts into rounds, the units that stay or go together, and mends what a provider would refuse."""
 
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from tercet_server.context.delimit import delimited
 from tercet_server.context.meter import MESSAGE_TOKENS, Meter
@@ -36,13 +38,13 @@ class Round:
 def group(parts: Iterable[Part]) -> list[Round]:
     """Every call gets exactly one result, in the order of the calls. A result with no open call becomes an aside."""
     groups: list[tuple[str, list[Part]]] = []
-    waiting: dict[str, list[Part]] = {}
+    waiting: dict[str, deque[Part]] = {}
     answers: dict[Part, Part] = {}
     before: Part | None = None
     for part in parts:
         if part.kind == "result":
             if waiting.get(part.call_id):
-                call = waiting[part.call_id].pop(0)
+                call = waiting[part.call_id].popleft()
                 part.name = call.name
                 answers[call] = part
             else:
@@ -52,15 +54,17 @@ def group(parts: Iterable[Part]) -> list[Round]:
         else:
             groups.append(({"assistant": "reply", "user": "request"}.get(part.role, "aside"), [part]))
         if part.kind == "call":
-            # Where an id is used again, a result answers its newest use.
-            same_reply = [call for call in waiting.get(part.call_id, [])[-8:] if call.origin is part.origin]
-            waiting[part.call_id] = [*same_reply, part]
+            same_id = waiting.setdefault(part.call_id, deque())
+            if same_id and same_id[-1].origin is not part.origin:
+                same_id.clear()  # where a later reply uses an id again, a result answers that one
+            same_id.append(part)
         before = part
     return [_round(kind, members, answers) for kind, members in groups]
 
 
 def _continues(before: Part, part: Part) -> bool:
-    return before.role == part.role and (part.origin is before.origin or part.joins)
+    ends_reply = before.kind == "hosted_result" and part.kind != "hosted_result"
+    return before.role == part.role and (part.origin is before.origin or (part.joins and not ends_reply))
 
 
 def _round(kind: str, parts: list[Part], answers: dict[Part, Part]) -> Round:
@@ -108,14 +112,15 @@ def _as_text(part: Part) -> Part:
     return replace(part.shortened(delimited("tool-record", part.text), "snip"), follows_reasoning=False)
 
 
-def with_unique_items(rounds: Sequence[Round], taken: Collection[str]) -> list[Round]:
-    """A reply that repeats an item's id gives up its ids, and with them its reasoning."""
+def with_valid_items(rounds: Sequence[Round], taken: Collection[str]) -> list[Round]:
+    """A reply gives up its items' ids, and its reasoning, if it repeats one or the item after its reasoning is cut."""
     seen: set[str] = set()
     unique = []
     for round in rounds:
         ids = list({part.origin: part.item_id for part in round.parts if part.item_id}.values())
         repeats = len(set(ids)) < len(ids) or any(id in seen or id in taken for id in ids)
-        unique.append(detached(round) if repeats else round)
+        cut = any(a.kind == "reasoning" and a.item_id and b.whole for a, b in pairwise(round.parts))
+        unique.append(detached(round) if repeats or cut else round)
         seen.update(ids)
     return [round for round in unique if round.parts]
 

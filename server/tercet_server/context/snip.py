@@ -50,4 +50,4 @@ def finished_input(round: Round, turn: Turn) -> Round:
 
 def executed_plans(rounds: Sequence[Round]) -> set[Round]:
     """Of the messages that the caller marked as plans, all but the newest."""
-    return set([round for round in rounds if round.category == "plan"][:-1])
+    return set([round for round in dict.fromkeys(rounds) if round.category == "plan"][:-1])

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-_ESCAPE = re.compile(r"\\+[nrt]")
+_ESCAPE = re.compile(r"(?<!\\)\\++[nrt]")
 # A word, with the marks that join the pieces of a path, address, time or amount.
 _WORD = re.compile(
     r"((?:(?<![^\s\"'=(])[/-])?[A-Za-z0-9_]++(?:(?:[./@-]++|://|:(?=\d)(?<!\D:)|,(?=\d\d\d\b)(?<=\d,))[A-Za-z0-9_]++)*+"

@@ -42,7 +42,6 @@ class Fragment:
 
 @dataclass(frozen=True)
 class State:
-    seen: int = 0  # the newest message taken in
     prompt: tuple[int, ...] = ()  # the messages that make up the caller's system prompt
     opening: tuple[str, ...] = ()  # refs of the opening request
     signature: dict[str, str] = field(default_factory=dict)  # of what forces a rewrite when it changes

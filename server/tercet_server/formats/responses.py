@@ -114,9 +114,8 @@ class Responses(Provider):
         for run, following in zip(runs, [*runs[1:], None], strict=True):
             first = run[0]
             if first.kind == "reasoning":
-                # Reasoning is refused without the item that followed it, whole and under its own id.
-                follower = following[0] if following and following[0].role == "assistant" else None
-                reasoned = follower is not None and (follower.kind == "reasoning" or not follower.whole)
+                # Reasoning is refused without the item that followed it.
+                reasoned = bool(following and following[0].role == "assistant")
                 if reasoned:
                     items.append(first.raw)
                 else:

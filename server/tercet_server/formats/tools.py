@@ -52,7 +52,7 @@ def in_order(tools: Sequence[Any], declare: Declare, schema_key: str) -> list[Js
 
 
 def billed(definitions: list[Json], read: Sequence[Any], once: int) -> Toolset:
-    return Toolset(definitions, json_text(read), once + 8 * len(read))
+    return Toolset(definitions, json_text(read), once + 8 * len(read), frozenset(map(name_of, definitions)))
 
 
 def by_name_only(tools: list[Json], loaded: Collection[str], declare: Declare) -> list[Json]:

@@ -73,7 +73,8 @@ class Assembly:
         self.brief = zones.tasks.brief(self._caller, session.task_id) if session.task_id else None
         query = _default_query(parts, self.brief) if ask.query is None else [ask.query]
         recalled = recalled or self._recall(query)
-        if withdrawn := frozenset(zones.knowledge.withdrawn(self._caller, session.spaces, self._view.notes)):
+        shown = self._view.notes
+        if withdrawn := frozenset(zones.knowledge.withdrawn(self._caller, session.spaces, shown) if shown else ()):
             recalled = self._recall(query, withdrawn)  # or a note's successor would pass for its duplicate
         state = self._corrected_state(new)
         budget = self._sizing.planned(self._model, self._policy, state, ask.correction.raised_output)

@@ -53,6 +53,8 @@ class Logged:
         parts, details = provider.decode(raw), self.details
         if details.get("cut_off") and parts and parts[-1].kind == "call":
             parts.pop()  # its arguments are incomplete
+        if not parts and details.get("category", "").startswith("prompt"):
+            parts = [Part("text", "system")]  # an empty prompt replaces the last one too
         marks = details.get("category", ""), details.get("pinned", False), details.get("usage", 0)
         origin = Origin(self.number, self.time, raw, *marks)
         for i, part in enumerate(parts, 1):

@@ -1,6 +1,7 @@
 """Finds and reads what has left a context."""
 
 import heapq
+import itertools
 import json
 import re
 from dataclasses import dataclass
@@ -34,11 +35,22 @@ def read(zones: Zones, caller: Caller, session: Session, ref: str, phrase: str =
     ref = ref.strip()
     if ref.startswith("note_"):
         whole = Whole(zones.knowledge.read(caller, session.spaces, ref))
+    elif ref.startswith("task:") and (item := _task_items(zones, caller, session).get(ref)):
+        whole = Whole(item)
     else:
         parts = _parts_at(zones, caller, session, ref)
         text = parts[0].text if len(parts) == 1 else "\n".join(map(_labelled, parts))
         whole = Whole(text, tuple(media for part in parts for media in part.media))
     return Whole(_lines_with(whole.text, phrase)) if phrase else whole
+
+
+def _task_items(zones: Zones, caller: Caller, session: Session) -> dict[str, str]:
+    """By ref, all of the task that a context may leave out."""
+    if not session.task_id:
+        return {}
+    brief = zones.tasks.brief(caller, session.task_id)
+    constraints = {f"task:{item.id}": item.text for item in brief.constraints}
+    return constraints | {f"task:{item.id}": item.text for item in brief.progress}
 
 
 def _parts_at(zones: Zones, caller: Caller, session: Session, ref: str) -> list[Part]:
@@ -82,30 +94,34 @@ def search(zones: Zones, caller: Caller, session: Session, query: str, limit: in
     if not query.strip() or len(query) > _MAX_QUERY or not 0 < limit <= _MAX_HITS:
         raise InvalidInput(f"A search takes a query of 1 to {_MAX_QUERY:,} characters, and a limit up to {_MAX_HITS}.")
     phrase = query.strip().lower()
-    forms = dict.fromkeys([phrase, json.dumps(phrase)[1:-1]])  # a tool's JSON may spell it with escapes
+    forms = dict.fromkeys(
+        [phrase, *(json.dumps(text)[1:-1].lower() for text in (query.strip(), phrase, phrase.title()))]
+    )  # a tool's JSON may spell it with escapes
     words = list(dict.fromkeys(re.findall(r"\w{2,}", phrase)))[:20]
     # A message whose JSON holds none of these cannot match, and is not decoded.
     clues = [word.encode() for word in words] if phrase.isascii() else []
-    provider, exact = provider_for(session.format, Model()), 0
     best: list[tuple[int, int, int, SessionHit]] = []
+
+    def consider(ref: str, text: str, number: int, rewound: bool = False) -> bool:
+        """Says whether the text holds the whole phrase."""
+        lowered = text.lower()
+        whole = [form for form in forms if form in lowered]
+        if matched := whole or [word for word in words if word in lowered]:
+            hit = SessionHit(ref, _passage(text, max(matched, key=len)), rewound)
+            best.append((len(words) + 1 if whole else len(matched), number, next(order), hit))
+        return bool(whole)
+
+    provider, order = provider_for(session.format, Model()), itertools.count()
+    exact = sum(consider(ref, text, session.length + 1) for ref, text in _task_items(zones, caller, session).items())
     for message in log.newest_first(zones.database, session):
-        if clues and not any(clue in lowered for lowered in [message.body.lower()] for clue in clues):
-            continue
-        for i, part in enumerate(message.parts(provider)):
-            text = f"{part.text}\n{part.name} {part.call_id}".rstrip()
-            lowered_text = text.lower()
-            whole = [form for form in forms if form in lowered_text]
-            if matched := whole or [word for word in words if word in lowered_text]:
-                exact += bool(whole)
-                hit = SessionHit(part.ref, _passage(text, max(matched, key=len)), not message.live)
-                best.append((len(words) + 1 if whole else len(matched), message.number, -i, hit))
-        best = heapq.nlargest(limit, best) if len(best) > 4 * limit else best
         if exact >= limit:
             break
-    progress = zones.tasks.search(caller, session.task_id, query, limit) if session.task_id else []
-    for i, item in enumerate(progress):
-        score = len(words) + 1 if phrase in item.text.lower() else sum(word in item.text.lower() for word in words)
-        best.append((score, session.length + 1, -i, SessionHit(f"task:{item.id}", item.text, False)))
+        body = message.body.lower()
+        if not clues or any(clue in body for clue in clues):
+            for part in reversed(message.parts(provider)):
+                text = f"{part.text}\n{part.name} {part.call_id}".rstrip()
+                exact += consider(part.ref, text, message.number, not message.live)
+            best = heapq.nlargest(limit, best) if len(best) > 4 * limit else best
     return [hit for *_, hit in heapq.nlargest(limit, best)]
 
 

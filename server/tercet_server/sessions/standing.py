@@ -2,13 +2,21 @@
 
 from collections.abc import Iterable
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from tercet.errors import Unavailable
 from tercet_server.knowledge.tables import notes
 from tercet_server.tasks.tables import tasks
 
-_STANDING = {"task_": select(tasks.c.id).where(tasks.c.status != "erased"), "note_": select(notes.c.id)}
+_STANDING = {
+    prefix: query.where(
+        table.c.tenant == bindparam("tenant"), table.c.id.in_(bindparam("ids", expanding=True))
+    ).with_for_update(read=True)
+    for prefix, table, query in (
+        ("task_", tasks, select(tasks.c.id).where(tasks.c.status != "erased")),
+        ("note_", notes, select(notes.c.id)),
+    )
+}
 
 
 def hold(connection: Connection, tenant: str, sources: Iterable[str]) -> None:
@@ -18,7 +26,6 @@ def hold(connection: Connection, tenant: str, sources: Iterable[str]) -> None:
     """
     shown = set(sources)
     for prefix, query in _STANDING.items():
-        if ids := {source for source in shown if source.startswith(prefix)}:
-            found = query.filter_by(tenant=tenant).where(query.selected_columns.id.in_(ids))
-            if ids - set(connection.scalars(found.with_for_update(read=True))):
-                raise Unavailable("A task or note was erased during the call; try again.")
+        ids = [source for source in shown if source.startswith(prefix)]
+        if ids and len(connection.execute(query, {"tenant": tenant, "ids": ids}).all()) < len(ids):
+            raise Unavailable("A task or note was erased during the call; try again.")

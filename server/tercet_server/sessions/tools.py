@@ -1,5 +1,6 @@
 """Ready-made tools with which a model reaches its own log, task and spaces, and nothing else."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,12 +99,15 @@ def _read(zones: Zones, caller: Caller, session: Session, arguments: dict[str, A
     offset = arguments.get("offset") or 0
     if not isinstance(offset, int) or offset < 0:
         raise InvalidInput("`offset` must be a whole number, 0 or more.")
-    whole = lookup.read(zones, caller, session, _text(arguments, "ref"), _text(arguments, "phrase", ""))
+    ref = _text(arguments, "ref")
+    whole = lookup.read(zones, caller, session, ref, _text(arguments, "phrase", ""))
     page = whole.text[offset : offset + 5 * page_tokens]
     while (tokens := meter_for().text(page)) > page_tokens:
         page = page[: int(len(page) * 0.95 * page_tokens / tokens)]
     end, media = offset + len(page), () if offset else whole.media
     more = f"\n[{end:,} of {len(whole.text):,} characters. Go on with offset={end}]" if end < len(whole.text) else ""
+    if page and not re.fullmatch(r"m[\d.]+", ref.strip()):  # someone else wrote it
+        page = delimited("note" if ref.strip().startswith("note_") else "record", page, ref=ref)
     return Answer(page + more or ("Here it is." if media else "Nothing is there."), media=media)
 
 

@@ -1,15 +1,12 @@
 """A task as the context engine takes it."""
 
-import re
 from collections.abc import Sequence
 
 from tercet.task_records import Criterion, Evidence, Fact, Item
 from tercet_server.context import sources
-from tercet_server.context.sources import Brief, Progress
+from tercet_server.context.sources import Brief
 from tercet_server.tasks.items import FINISHED
 from tercet_server.tasks.state import State
-
-_WORD = re.compile(r"[\u3400-\u9fff]|[^\W_\u3400-\u9fff]+")  # Chinese has no spaces, so each character is one
 
 
 def brief_of(lineage: Sequence[State], held_step: str) -> Brief:
@@ -41,16 +38,3 @@ def brief_of(lineage: Sequence[State], held_step: str) -> Brief:
     brief = known if known and known == brief else brief
     state.briefs[held_step] = heads, brief
     return brief
-
-
-def search(progress: Sequence[Progress], query: str, limit: int) -> list[Progress]:
-    """Lines with the whole phrase, then those with the most of its words if that is half or more; newest first."""
-    phrase = query.strip().casefold()[:1000]
-    words = set(_WORD.findall(phrase))
-    scored = []
-    for line in progress if phrase else ():
-        text = line.text.casefold()
-        score = 2 if phrase in text else len(words.intersection(_WORD.findall(text))) / max(len(words), 1)
-        if score >= 0.5:
-            scored.append((score, line.version, line))
-    return [line for _, _, line in sorted(scored, key=lambda hit: hit[:2], reverse=True)[:limit]]

@@ -10,7 +10,7 @@ from tercet.errors import Conflict, InvalidInput, PermissionDenied
 from tercet.task_records import Evidence
 from tercet_server import checks
 from tercet_server.access.caller import WRITERS, Caller
-from tercet_server.context.sources import Brief, Progress
+from tercet_server.context.sources import Brief
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.storage.database import Database
 from tercet_server.storage.retries import Retry
@@ -137,10 +137,6 @@ class Tasks:
     def has_evidence(self, caller: Caller, task_id: str, ref: str) -> bool:
         """Whether this ref, in its full form `SESSION_ID:REF`, was given as evidence in the task."""
         return any(refs.opens(evidence.ref, ref) for evidence in self.lineage(caller, task_id)[0].all(Evidence))
-
-    def search(self, caller: Caller, task_id: str, query: str, limit: int) -> list[Progress]:
-        """Steps, decisions, facts and evidence that match, whether or not they are folded away."""
-        return briefs.search(briefs.brief_of(self.lineage(caller, task_id), "").progress, query, limit)
 
     def run_tool(self, caller: Caller, task_id: str, session_id: str, name: str, arguments: Mapping[str, Any]) -> str:
         """Runs one of `tools.TOOLS` for a session's model. A TercetError's message is shown to the model."""
