@@ -1,6 +1,7 @@
 """The server's life: claim the folder and the ports, serve, and drain."""
 
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -71,6 +72,9 @@ def run(settings: Settings) -> None:
         logger.warning("With no --chroma the vector index is this server's own, so run no second replica.")
     received: list[int] = []
     with serving(settings, with_console=True) as address:
+        # What is loaded by now lives for ever, and a turn should not pause while the collector walks it.
+        gc.freeze()
+        gc.set_threshold(20_000)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda number, _: received.append(number))
         where = settings.token_file if settings.token_file.exists() else "the first replica's admin.token"

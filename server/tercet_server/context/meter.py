@@ -35,7 +35,7 @@ class Meter:
         if read < 0:
             tokens, read = _FRAMING.get(part.kind, 0) + part.surcharge + sum(media.tokens for media in part.media), 0
             tokens += self.text(part.name) if part.kind == "call" else 0
-        while read < len(text) and (not read or tokens <= enough + _FRAMING["late"]):
+        while read < len(text) and (not read or _may_fit(tokens, len(text) / read, enough)):
             tokens += len(self._encode(text[read : read + _SLICE])) + _CUT * bool(read)
             read = min(len(text), read + _SLICE)
         part.tally.tokens, part.tally.characters = tokens, read
@@ -47,6 +47,11 @@ class Meter:
     def content(self, parts: Iterable[Part], enough: float) -> int:
         """Tokens without the framing, as a caller would reckon them."""
         return sum(self.part(part, enough) - _FRAMING.get(part.kind, 0) for part in parts)
+
+
+def _may_fit(counted: int, times_longer: float, enough: float) -> bool:
+    """The rest of a text may be sparser than its start, but hardly three times."""
+    return max(counted, counted * times_longer / 3) <= enough + _FRAMING["late"]
 
 
 @functools.cache

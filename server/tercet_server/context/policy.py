@@ -11,7 +11,7 @@ _SHARES = {
     "plan": (0.10, 0.10),
     "evidence": (0.40, 0.30),
     "history": (0.20, 0.25),
-    "summary": (0.30, 0.15),
+    "summary": (1 / 3, 0.15),
     "output": (0.20, 0.20),
 }
 TEMPLATES = ("auto", "free", "alternating", "no_system")

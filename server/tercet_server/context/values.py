@@ -19,7 +19,7 @@ _FILE = re.compile(r"\.[a-z]{2,5}$")
 _ASSIGNS = re.compile(r"""[\\"'*` ]*[:=：]""")
 _NOISE = str.maketrans("", "", "\\\"'*`[]{}<>|")
 _SHORTEST, _LONGEST = 4, 160
-_HEAD, _TAIL = 60_000, 6_000  # characters read of a longer text
+_HEAD, _TAIL = 36_000, 4_000  # characters read of a longer text
 _MOST = 400  # values of one text
 _RECORD = 1_000_000
 

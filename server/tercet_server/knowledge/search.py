@@ -17,16 +17,17 @@ from tercet_server.knowledge.ranking import Candidate, Match, measure, rank
 from tercet_server.knowledge.tables import notes, passages, spaces
 from tercet_server.knowledge.vectors import VectorIndex
 from tercet_server.storage.database import Database
+from tercet_server.storage.precompiled import Precompiled
 from tercet_server.storage.texts import texts
 
 _COMPARE_ALL = 1000  # when a filter leaves no more passages than this, all of them are candidates
 
-_SPACES = select(spaces).where(
-    spaces.c.tenant == bindparam("tenant"), spaces.c.name.in_(bindparam("names", expanding=True))
+_SPACES = Precompiled(
+    select(spaces).where(spaces.c.tenant == bindparam("tenant"), spaces.c.name.in_(bindparam("names", expanding=True)))
 )
 _OF_NOTE = (notes.c.tenant == passages.c.tenant) & (notes.c.id == passages.c.note_id)
 _TEXT = func.substr(texts.c.body, passages.c.start + 1, passages.c.length, type_=LargeBinary)
-_HITS = (
+_HITS = Precompiled(
     select(passages.c.number, _TEXT, *notes.c["key", "source", "metadata_json", "author", "time"])
     .select_from(passages)
     .join(notes, _OF_NOTE)
@@ -43,7 +44,7 @@ class Search:
     def spaces(self, tenant: str, names: Sequence[str]) -> list[Any]:
         """The rows of those that hold anything, after ending the notes that have expired."""
         with self._database.read() as connection:
-            rows: list[Any] = list(connection.execute(_SPACES, {"tenant": tenant, "names": names}))
+            rows: list[Any] = list(_SPACES.rows(connection, {"tenant": tenant, "names": names}))
         for position, space in enumerate(rows):
             check_model(space, self._embedder.card)
             if is_due(space):
@@ -76,7 +77,7 @@ class Search:
             for space in {match.space.id: match.space for match in matches}.values():
                 numbers = [match.number for match in matches if match.space is space]
                 chosen = {"tenant": space.tenant, "space_id": space.id, "numbers": numbers}
-                rows |= {(space.id, number): rest for number, *rest in connection.execute(_HITS, chosen)}
+                rows |= {(space.id, number): rest for number, *rest in _HITS.rows(connection, chosen)}
         hits = Hits()
         for score, relevance, note_id, space, number in matches:
             if row := rows.get((space.id, number)):  # else it ended since it was ranked

@@ -6,12 +6,15 @@ from sqlalchemy import Connection, bindparam, select
 
 from tercet.errors import Unavailable
 from tercet_server.knowledge.tables import notes
+from tercet_server.storage.precompiled import Precompiled
 from tercet_server.tasks.tables import tasks
 
 _STANDING = {
-    prefix: query.where(
-        table.c.tenant == bindparam("tenant"), table.c.id.in_(bindparam("ids", expanding=True))
-    ).with_for_update(read=True)
+    prefix: Precompiled(
+        query.where(
+            table.c.tenant == bindparam("tenant"), table.c.id.in_(bindparam("ids", expanding=True))
+        ).with_for_update(read=True)
+    )
     for prefix, table, query in (
         ("task_", tasks, select(tasks.c.id).where(tasks.c.status != "erased")),
         ("note_", notes, select(notes.c.id)),
@@ -27,5 +30,5 @@ def hold(connection: Connection, tenant: str, sources: Iterable[str]) -> None:
     shown = set(sources)
     for prefix, query in _STANDING.items():
         ids = [source for source in shown if source.startswith(prefix)]
-        if ids and len(connection.execute(query, {"tenant": tenant, "ids": ids}).all()) < len(ids):
+        if ids and len(query.rows(connection, {"tenant": tenant, "ids": ids})) < len(ids):
             raise Unavailable("A task or note was erased during the call; try again.")

@@ -12,12 +12,15 @@ from tercet_server.access.caller import Caller
 from tercet_server.sessions import standing
 from tercet_server.sessions.tables import entries, holdings, sessions
 from tercet_server.storage import chain, texts
+from tercet_server.storage.precompiled import Precompiled
 from tercet_server.storage.schema import now
 
 _THIS = (sessions.c.tenant == bindparam("of_tenant"), sessions.c.id == bindparam("of_id"))
-_FIND = select(sessions).where(*_THIS)
-_ADVANCE = sessions.update().where(*_THIS, sessions.c.length == bindparam("of_length"), sessions.c.erasure.is_(None))
-_INSERT_ENTRIES, _INSERT_HOLDINGS = entries.insert(), holdings.insert()
+_FIND = Precompiled(select(sessions).where(*_THIS))
+_ADVANCE = Precompiled(
+    sessions.update().where(*_THIS, sessions.c.length == bindparam("of_length"), sessions.c.erasure.is_(None))
+)
+_INSERT_ENTRIES, _INSERT_HOLDINGS = Precompiled(entries.insert()), Precompiled(holdings.insert())
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +51,7 @@ class Session:
 
 
 def load(connection: Connection, tenant: str, session_id: str) -> Session | None:
-    row = connection.execute(_FIND, {"of_tenant": tenant, "of_id": session_id}).first()
+    row = _FIND.first(connection, {"of_tenant": tenant, "of_id": session_id})
     return Session(*row) if row else None
 
 
@@ -132,7 +135,7 @@ class Change:
         session = self.session
         standing.hold(connection, session.tenant, (row["source"] for row in self._holdings if row["text_id"]))
         row = {"of_tenant": session.tenant, "of_id": session.id, "of_length": session.length, "updated": self.time}
-        if not connection.execute(_ADVANCE, row | self.columns).rowcount:
+        if not _ADVANCE.write(connection, row | self.columns):
             raise Unavailable("The session changed during the call; try again.")
         if self.rewound_to is not None:
             here = (entries.c.tenant == session.tenant, entries.c.session_id == session.id)
@@ -141,6 +144,5 @@ class Change:
         if self._replaced:
             texts.delete(connection, session.tenant, self._replaced)
         texts.store(connection, session.tenant, session.id, self._texts)
-        for statement, rows in ((_INSERT_ENTRIES, self._entries), (_INSERT_HOLDINGS, self._holdings)):
-            if rows:
-                connection.execute(statement, rows)
+        _INSERT_ENTRIES.write(connection, *self._entries)
+        _INSERT_HOLDINGS.write(connection, *self._holdings)

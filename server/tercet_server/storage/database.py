@@ -18,7 +18,14 @@ logger = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 30
 _BUSY_TIMEOUT = f"busy_timeout={_WAIT_SECONDS * 1000}"
-_PRAGMAS = (_BUSY_TIMEOUT, "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON")
+_PRAGMAS = (
+    _BUSY_TIMEOUT,
+    "journal_mode=WAL",
+    "synchronous=FULL",
+    "foreign_keys=ON",
+    "secure_delete=ON",
+    "wal_autocheckpoint=4000",
+)
 # Without these, a database host that vanishes holds its callers for many minutes.
 _LIBPQ = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "20000", "application_name": "tercet"}
 _FULL = ("SQLITE_FULL", "53100")

@@ -8,6 +8,7 @@ from sqlalchemy import Column, Connection, Index, Table, Text, bindparam, select
 
 from tercet.errors import Conflict
 from tercet_server.access.caller import Caller
+from tercet_server.storage.precompiled import Precompiled
 from tercet_server.storage.schema import Name, metadata
 from tercet_server.storage.texts import digest
 
@@ -23,9 +24,11 @@ retries = Table(
     sqlite_with_rowid=False,
 )
 
-_INSERT = retries.insert()
-_FIND = select(retries.c.fingerprint, retries.c.result).where(
-    retries.c.tenant == bindparam("tenant"), retries.c.key == bindparam("key")
+_INSERT = Precompiled(retries.insert())
+_FIND = Precompiled(
+    select(retries.c.fingerprint, retries.c.result).where(
+        retries.c.tenant == bindparam("tenant"), retries.c.key == bindparam("key")
+    )
 )
 
 
@@ -44,7 +47,7 @@ class Retry:
 
     def first_result(self, connection: Connection) -> Any:
         """What the write returned the first time, or None if this is the first time."""
-        row = connection.execute(_FIND, {"tenant": self.tenant, "key": self.key}).first() if self.key else None
+        row = _FIND.first(connection, {"tenant": self.tenant, "key": self.key}) if self.key else None
         if row is None:
             return None
         if row.fingerprint != self.fingerprint:
@@ -53,4 +56,4 @@ class Retry:
 
     def record(self, connection: Connection, owner: str, result: object) -> None:
         if self.key:
-            connection.execute(_INSERT, {**vars(self), "owner": owner, "result": json.dumps(result)})
+            _INSERT.write(connection, {**vars(self), "owner": owner, "result": json.dumps(result)})

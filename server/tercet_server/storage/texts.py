@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Column, ColumnElement, Connection, Index, LargeBinary, Table, bindparam, select
 
+from tercet_server.storage.precompiled import Precompiled
 from tercet_server.storage.schema import Name, metadata
 
 texts = Table(
@@ -27,7 +28,7 @@ texts = Table(
     Index(None, "tenant", "owner"),
 )
 
-_INSERT = texts.insert()
+_INSERT = Precompiled(texts.insert())
 _BODIES = select(texts.c.id, texts.c.body).where(
     texts.c.tenant == bindparam("tenant"), texts.c.id.in_(bindparam("ids", expanding=True))
 )
@@ -49,8 +50,7 @@ def digest(content: bytes) -> str:
 
 
 def store(connection: Connection, tenant: str, owner: str, sealed: Iterable[Text]) -> None:
-    if rows := [{"tenant": tenant, "owner": owner, "id": id, "salt": salt, "body": body} for id, salt, body in sealed]:
-        connection.execute(_INSERT, rows)
+    _INSERT.write(connection, *({"tenant": tenant, "owner": owner, **text._asdict()} for text in sealed))
 
 
 def load(connection: Connection, tenant: str, ids: Iterable[str]) -> dict[str, bytes | None]:

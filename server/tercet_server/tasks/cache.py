@@ -1,19 +1,23 @@
 """The newest state of each task in use, checked against SQL on every read."""
 
-import functools
 import threading
-from collections.abc import Sequence
 from typing import Any
 
 from cachetools import LRUCache
 from sqlalchemy import Connection, Row, bindparam, select
 
 from tercet_server.storage.database import Database
+from tercet_server.storage.precompiled import Precompiled
 from tercet_server.tasks.state import State, entries_of, events_between, live, load, task_row
 from tercet_server.tasks.tables import tasks
 
 _CACHE_BYTES = 64 * 2**20
 _ENTRY_BYTES = 1000  # the objects around an item's text
+_HEADS = Precompiled(
+    select(tasks.c.head, tasks.c.leases).where(
+        tasks.c.tenant == bindparam("tenant"), tasks.c.id.in_(bindparam("ids", expanding=True))
+    )
+)
 
 
 class States:
@@ -33,8 +37,8 @@ class States:
             next_id = state.goal.parent_id
         with self._database.read() as connection:
             if known and not next_id:
-                ids = {f"id{level}": state.id for level, state in enumerate(known)}
-                heads = {row.head: row for row in connection.execute(_heads(len(known)), {"tenant": tenant, **ids})}
+                wanted = {"tenant": tenant, "ids": [state.id for state in known]}
+                heads = {row.head: row for row in _HEADS.rows(connection, wanted)}
                 if all(state.head in heads for state in known):
                     return known, heads[known[0].head]
             row = task_row(connection, tenant, task_id)
@@ -62,13 +66,6 @@ class States:
     def _known(self, tenant: str, task_id: str) -> State | None:
         with self._lock:
             return self._cache.get((tenant, task_id))
-
-
-@functools.cache
-def _heads(levels: int) -> Any:
-    """One statement for each depth, because a list that expands is compiled anew on every call."""
-    ids: Sequence[Any] = [bindparam(f"id{level}") for level in range(levels)]
-    return select(tasks.c.head, tasks.c.leases).where(tasks.c.tenant == bindparam("tenant"), tasks.c.id.in_(ids))
 
 
 def _caught_up(connection: Connection, known: State, row: Row[Any]) -> State | None:
