@@ -2,8 +2,8 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterable
-from concurrent.futures import Executor
+from collections.abc import Iterable
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -89,7 +89,7 @@ class Assembly:
             read=self._read,
             digest=Digest if self._afresh else functools.partial(self._desk.read_digest, zones.database, session),
             narrative=lambda: "" if self._rewound else read_narrative(zones.database, session).text,
-            recalled=recalled,
+            recalled=functools.partial(_meanwhile, parts, recalled),
             brief=self.brief,
             withdrawn=withdrawn,
             instructions=ask.instructions,
@@ -130,15 +130,13 @@ class Assembly:
         messages = self._desk.read(self._zones.database, self._session, numbers)
         return [part for message in messages for part in message.parts(self._provider)]
 
-    def _recall(self, query: list[str], withdrawn: frozenset[str] = frozenset()) -> Callable[[], Recalled]:
+    def _recall(self, query: list[str], withdrawn: frozenset[str] = frozenset()) -> Future[Recalled] | None:
         spaces, limit = self._session.spaces, self._policy.recall_limit
         if not (spaces and limit and any(text.strip() for text in query)):
-            return Recalled
+            return None
         shown = {id: passage for id, passage in self._view.notes.items() if id not in withdrawn}
         options: dict[str, Any] = {"implicit": self._ask.query is None, "limit": limit, "shown": shown}
-        return self._zones.recalls.submit(
-            self._zones.knowledge.for_context, self._caller, spaces, query, **options
-        ).result
+        return self._zones.recalls.submit(self._zones.knowledge.for_context, self._caller, spaces, query, **options)
 
     def _corrected_state(self, new: list[Logged]) -> State:
         """The engine's state, with what usage and errors have taught about the model."""
@@ -177,6 +175,14 @@ class Assembly:
             self._change.working_text("setup", records.pack(fields | {"tools_json": tools_json}))
             self._desk.setup = self._change.columns["setup"], tools_json, setup
         return setup
+
+
+def _meanwhile(new: list[Part], recall: Future[Recalled] | None) -> Recalled:
+    """Spends the wait for recall on work that a later compaction would have to do."""
+    for part in new:
+        if recall and not recall.done():
+            part.values()
+    return recall.result() if recall else Recalled()
 
 
 def _default_query(new: list[Part], brief: Brief | None) -> list[str]:

@@ -93,7 +93,7 @@ class Desk:
         """An estimate, allowing for Python's own overhead."""
         view = self.context.view if self.context else None
         shown = 2 * view.size_bytes + 2500 * len(view.fragments) if view else 0
-        return 5000 + shown + 3 * self.message_bytes + 6 * len(self.setup[1]) + 400 * len(self.digest[1].values)
+        return 5000 + shown + 5 * self.message_bytes + 6 * len(self.setup[1]) + 400 * len(self.digest[1].values)
 
 
 class Desks:
