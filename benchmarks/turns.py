@@ -134,10 +134,11 @@ def large_reads(server, folder):
 
 def many_notes(server, folder):
     memory = server.operator()
-    memory.remember_many(notes(10 * NOTES), space="large")
+    for space, count in (("large", 10 * NOTES), ("usual", NOTES)):
+        memory.remember_many(notes(count, characters=25), space=space)  # short, since embedding them takes the time
     _until_quiet(server)
     recalls = [
-        lambda space=space: milliseconds(memory.recall, next(_ASKED), space=space) for space in ("large", "library")
+        lambda space=space: milliseconds(memory.recall, next(_ASKED), space=space) for space in ("large", "usual")
     ]
     yield "Recall among 100,000 notes, against 10,000", *map(median, _side_by_side(*recalls)), 1.5
 
@@ -182,7 +183,7 @@ def during_ingest(server, folder):
     _until_quiet(server)
 
 
-def memory_use(server, folder, minutes=3):
+def memory_use(server, folder, minutes=2):
     def megabytes():
         status = Path(f"/proc/{server.process.pid}/status").read_text()
         return int(status.partition("VmRSS:")[2].split()[0]) / 1024

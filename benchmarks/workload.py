@@ -31,9 +31,9 @@ def _documented():
     return [(path, node.name, " ".join(doc.split())) for path, node in functions if (doc := ast.get_docstring(node))]
 
 
-def notes(count, start=0):
+def notes(count, start=0, characters=200):
     cycle = itertools.islice(itertools.cycle(_documented()), start, start + count)
-    return [f"Note {n}, {path} {name}(): {doc[:200]}" for n, (path, name, doc) in enumerate(cycle, start)]
+    return [f"{n} {name}(): {doc[:characters]}" for n, (path, name, doc) in enumerate(cycle, start)]
 
 
 def questions(seed=0):

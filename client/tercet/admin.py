@@ -6,21 +6,16 @@ import tempfile
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any
 
 from tercet import wire
 from tercet.admin_records import Erasure, Token
 from tercet.connection import Blocking
 from tercet.errors import InvalidInput
-from tercet.operation import Handle, Mode, Steps, ask, collect, operation
+from tercet.operation import Handle, HasId, Mode, Steps, ask, collect, id_of, operation
 from tercet.v1 import admin_pb2 as pb
 
 Progress = Callable[[int, int], None]  # bytes so far, and in all
-
-
-class _HasId(Protocol):
-    @property
-    def id(self) -> str: ...
 
 
 class AdminCalls(Handle[Mode]):
@@ -52,16 +47,16 @@ class AdminCalls(Handle[Mode]):
     @operation
     def revoke_token(self, token: Token | str) -> Steps[Token]:
         """Ends a token at once, on every replica. Takes the token, its id or its secret."""
-        request = wire.encode(pb.RevokeTokenRequest, token=getattr(token, "id", token))
+        request = wire.encode(pb.RevokeTokenRequest, token=id_of(token))
         return wire.decode(Token, (yield from ask(request, pb.Token)))
 
     @operation
     def erase(
         self,
         *,
-        note: _HasId | str | None = None,
-        session: _HasId | str | None = None,
-        task: _HasId | str | None = None,
+        note: HasId | str | None = None,
+        session: HasId | str | None = None,
+        task: HasId | str | None = None,
         space: str | None = None,
         subject: str | None = None,
         tenant: str | None = None,
@@ -72,7 +67,7 @@ class AdminCalls(Handle[Mode]):
         A session can also be given by name. `dry_run` only counts.
         """
         scopes = {"note": note, "session": session, "task": task, "space": space, "subject": subject, "tenant": tenant}
-        given = {kind: getattr(value, "id", value) for kind, value in scopes.items() if value is not None}
+        given = {kind: id_of(value) for kind, value in scopes.items() if value is not None}
         if len(given) != 1:
             raise InvalidInput(f"Say what to erase with exactly one of: {', '.join(scopes)}.")
         return wire.decode(

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Protocol
 
 from tercet import wire
 from tercet.audit_records import (
@@ -15,13 +14,8 @@ from tercet.audit_records import (
     Verification,
 )
 from tercet.errors import NotFound
-from tercet.operation import Handle, Mode, Steps, ask, collect, operation
+from tercet.operation import Handle, HasId, Mode, Steps, ask, collect, id_of, operation
 from tercet.v1 import audit_pb2 as pb
-
-
-class _Identified(Protocol):
-    @property
-    def id(self) -> str: ...
 
 
 class AuditCalls(Handle[Mode]):
@@ -31,7 +25,7 @@ class AuditCalls(Handle[Mode]):
         *,
         agent: str | None = None,
         name: str | None = None,
-        task: _Identified | str | None = None,
+        task: HasId | str | None = None,
         subject: str | None = None,
         since: datetime | None = None,
         until: datetime | None = None,
@@ -39,7 +33,13 @@ class AuditCalls(Handle[Mode]):
     ) -> Steps[list[SessionSummary]]:
         """Newest first; `since` and `until` bound their creation. An agent's token finds only its own."""
         request = wire.encode(
-            pb.ListSessionsRequest, agent=agent, name=name, task_id=_id(task), subject=subject, since=since, until=until
+            pb.ListSessionsRequest,
+            agent=agent,
+            name=name,
+            task_id=id_of(task),
+            subject=subject,
+            since=since,
+            until=until,
         )
         return (yield from collect(request, "sessions", SessionSummary, limit))
 
@@ -47,8 +47,8 @@ class AuditCalls(Handle[Mode]):
     def find_contexts(
         self,
         *,
-        session: _Identified | str | None = None,
-        task: _Identified | str | None = None,
+        session: HasId | str | None = None,
+        task: HasId | str | None = None,
         agent: str | None = None,
         subject: str | None = None,
         since: datetime | None = None,
@@ -59,8 +59,8 @@ class AuditCalls(Handle[Mode]):
         """The contexts of a session, task, agent or subject, by time."""
         request = wire.encode(
             pb.ListContextsRequest,
-            session_id=_id(session),
-            task_id=_id(task),
+            session_id=id_of(session),
+            task_id=id_of(task),
             agent=agent,
             subject=subject,
             since=since,
@@ -70,15 +70,15 @@ class AuditCalls(Handle[Mode]):
         return (yield from collect(request, "contexts", ContextSummary, limit))
 
     @operation
-    def transcript(self, session: _Identified | str, *, limit: int | None = None) -> Steps[list[TranscriptEntry]]:
+    def transcript(self, session: HasId | str, *, limit: int | None = None) -> Steps[list[TranscriptEntry]]:
         """All that happened in a session: messages, rewound ones included, contexts and rewinds."""
-        request = wire.encode(pb.ListTranscriptRequest, session_id=_id(session))
+        request = wire.encode(pb.ListTranscriptRequest, session_id=id_of(session))
         return (yield from collect(request, "entries", TranscriptEntry, limit))
 
     @operation
-    def explain(self, context: _Identified | str) -> Steps[Explanation]:
+    def explain(self, context: HasId | str) -> Steps[Explanation]:
         """Each part of a context with its sources, tokens and reason, and what was cut or left out."""
-        request = wire.encode(pb.ExplainContextRequest, context_id=_id(context))
+        request = wire.encode(pb.ExplainContextRequest, context_id=id_of(context))
         return wire.decode(Explanation, (yield from ask(request, pb.Explanation)))
 
     @operation
@@ -94,22 +94,22 @@ class AuditCalls(Handle[Mode]):
         at: datetime | None = None,
         rule: str | None = None,
         *,
-        session: _Identified | str | None = None,
-        task: _Identified | str | None = None,
+        session: HasId | str | None = None,
+        task: HasId | str | None = None,
     ) -> Steps[Told]:
         """What the agent had last been told at that moment, who had changed its task, and whether `rule` was in it.
 
         `rule` is a constraint's id, words that pick out one of the task's constraints, or a note's id.
         """
         request = wire.encode(
-            pb.GetToldRequest, agent=agent, at=at, rule=rule, session_id=_id(session), task_id=_id(task)
+            pb.GetToldRequest, agent=agent, at=at, rule=rule, session_id=id_of(session), task_id=id_of(task)
         )
         return wire.decode(Told, (yield from ask(request, pb.Told)))
 
     @operation
-    def verify(self, chain: _Identified | str, head: str | None = None) -> Steps[Verification]:
+    def verify(self, chain: HasId | str, head: str | None = None) -> Steps[Verification]:
         """Recomputes a session's or a task's hash chain, which must pass through `head` if one is given."""
-        return (yield from _verify(_id(chain), head))
+        return (yield from _verify(id_of(chain), head))
 
     @operation
     def verify_all(
@@ -130,7 +130,3 @@ class AuditCalls(Handle[Mode]):
 def _verify(id: str | None, head: str | None) -> Steps[Verification]:
     request = wire.encode(pb.VerifyChainRequest, id=id, head=head)
     return wire.decode(Verification, (yield from ask(request, pb.Verification)))
-
-
-def _id(thing: _Identified | str | None) -> str | None:
-    return thing if thing is None or isinstance(thing, str) else thing.id

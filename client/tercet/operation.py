@@ -7,7 +7,7 @@ handle it is a plain method, and from an asynchronous one a coroutine function.
 import functools
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from google.protobuf.message import Message
 
@@ -30,6 +30,16 @@ class Handle(Generic[Mode]):
 
     def __init__(self, connection: Mode) -> None:
         self._connection = connection
+
+
+class HasId(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+def id_of(thing: HasId | str | None) -> str | None:
+    """A call that takes a session, task or context also takes its id. Anything else fails when it is encoded."""
+    return getattr(thing, "id", thing)  # type: ignore[arg-type]
 
 
 def ask(request: Message, reply_type: type[M]) -> Steps[M]:

@@ -4,12 +4,12 @@ import functools
 import json
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from tercet import wire
 from tercet.errors import InvalidInput, ReplyCutOff
 from tercet.history import Mirror
-from tercet.operation import Handle, Mode, Steps, ask, collect, operation
+from tercet.operation import Handle, HasId, Mode, Steps, ask, collect, id_of, operation
 from tercet.session_records import (
     Completion,
     Context,
@@ -23,17 +23,12 @@ from tercet.session_records import (
 from tercet.v1 import sessions_pb2 as pb
 
 
-class _HasId(Protocol):
-    @property
-    def id(self) -> str: ...
-
-
 class SessionCalls(Handle[Mode]):
     @operation
     def session(
         self,
         name: str,
-        task: _HasId | str | None = None,
+        task: HasId | str | None = None,
         spaces: Iterable[str] | None = None,
         format: str | None = None,
         *,
@@ -48,7 +43,7 @@ class SessionCalls(Handle[Mode]):
         request = wire.encode(
             pb.OpenSessionRequest,
             name=name,
-            task_id=getattr(task, "id", task),
+            task_id=id_of(task),
             spaces=None if spaces is None else {"names": [spaces] if isinstance(spaces, str) else list(spaces)},
             format=format,
             subject=subject,

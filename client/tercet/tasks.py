@@ -6,7 +6,7 @@ from typing import Any
 
 from tercet import wire
 from tercet.errors import InvalidInput
-from tercet.operation import Handle, Mode, Steps, ask, collect, operation
+from tercet.operation import Handle, Mode, Steps, ask, collect, id_of, operation
 from tercet.task import Task, listed
 from tercet.task_records import TaskEvent, TaskSummary
 from tercet.v1 import tasks_pb2 as pb
@@ -38,7 +38,7 @@ class TaskCalls(Handle[Mode]):
             criteria=listed(criteria),
             constraints=[_constraint(constraint) for constraint in listed(constraints)],
             steps=listed(steps),
-            parent_id=_id(parent),
+            parent_id=id_of(parent),
             subject=subject,
             summary_instructions=summary_instructions,
             reason=reason,
@@ -75,7 +75,7 @@ class TaskCalls(Handle[Mode]):
             since=since,
             until=until,
             subject=subject,
-            parent_id=_id(parent),
+            parent_id=id_of(parent),
         )
         return (yield from collect(request, "tasks", TaskSummary, limit))
 
@@ -96,7 +96,7 @@ class TaskCalls(Handle[Mode]):
         """Events of all tasks, or of one. Without `task`, `item` must be a constraint's id."""
         request = wire.encode(
             pb.ListTaskEventsRequest,
-            task_id=_id(task),
+            task_id=id_of(task),
             kind=kind,
             author=author,
             since=since,
@@ -106,10 +106,6 @@ class TaskCalls(Handle[Mode]):
             newest_first=newest_first,
         )
         return (yield from collect(request, "events", TaskEvent, limit))
-
-
-def _id(task: Task[Any] | str | None) -> str | None:
-    return task.id if isinstance(task, Task) else task
 
 
 def _constraint(given: Any) -> pb.TaskChange.AddConstraint:

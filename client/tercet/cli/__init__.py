@@ -23,7 +23,8 @@ class _Commands(click.Group):
     cls=_Commands,
     commands=[command for module in _MODULES for command in module.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
-    epilog="Start with `tercet try FILE` or `tercet serve`. Exit codes: 0 done, 1 failed, 2 wrong usage.",
+    epilog="Start with `tercet try FILE` or `tercet serve`. Exit codes: 0 done, 1 failed, 2 wrong usage, "
+    "3 a broken hash chain.",
 )
 @click.version_option(package_name="tercet")
 def main() -> None:

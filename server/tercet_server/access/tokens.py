@@ -39,7 +39,10 @@ class Tokens:
             row = _CALLER.first(connection, {"hash": _hash(secret)})
         if row is None:
             cause = "This server does not know the token" if secret else "No token was sent"
-            raise Unauthenticated(f"{cause}. Pass token= or set TERCET_TOKEN; the first one is in DATA/admin.token.")
+            raise Unauthenticated(
+                f"{cause}. Pass token= or --token, or set TERCET_TOKEN. The first one is admin.token in the server's "
+                "data folder, which a local client finds if TERCET_DATA names it."
+            )
         tenant, agent, role, operator, spaces, id, expires_at, revoked_at = row
         if (state := _state(expires_at, revoked_at)) != "live":
             raise Unauthenticated(f"The token {id} is {state}; ask an admin for a new one.")
