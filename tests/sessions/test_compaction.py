@@ -273,3 +273,13 @@ def test_a_long_task_folds_facts_first_then_low_constraints_then_medium(memory):
 def test_a_bad_policy_is_refused(memory, policy):
     with pytest.raises(InvalidInput, match="policy"):
         memory.session("worker", policy=policy)
+
+
+def test_the_last_two_turns_are_whole_up_to_a_fifth_however_many_blocks_they_have(memory):
+    session = begin(memory, "anthropic", budget=8000)
+    talk.work(session, 20)
+    for turn in "ab":
+        results = [(f"{turn}{n}", [{"type": "text", "text": talk.prose(24, n)}]) for n in range(28)]
+        wanted = [(id, "fetch", {}) for id, _ in results]
+        session.append(talk.calls("anthropic", *wanted, text=f"Turn {turn}.") + talk.results("anthropic", *results))
+    assert "Turn a." in session.assemble(compact="stage").request_json

@@ -13,6 +13,7 @@ from tercet_server.context.parts import Part
 MESSAGE_TOKENS = 4  # the role and the separators
 REQUEST_TOKENS = 3
 _FRAMING = {"call": 8, "result": MESSAGE_TOKENS, "late": 30}
+_BLOCKS = 16  # of a surcharge, what may be only the framing of its blocks
 _SLICE = 8000  # characters; tiktoken panics on a very long run of spaces
 _CUT = 2  # a slice can save a token that the whole text would cost
 
@@ -46,7 +47,9 @@ class Meter:
 
     def content(self, parts: Iterable[Part], enough: float) -> int:
         """Tokens without the framing, as a caller would reckon them."""
-        return sum(self.part(part, enough) - _FRAMING.get(part.kind, 0) for part in parts)
+        return sum(
+            self.part(part, enough) - _FRAMING.get(part.kind, 0) - min(part.surcharge, _BLOCKS) for part in parts
+        )
 
 
 def _may_fit(counted: int, times_longer: float, enough: float) -> bool:
