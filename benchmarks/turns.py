@@ -19,10 +19,10 @@ from statistics import median
 from dependencies import Chroma, PostgreSQL
 from servers import Server
 from tercet import Client
-from workload import OPENING, milliseconds, notes, p95, questions, tool_round
+from workload import OPENING, milliseconds, notes, p95, question, tool_round
 
 BUDGET, NOTES = 16_000, 10_000
-_ASKED, _NUMBERS = questions(), itertools.count()
+_NUMBERS = itertools.count()
 
 
 class Agent:
@@ -36,7 +36,7 @@ class Agent:
 
     def turn(self, query=True, characters=2400):
         """`query` is True for a fresh one, None for the default, or empty for no recall."""
-        new, query = tool_round(next(_NUMBERS), characters), next(_ASKED) if query is True else query
+        new, query = tool_round(next(_NUMBERS), characters), question() if query is True else query
         self.sent_bytes += len(json.dumps(new))
         start = time.perf_counter()
         self.context = self.session.assemble(new, query=query)
@@ -65,7 +65,7 @@ def beside_the_peer(server, folder):
 
     def peer_turn():
         del peer.history[:-120]  # its cost grows with the session, so it is given a short one
-        return milliseconds(peer.turn, tool_round(next(_NUMBERS)), next(_ASKED), BUDGET)
+        return milliseconds(peer.turn, tool_round(next(_NUMBERS)), question(), BUDGET)
 
     fresh, default, bare = (Agent(server.operator()) for _ in range(3))
     theirs, *ours = _side_by_side(peer_turn, fresh.turn, lambda: default.turn(None), lambda: bare.turn(""), count=400)
@@ -137,14 +137,13 @@ def many_notes(server, folder):
     for space, count in (("large", 10 * NOTES), ("usual", NOTES)):
         memory.remember_many(notes(count, characters=25), space=space)  # short, since embedding them takes the time
     _until_quiet(server)
-    recalls = [
-        lambda space=space: milliseconds(memory.recall, next(_ASKED), space=space) for space in ("large", "usual")
-    ]
+    recalls = [lambda space=space: milliseconds(memory.recall, question(), space=space) for space in ("large", "usual")]
     yield "Recall among 100,000 notes, against 10,000", *map(median, _side_by_side(*recalls)), 1.5
 
 
 def _work(address, token, count, barrier):
     agents = [Agent(Client(address, token=token)) for _ in range(count)]
+    agents[0].turn()  # reads the workload before the clock starts
     barrier.wait()
     with ThreadPoolExecutor(count) as pool:
         list(pool.map(lambda agent: agent.turns(1280 // 64 if count > 1 else 640), agents))

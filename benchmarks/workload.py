@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 _LIBRARY = Path(sysconfig.get_path("stdlib"))
+_choose = random.Random(0).choice
 _PACKAGES = ("", "asyncio", "email", "http", "importlib", "logging", "multiprocessing", "unittest", "urllib", "xml/dom")
 
 
@@ -36,10 +37,8 @@ def notes(count, start=0, characters=200):
     return [f"{n} {name}(): {doc[:characters]}" for n, (path, name, doc) in enumerate(cycle, start)]
 
 
-def questions(seed=0):
-    choose = random.Random(seed).choice
-    while True:
-        yield "How do I " + " ".join(choose(_documented())[2].lower().split()[:8])
+def question():
+    return "How do I " + " ".join(_choose(_documented())[2].lower().split()[:8])
 
 
 def source_text(characters, seed=0):

@@ -1,4 +1,5 @@
 import contextlib
+import copy
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -123,6 +124,7 @@ def test_events_are_found_by_each_filter(memory, join):
     ],
 )
 def test_pages_join_up(memory, request_, field):
+    request_ = copy.copy(request_)  # both set-ups get the same object
     for number in range(6):
         memory.create_task(f"Goal {number}")
     whole, pages = getattr(memory._connection.call(request_), field), []

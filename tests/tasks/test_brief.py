@@ -12,9 +12,13 @@ def statements(database):
     def record(connection, cursor, statement, *_):
         seen.append(statement)
 
-    event.listen(database.engine, "before_cursor_execute", record)
+    def trace(driver, *_):  # on SQLite, a turn's statements go past SQLAlchemy's events
+        driver.set_trace_callback(seen.append)
+
+    hook = ("checkout", trace) if database.is_sqlite else ("before_cursor_execute", record)
+    event.listen(database.engine, *hook)
     yield seen
-    event.remove(database.engine, "before_cursor_execute", record)
+    event.remove(database.engine, *hook)
 
 
 def test_a_brief_has_all_that_a_newcomer_needs(memory, replica, coder):
