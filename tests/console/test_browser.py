@@ -1,5 +1,5 @@
 import pytest
-from selenium.webdriver.support.expected_conditions import staleness_of
+from selenium.common.exceptions import WebDriverException
 from selenium.webdriver.support.wait import WebDriverWait
 
 
@@ -17,9 +17,11 @@ class Tab:
         return self.all(selector)[0].text
 
     def click(self, element):
-        page = self.all("html")[0]
+        self.browser.execute_script("window.left = true")
         element.click()
-        WebDriverWait(self.browser, 60, poll_frequency=0.05).until(staleness_of(page))
+        # Chromium may refuse any question while it swaps documents.
+        wait = WebDriverWait(self.browser, 60, poll_frequency=0.05, ignored_exceptions=[WebDriverException])
+        wait.until(lambda browser: browser.execute_script("return !window.left && document.readyState == 'complete'"))
 
     def submit(self, **fields):
         for name, value in fields.items():
