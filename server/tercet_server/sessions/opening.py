@@ -12,13 +12,12 @@ from tercet_server import checks
 from tercet_server.access.caller import Caller
 from tercet_server.context.policy import Policy
 from tercet_server.formats import FORMATS
+from tercet_server.knowledge.service import MAX_SPACES
 from tercet_server.sessions.store import Session, first_hash
 from tercet_server.sessions.tables import sessions
 from tercet_server.storage.database import Database, insert_if_new
 from tercet_server.storage.schema import new_id, now
 from tercet_server.tasks.service import Tasks
-
-MAX_SPACES = 32
 
 
 @dataclasses.dataclass(frozen=True)
