@@ -49,7 +49,7 @@ class Process:
                 return self
             time.sleep(0.05)
         self.kill()
-        raise RuntimeError(f"{type(self).__name__} did not start:\n{self.log.read_text()}")
+        raise RuntimeError(f"{type(self).__name__} did not start ({self.process.returncode}):\n{self.log.read_text()}")
 
     def ready(self):
         return listens(self.port)
@@ -75,16 +75,18 @@ class PostgreSQL(Process):
     def __init__(self):
         # It refuses to run as root, and another user cannot reach into pytest's folders.
         self._folder = Path(tempfile.mkdtemp(prefix="tercet-postgresql-"))
-        self._options = {"user": "nobody" if os.getuid() == 0 else None, "cwd": self._folder}
-        if self._options["user"]:
+        self._as_user = []
+        if os.getuid() == 0:
             shutil.chown(self._folder, "nobody")
+            # Popen's own `user` forks, which runs gRPC's fork handlers, and those can kill the child.
+            self._as_user = ["setpriv", "--reuid=nobody"]
         super().__init__(self._folder / "log")
         initdb = [postgresql_programs() / "initdb", "data", "-U", "tercet", "-A", "trust", "-E", "UTF8", "--no-sync"]
-        subprocess.run([*initdb, "--locale=C"], check=True, stdout=subprocess.DEVNULL, **self._options)
+        subprocess.run([*self._as_user, *initdb, "--locale=C"], check=True, stdout=subprocess.DEVNULL, cwd=self._folder)
 
     def start(self):
         place = ["-D", "data", "-h", "127.0.0.1", "-p", self.port, "-k", ""]
-        return self.launch([postgresql_programs() / "postgres", *place, "-N", 300], **self._options)
+        return self.launch([*self._as_user, postgresql_programs() / "postgres", *place, "-N", 300], cwd=self._folder)
 
     def ready(self):
         try:
