@@ -1,3 +1,4 @@
+from contextlib import closing
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -34,19 +35,12 @@ def story(memory, join):
     )
 
 
-@pytest.fixture(scope="session")
-def database(server):
-    opened = Database(server.database_url)
-    yield opened
-    opened.close()
-
-
 @pytest.fixture
-def tamper(database):
+def tamper(server):
     """Runs a statement on the server's database, as someone with access to it could."""
 
     def run(statement):
-        with database.write() as connection:
+        with closing(Database(server.database_url)) as database, database.write() as connection:
             assert connection.execute(statement).rowcount
 
     return run

@@ -10,6 +10,7 @@ from tercet_server.audit.paging import number_in_token, size_of
 from tercet_server.sessions.records import context_id
 from tercet_server.sessions.tables import entries, holdings, sessions
 from tercet_server.storage.pages import Page, token_after
+from tercet_server.storage.queries import unindexed
 from tercet_server.storage.texts import texts
 from tercet_server.tasks.tables import task_events
 
@@ -42,11 +43,10 @@ def find(connection: Connection, tenant: str, source: str, held: bool | None, pa
 def _run(connection: Connection, start: Any, after: int, limit: int) -> list[Any]:
     if start.text_id is None and start.source.startswith("note_"):  # the next turn recalls afresh
         return [(start.number, start.time)]
-    # Through the primary key: `kind || ''` keeps SQLite off the index by time.
     here = (
         entries.c.tenant == start.tenant,
         entries.c.session_id == start.session_id,
-        entries.c.kind.concat("") == "context",
+        unindexed(entries.c.kind) == "context",  # through the primary key, not the index by time
     )
     later = select(entries.c.number).where(*here, entries.c.number > start.number)
     rewrite = later.where(entries.c.parent == 0).order_by(entries.c.number).limit(1).correlate(None).scalar_subquery()

@@ -15,6 +15,7 @@ from tercet_server.sessions import store
 from tercet_server.sessions.records import context_id
 from tercet_server.sessions.tables import entries, sessions
 from tercet_server.storage.pages import Page, token_after
+from tercet_server.storage.queries import equal, unindexed, within
 from tercet_server.tasks.state import task_row
 
 IS_CONTEXT = entries.c.kind == literal_column("'context'")  # a bound value would not match the partial index
@@ -54,7 +55,7 @@ def find_sessions(
     if wanted.task_id:
         task_row(connection, caller.tenant, wanted.task_id)
     which = _matching(caller, agent=agent, name=wanted.name, task_id=wanted.task_id, subject=wanted.subject)
-    query = select(sessions).where(*which, *_within(sessions.c.created, wanted))
+    query = select(sessions).where(*which, *within(sessions.c.created, wanted.since, wanted.until))
     rows, token = page.fetch(connection, query, sessions.c.created, sessions.c.id, newest_first=True)
     return [session_summary(store.Session(*row)) for row in rows], token
 
@@ -80,19 +81,18 @@ def find_contexts(
     connection: Connection, caller: Caller, wanted: ContextFilter, page: Page
 ) -> tuple[list[ContextSummary], str]:
     agent = _visible_agent(caller, wanted.agent)
-    query = CONTEXTS.where(entries.c.tenant == caller.tenant, *_within(entries.c.time, wanted))
+    query = CONTEXTS.where(entries.c.tenant == caller.tenant, *within(entries.c.time, wanted.since, wanted.until))
     if wanted.task_id:
         task_row(connection, caller.tenant, wanted.task_id)
     if wanted.session_id:
         store.find(connection, caller, wanted.session_id, erased=True)
     if wanted.session_id or wanted.subject:
         # A context still names a task that was erased, which its session no longer does.
-        query = query.where(entries.c.task_id.concat("") == wanted.task_id) if wanted.task_id else query
+        query = query.where(*equal((unindexed(entries.c.task_id), wanted.task_id)))
         which = _matching(caller, id=wanted.session_id, agent=agent, subject=wanted.subject)
         rows, token = _merged(connection, query, which, wanted, page)
-    elif given := {name: value for name, value in (("task_id", wanted.task_id), ("agent", agent)) if value}:
-        query = query.where(*(entries.c[name] == value for name, value in given.items()))
-        rows, token = page.fetch(connection, query, *_ORDER, newest_first=wanted.newest_first)
+    elif given := equal((entries.c.task_id, wanted.task_id), (entries.c.agent, agent)):
+        rows, token = page.fetch(connection, query.where(*given), *_ORDER, newest_first=wanted.newest_first)
     else:
         raise InvalidInput("Name the session, task, agent or subject whose contexts you want.")
     return [context_summary(row) for row in rows], token
@@ -103,14 +103,12 @@ def _merged(
 ) -> tuple[list[Any], str]:
     """A page of each session's contexts, merged, until the remaining sessions lie beyond the page."""
     size, backwards = size_of(page), wanted.newest_first
-    which += [sessions.c.updated >= wanted.since] if wanted.since else []
-    which += [sessions.c.created < wanted.until] if wanted.until else []
+    alive = *within(sessions.c.updated, wanted.since, None), *within(sessions.c.created, None, wanted.until)
     edge = sessions.c.updated if backwards else sessions.c.created
+    candidates = select(sessions.c.id, edge).where(*which, *alive).order_by(edge.desc() if backwards else edge)
     rows: list[Any] = []
     more = False
-    with connection.execute(
-        select(sessions.c.id, edge).where(*which).order_by(edge.desc() if backwards else edge)
-    ) as ids:
+    with connection.execute(candidates) as ids:
         for id, time in ids:
             if more and (time < rows[-1].time if backwards else time > rows[-1].time):
                 break
@@ -150,13 +148,9 @@ def _visible_agent(caller: Caller, agent: str | None) -> str | None:
 
 
 def _matching(caller: Caller, **filters: str | None) -> list[ColumnElement[bool]]:
-    """No index serves `column || ''`, which keeps SQLite's planner on the narrowest one that fits."""
+    """Conditions that only the narrowest index that fits can serve."""
     given = {name: value for name, value in filters.items() if value}
     indexes = (["id"], ["agent", "name"], ["subject"], ["task_id", "agent"], ["task_id", "name"], ["task_id"], ["name"])
     narrowest = next((columns for columns in indexes if given.keys() >= set(columns)), ["agent"])
-    equal = [(sessions.c[name] if name in narrowest else sessions.c[name].concat("")) == given[name] for name in given]
-    return [sessions.c.tenant == caller.tenant, *equal]
-
-
-def _within(time: ColumnElement[Any], wanted: SessionFilter | ContextFilter) -> list[ColumnElement[bool]]:
-    return [*([time >= wanted.since] if wanted.since else []), *([time < wanted.until] if wanted.until else [])]
+    columns = [sessions.c[name] if name in narrowest else unindexed(sessions.c[name]) for name in given]
+    return [sessions.c.tenant == caller.tenant, *equal(*zip(columns, given.values(), strict=True))]

@@ -16,6 +16,7 @@ from tercet_server.audit.search import ContextFilter, find_contexts
 from tercet_server.sessions.records import split_context_id
 from tercet_server.sessions.tables import entries, holdings
 from tercet_server.storage.pages import MAX_SIZE, Page
+from tercet_server.storage.queries import unindexed
 from tercet_server.storage.schema import now
 from tercet_server.tasks.events import WITH_TEXTS, event_of
 from tercet_server.tasks.search import EventFilter, find_events
@@ -99,7 +100,7 @@ def _seen(event: TaskEvent, context: ContextSummary) -> bool:
 def _held_by_index(connection: Connection, tenant: str, context: ContextSummary, source: str) -> bool:
     session_id, number = split_context_id(context.id)
     here = select(entries.c.number, entries.c.time).filter_by(tenant=tenant, session_id=session_id, parent=0)
-    rewrites = here.where(entries.c.kind.concat("") == "context", entries.c.number <= number)
+    rewrites = here.where(unindexed(entries.c.kind) == "context", entries.c.number <= number)
     base = connection.execute(rewrites.order_by(entries.c.number.desc()).limit(1)).one()
     shown = select(holdings.c.number).where(
         holdings.c.time.between(min(base.time, context.time), max(base.time, context.time)),

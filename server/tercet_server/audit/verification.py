@@ -1,6 +1,5 @@
 """Recomputes a session's hash chain, from its entries and the texts that they name."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from sqlalchemy import Connection, and_, func, select
@@ -13,17 +12,15 @@ from tercet_server.sessions import records, store
 from tercet_server.sessions.log import in_session
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries, holdings, sessions
+from tercet_server.storage.queries import unindexed, walk
 from tercet_server.storage.texts import digest, texts
 from tercet_server.tasks.tables import task_events, tasks
 
 _BATCH = 100
 _ERASED_ON_THEIR_OWN = ("system", "progress", "note")  # with the task or note that they show
 _TEXT = texts.c["owner", "erasure", "salt", "body"]
-_ENTRIES = (
-    select(entries, *_TEXT)
-    .outerjoin(texts, and_(texts.c.tenant == entries.c.tenant, texts.c.id == entries.c.text_id))
-    .order_by(entries.c.number)
-    .limit(_BATCH)
+_ENTRIES = select(entries, *_TEXT).outerjoin(
+    texts, and_(texts.c.tenant == entries.c.tenant, texts.c.id == entries.c.text_id)
 )
 
 
@@ -33,10 +30,10 @@ def next_chain(connection: Connection, tenant: str, subject: str, after: str) ->
         select(id).filter_by(tenant=tenant).where(id > after).order_by(id).limit(1)
         for id in (sessions.c.id, tasks.c.id, entries.c.session_id, task_events.c.task_id)
     ]
-    if subject:  # no index serves `id || ''`, which keeps the planner on the subject's
+    if subject:
         queries = [
             select(func.min(id)).where(table.c.tenant == tenant, table.c.subject == subject, id > after)
-            for table, id in ((table, table.c.id.concat("")) for table in (sessions, tasks))
+            for table, id in ((table, unindexed(table.c.id)) for table in (sessions, tasks))
         ]
     return min(filter(None, map(connection.scalar, queries)), default="")
 
@@ -71,7 +68,7 @@ class _Check:
 
     def run(self, kept_head: str) -> Verification:
         session, kept_found = self._session, kept_head in ("", self._hash)
-        for entry in self._entries():
+        for entry in walk(self._connection, _ENTRIES.where(in_session(session)), entries.c.number, _BATCH):
             if entry.number != self._length + 1:
                 return self._broken(f"Entry {self._length + 1} is missing.", self._length + 1)
             if entry.number > session.length:
@@ -93,13 +90,6 @@ class _Check:
         if not kept_found:
             return self._broken("The given head is not in the chain: it was rewritten or cut off, or is another's.")
         return Verification(session.id, True, self._length, self._hash)
-
-    def _entries(self) -> Iterator[Any]:
-        query = _ENTRIES.where(in_session(self._session))
-        rows = self._connection.execute(query).all()
-        while rows:
-            yield from rows
-            rows = self._connection.execute(query.where(entries.c.number > rows[-1].number)).all()
 
     def _broken(self, problem: str, at: int | None = None) -> Verification:
         return Verification(self._session.id, False, self._length, self._hash, at, problem)

@@ -13,6 +13,7 @@ from tercet.task_records import TASK_STATUSES, TaskEvent, TaskSummary
 from tercet_server import checks
 from tercet_server.storage import pages
 from tercet_server.storage.pages import Page
+from tercet_server.storage.queries import equal, unindexed, within
 from tercet_server.storage.texts import texts
 from tercet_server.tasks.events import DAMAGED, ERASED, WITH_TEXTS, event_of
 from tercet_server.tasks.items import EVENT_KINDS
@@ -77,18 +78,17 @@ def _tasks_query(tenant: str, wanted: TaskFilter) -> tuple[Any, tuple[ColumnElem
     )
     created, id, status = tasks.c.created, tasks.c.id, tasks.c.status
     if wanted.subject or wanted.parent_id:
-        query = query.where(*_equal((tasks.c.subject, wanted.subject), (tasks.c.parent_id, wanted.parent_id)))
-        # No index serves `status || ''`, which keeps SQLite's planner on the narrower one.
+        query = query.where(*equal((tasks.c.subject, wanted.subject), (tasks.c.parent_id, wanted.parent_id)))
         query = query.where(
-            *_equal((status.concat(""), wanted.status)), *([exists().where(wrote)] if wanted.agent else [])
+            *equal((unindexed(status), wanted.status)), *([exists().where(wrote)] if wanted.agent else [])
         )
     elif wanted.agent:
         created, id = task_agents.c.created, task_agents.c.task_id
         query = query.join(task_agents, wrote).add_columns(created, id)
-        query = query.where(task_agents.c.tenant == tenant, *_equal((task_agents.c.status, wanted.status)))
+        query = query.where(task_agents.c.tenant == tenant, *equal((task_agents.c.status, wanted.status)))
     else:
-        query = query.where(*_equal((status, wanted.status)))
-    return query.where(*_within(created, wanted.since, wanted.until)), (created, id)
+        query = query.where(*equal((status, wanted.status)))
+    return query.where(*within(created, wanted.since, wanted.until)), (created, id)
 
 
 def _summary(row: Row[Any]) -> TaskSummary:
@@ -147,22 +147,14 @@ def find_events(connection: Connection, tenant: str, wanted: EventFilter, page: 
         owner = select(events.task_id).where(events.tenant == tenant, events.item == wanted.item).limit(1)
         if (task_id := connection.scalar(owner)) is None:
             return [], ""
-    query = WITH_TEXTS.where(events.tenant == tenant, *_within(events.time, wanted.since, wanted.until))
+    query = WITH_TEXTS.where(events.tenant == tenant, *within(events.time, wanted.since, wanted.until))
     if task_id:
         if wanted.subject not in (None, task_row(connection, tenant, task_id).subject):
             return [], ""
-        query = query.where(events.task_id == task_id, *_equal((events.item, wanted.item)))
+        query = query.where(events.task_id == task_id, *equal((events.item, wanted.item)))
     else:
-        query = query.where(*_equal((events.subject, wanted.subject)))
-    query = query.where(*_equal((events.kind, wanted.kind), (events.author, wanted.author)))
+        query = query.where(*equal((events.subject, wanted.subject)))
+    query = query.where(*equal((events.kind, wanted.kind), (events.author, wanted.author)))
     keys = (events.time,) if task_id else (events.time, events.task_id)
     rows, token = page.fetch(connection, query, *keys, newest_first=wanted.newest_first)
     return [event_of(row) for row in rows], token
-
-
-def _equal(*filters: tuple[ColumnElement[Any], str | None]) -> list[ColumnElement[bool]]:
-    return [column == value for column, value in filters if value]
-
-
-def _within(time: ColumnElement[Any], since: datetime | None, until: datetime | None) -> list[ColumnElement[bool]]:
-    return [*([time >= since] if since else []), *([time < until] if until else [])]

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, Row, select
 
 from tercet.errors import NotFound
 from tercet.task_records import TaskVerification
+from tercet_server.storage.queries import walk
 from tercet_server.storage.texts import digest, texts
 from tercet_server.tasks.events import WITH_TEXTS, entry_of, hash_of
 from tercet_server.tasks.items import Goal, Status
@@ -65,11 +66,7 @@ def _events(connection: Connection, tenant: str, task_id: str) -> Iterator[Row[A
     query = WITH_TEXTS.add_columns(texts.c.salt, texts.c.owner).where(
         events.tenant == tenant, events.task_id == task_id
     )
-    query = query.order_by(events.version).limit(_BATCH)
-    rows = connection.execute(query).all()
-    while rows:
-        yield from rows
-        rows = connection.execute(query.where(events.version > rows[-1].version)).all()
+    return walk(connection, query, events.version, _BATCH)
 
 
 def _recorded_erasure(connection: Connection, task: Row[Any]) -> str | None:

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator
 from tercet.errors import InvalidInput, Unavailable
 from tercet.task_records import TaskEvent
 from tercet_server.access.caller import Caller
+from tercet_server.access.limits import Room
 from tercet_server.storage.database import Database
 from tercet_server.tasks.events import event_of
 from tercet_server.tasks.state import events_between, task_row
 
 MAX_WATCHERS = 64  # each holds one of the server's workers
+_FULL = f"This server has {MAX_WATCHERS} watchers, which is its limit; close one, or poll."
 _POLL_SECONDS = 0.25  # how soon a watcher sees another replica's write
 _BATCH = 200
 
@@ -19,7 +21,7 @@ class Watchers:
     def __init__(self, database: Database, lapse_claims: Callable[[Caller, str], object]) -> None:
         self._database, self._lapse_claims = database, lapse_claims
         self._written = threading.Condition()
-        self._places = threading.Semaphore(MAX_WATCHERS)
+        self._places = Room(MAX_WATCHERS, _FULL, Unavailable)
 
     def wake(self) -> None:
         with self._written:
@@ -27,12 +29,8 @@ class Watchers:
 
     def watch(self, caller: Caller, task_id: str, after: int) -> Iterator[list[TaskEvent]]:
         """Yields the events past `after` in batches, and an empty one now and then while there are none."""
-        if not self._places.acquire(blocking=False):
-            raise Unavailable(f"This server has {MAX_WATCHERS} watchers, which is its limit; close one, or poll.")
-        try:
+        with self._places.share():
             yield from self._follow(caller, task_id, after)
-        finally:
-            self._places.release()
 
     def _follow(self, caller: Caller, task_id: str, after: int) -> Iterator[list[TaskEvent]]:
         while True:
