@@ -12,6 +12,18 @@ from tercet.tasks import TaskCalls
 
 
 class _Calls(SessionCalls[Mode], TaskCalls[Mode], KnowledgeCalls[Mode], AuditCalls[Mode], AdminCalls[Mode]):
+    _mode: type[Mode]
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        timeout_seconds: float = 120,
+        tls: bool | str | Path | None = None,
+    ) -> None:
+        super().__init__(self._mode(address, token, timeout_seconds, tls))
+
     @property
     def address(self) -> str:
         return self._connection.address
@@ -28,15 +40,7 @@ class Client(_Calls[Blocking]):
     file; by default it follows TERCET_TLS and TERCET_CA.
     """
 
-    def __init__(
-        self,
-        address: str | None = None,
-        *,
-        token: str | None = None,
-        timeout_seconds: float = 120,
-        tls: bool | str | Path | None = None,
-    ) -> None:
-        super().__init__(Blocking(address, token, timeout_seconds, tls))
+    _mode = Blocking
 
     def asynchronous(self) -> "AsyncClient":
         """An `AsyncClient` for the same server and token, to be closed on its own."""
@@ -57,15 +61,7 @@ class Client(_Calls[Blocking]):
 class AsyncClient(_Calls[Awaiting]):
     """`Client` for asyncio: the same arguments and calls, each awaited."""
 
-    def __init__(
-        self,
-        address: str | None = None,
-        *,
-        token: str | None = None,
-        timeout_seconds: float = 120,
-        tls: bool | str | Path | None = None,
-    ) -> None:
-        super().__init__(Awaiting(address, token, timeout_seconds, tls))
+    _mode = Awaiting
 
     async def close(self) -> None:
         await self._connection.close()
