@@ -10,6 +10,7 @@ from typing import IO, Any
 
 from tercet import wire
 from tercet.admin_records import Erasure, Token
+from tercet.arguments import listed
 from tercet.connection import Blocking
 from tercet.errors import InvalidInput
 from tercet.operation import Handle, HasId, Mode, Steps, ask, collect, id_of, operation
@@ -33,7 +34,7 @@ class AdminCalls(Handle[Mode]):
 
         The operator's first token for a tenant creates that tenant. `spaces` keeps an agent to those spaces.
         """
-        grant = None if spaces is None else {"names": [spaces] if isinstance(spaces, str) else list(spaces)}
+        grant = None if spaces is None else {"names": listed(spaces)}
         request = wire.encode(
             pb.CreateTokenRequest, agent=agent, role=role, tenant=tenant, spaces=grant, expires_at=expires_at
         )

@@ -109,7 +109,7 @@ class AuditCalls(Handle[Mode]):
     @operation
     def verify(self, chain: HasId | str, head: str | None = None) -> Steps[Verification]:
         """Recomputes a session's or a task's hash chain, which must pass through `head` if one is given."""
-        return (yield from _verify(id_of(chain), head))
+        return (yield from verify_chain(id_of(chain), head))
 
     @operation
     def verify_all(
@@ -121,12 +121,12 @@ class AuditCalls(Handle[Mode]):
         for id, head in (heads or {}).items():
             if id not in found or (found[id].ok and found[id].head != head):
                 try:
-                    found[id] = yield from _verify(id, head)
+                    found[id] = yield from verify_chain(id, head)
                 except NotFound:
                     found[id] = Verification(id, False, 0, "", 1, "The whole chain is missing.")
         return list(found.values())
 
 
-def _verify(id: str | None, head: str | None) -> Steps[Verification]:
+def verify_chain(id: str | None, head: str | None) -> Steps[Verification]:
     request = wire.encode(pb.VerifyChainRequest, id=id, head=head)
     return wire.decode(Verification, (yield from ask(request, pb.Verification)))

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from tercet import wire
+from tercet.arguments import listed
 from tercet.errors import InvalidInput
 from tercet.notes import Draft, Filter, Hits, Note, NoteHit, Space, check
 from tercet.operation import Handle, Mode, Steps, ask, collect, operation
@@ -12,8 +13,6 @@ from tercet.v1 import knowledge_pb2 as pb
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-__all__ = ["Draft", "Filter", "Hits", "KnowledgeCalls", "Note", "NoteHit", "Space"]
 
 # A batch is embedded in seconds, well inside a call's deadline.
 _BATCH_NOTES, _BATCH_BYTES = 250, 100_000
@@ -62,7 +61,7 @@ class KnowledgeCalls(Handle[Mode]):
         request = wire.encode(
             pb.RecallRequest,
             query=query,
-            spaces=[space] if isinstance(space, str) else space,
+            spaces=listed(space),
             limit=limit,
             min_relevance=min_relevance,
             filter=_filter(where),

@@ -7,20 +7,21 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tercet import wire
+from tercet.arguments import listed, listed_json
 from tercet.errors import InvalidInput, ReplyCutOff
 from tercet.history import Mirror
-from tercet.operation import Handle, HasId, Mode, Steps, ask, collect, id_of, operation
-from tercet.session_records import (
-    Completion,
-    Context,
-    LoggedMessage,
-    OpenCall,
-    Original,
-    Policy,
-    SessionHit,
-    ToolResult,
-)
+from tercet.operation import Handle, HasId, M, Mode, Steps, ask, id_of, operation
+from tercet.session_reader import SessionReader
+from tercet.session_records import Completion, Context, Policy, ToolResult
 from tercet.v1 import sessions_pb2 as pb
+
+_ARGUMENTS = {
+    "`budget_tokens`": "`budget`",
+    "`window_tokens`": "`window`",
+    "`max_output_tokens`": "`max_output`",
+    "`request_id`": "`key`",
+    "`task_id`": "`task`",
+}
 
 
 class SessionCalls(Handle[Mode]):
@@ -40,11 +41,11 @@ class SessionCalls(Handle[Mode]):
         On resuming, omitted arguments keep their stored values and different ones raise `Conflict`; only the policy
         may change.
         """
-        request = wire.encode(
+        request = _encode(
             pb.OpenSessionRequest,
             name=name,
             task_id=id_of(task),
-            spaces=None if spaces is None else {"names": [spaces] if isinstance(spaces, str) else list(spaces)},
+            spaces=None if spaces is None else {"names": listed(spaces)},
             format=format,
             subject=subject,
             policy=policy,
@@ -58,12 +59,12 @@ class SessionCalls(Handle[Mode]):
         return Context((yield from ask(request, pb.ReplayContextResponse)).context)
 
 
-class Session(Handle[Mode]):
+class Session(SessionReader[Mode]):
     """A write raises `Conflict` if another handle has written to the session since this one last did."""
 
     def __init__(self, connection: Mode, name: str, opened: pb.OpenSessionResponse) -> None:
-        super().__init__(connection)
-        self.id, self.name, self.format = opened.id, name, opened.format
+        super().__init__(connection, opened.id)
+        self.name, self.format = name, opened.format
         self.task_id, self.spaces = opened.task_id or None, list(opened.spaces)
         self._version, self._writer, self._mirror = opened.version, uuid.uuid4().hex[:16], Mirror()
 
@@ -95,14 +96,14 @@ class Session(Handle[Mode]):
         Pass `history`, your whole list, instead of `new_messages`, and only what changed travels. `instructions` are
         for this turn. `compact` is "now", or "stage" at the end of a stage of work. A repeated `key` stores once.
         """
-        request = wire.encode(
+        request = _encode(
             pb.AssembleContextRequest,
             session_id=self.id,
             budget_tokens=budget,
             model=model,
             window_tokens=window,
             max_output_tokens=max_output,
-            tools=None if tools is None else _listed(tools),
+            tools=None if tools is None else listed_json(tools),
             query=query,
             usage=usage,
             request_id=key,
@@ -120,7 +121,7 @@ class Session(Handle[Mode]):
         self, messages: Any = (), key: str | None = None, *, history: Sequence[Any] | None = None
     ) -> Steps[list[str]]:
         """Stores messages or whole replies without assembling, and returns a ref for each."""
-        request = wire.encode(pb.AppendMessagesRequest, session_id=self.id, request_id=key)
+        request = _encode(pb.AppendMessagesRequest, session_id=self.id, request_id=key)
         return [f"m{number}" for number in (yield from self._write(request, messages, history)).stored.numbers]
 
     @operation
@@ -154,7 +155,7 @@ class Session(Handle[Mode]):
                 if not outcome.HasField("context"):
                     raise
             else:
-                outcome = yield from self._send(request, messages=_listed(reply))
+                outcome = yield from self._send(request, messages=listed_json(reply))
                 replies += [reply] if outcome.stored.numbers else []
                 if not outcome.HasField("context"):
                     if outcome.cut_off:
@@ -165,7 +166,7 @@ class Session(Handle[Mode]):
             context, attempts = Context(outcome.context), outcome.attempts
 
     def _write(self, request: Any, messages: Any, history: Sequence[Any] | None) -> Steps[Any]:
-        messages = _listed(messages)
+        messages = listed_json(messages)
         if history is None:
             return (yield from self._send(request, messages=messages))
         if messages:
@@ -173,7 +174,10 @@ class Session(Handle[Mode]):
         request.request_id = ""  # the same list sent again adds nothing, so a key has no work to do
         try:
             if self._mirror.version != self._version:
-                self._mirror.extend((yield from self._log(self._mirror.head, resume=True)))
+                logged, version = yield from self._log(self._mirror.head)
+                if not self._mirror.head:  # the whole log was read, so no earlier write can conflict
+                    self._version = version
+                self._mirror.extend(logged)
             sent = self._mirror.difference(history)
             batch = {
                 "messages": sent.prompt + sent.tail,
@@ -194,52 +198,6 @@ class Session(Handle[Mode]):
             self._version = max(self._version, response.stored.version)
         return response
 
-    def _log(self, after: int = 0, *, resume: bool = False) -> Steps[list[LoggedMessage]]:
-        request = pb.ListMessagesRequest(session_id=self.id, after=after, page_size=1000)
-        logged: list[LoggedMessage] = []
-        while True:
-            page = yield from ask(request, pb.ListMessagesResponse)
-            if resume and not after and not request.page_token:
-                self._version = page.version
-            logged += [wire.decode(LoggedMessage, message) for message in page.messages]
-            if not page.next_page_token:
-                return logged
-            request.page_token = page.next_page_token
-
-    @operation
-    def messages(self) -> Steps[list[Any]]:
-        """The whole log, as it was sent."""
-        return [entry.message for entry in (yield from self._log())]
-
-    @operation
-    def log(self, after: int = 0) -> Steps[list[LoggedMessage]]:
-        """The messages with a number above `after`, each with its number and time. Message 12 has the ref m12."""
-        return (yield from self._log(after))
-
-    @operation
-    def open_calls(self) -> Steps[list[OpenCall]]:
-        """The calls that have no result: what was under way when the agent stopped."""
-        return (yield from collect(pb.ListOpenCallsRequest(session_id=self.id), "calls", OpenCall))
-
-    @operation
-    def read(self, ref: str, offset: int = 0, limit: int | None = None, phrase: str | None = None) -> Steps[Original]:
-        """The original behind a ref: all of it, `limit` characters from `offset`, or only the lines with `phrase`."""
-        request = wire.encode(pb.ReadRefRequest, session_id=self.id, ref=ref, offset=offset, limit=limit, phrase=phrase)
-        pages = [(yield from ask(request, pb.ReadRefResponse))]
-        while limit is None and pages[-1].next_offset:
-            request.offset = pages[-1].next_offset
-            pages.append((yield from ask(request, pb.ReadRefResponse)))
-        original = Original("".join(page.text for page in pages))
-        original.media = json.loads(pages[0].media_json)
-        original.next_offset, original.length = pages[-1].next_offset or None, pages[-1].length
-        return original
-
-    @operation
-    def search(self, query: str, limit: int = 10) -> Steps[list[SessionHit]]:
-        """Passages from all that was ever in the log, and from the task's progress, best first."""
-        request = wire.encode(pb.SearchSessionRequest, session_id=self.id, query=query, limit=limit)
-        return [wire.decode(SessionHit, hit) for hit in (yield from ask(request, pb.SearchSessionResponse)).hits]
-
     @operation
     def tools(self) -> Steps[list[dict[str, Any]]]:
         """Ready-made tools for the model: read a ref, search the history, recall notes and update the task."""
@@ -249,7 +207,7 @@ class Session(Handle[Mode]):
     @operation
     def answer(self, reply: Any) -> Steps[list[Any]]:
         """Runs the ready-made tools that the reply calls, and returns their results as messages for the next turn."""
-        request = wire.encode(pb.AnswerCallsRequest, session_id=self.id, messages=_listed(reply))
+        request = wire.encode(pb.AnswerCallsRequest, session_id=self.id, messages=listed_json(reply))
         return list(json.loads((yield from ask(request, pb.AnswerCallsResponse)).messages_json))
 
     @operation
@@ -259,10 +217,13 @@ class Session(Handle[Mode]):
         return wire.decode(ToolResult, (yield from ask(request, pb.RunToolResponse)))
 
 
-def _listed(given: Any) -> list[Any]:
-    """One message or reply stands for a list of one."""
-    single = isinstance(given, (Mapping, str, bytes)) or hasattr(given, "model_dump") or not isinstance(given, Iterable)
-    return [given] if single else list(given)
+def _encode(request_type: type[M], **fields: Any) -> M:
+    """An error names the argument that the caller gave, rather than its field."""
+    try:
+        return wire.encode(request_type, **fields)
+    except InvalidInput as error:
+        field, _, rest = str(error).partition(" ")
+        raise InvalidInput(f"{_ARGUMENTS.get(field, field)} {rest}") from None
 
 
 def _sections(sections: Mapping[str, str] | None) -> dict[str, Any] | None:

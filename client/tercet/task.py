@@ -5,9 +5,11 @@ from datetime import datetime
 from typing import Any
 
 from tercet import wire
-from tercet.errors import InvalidInput
+from tercet.arguments import listed
+from tercet.audit import verify_chain
+from tercet.audit_records import Verification
 from tercet.operation import Handle, Mode, Steps, Stream, ask, collect, operation
-from tercet.task_records import TaskDifference, TaskEvent, TaskState, TaskVerification
+from tercet.task_records import TaskDifference, TaskEvent, TaskState
 from tercet.v1 import tasks_pb2 as pb
 
 Moment = int | datetime | None  # a version, a time, or now
@@ -152,10 +154,9 @@ class Task(Handle[Mode]):
         return (yield from collect(wire.encode(pb.ListTaskEventsRequest, task_id=self.id), "events", TaskEvent))
 
     @operation
-    def verify(self, head: str | None = None) -> Steps[TaskVerification]:
+    def verify(self, head: str | None = None) -> Steps[Verification]:
         """Recomputes the hash chain. `head` is a hash kept elsewhere, which must be in it."""
-        request = wire.encode(pb.VerifyTaskRequest, task_id=self.id, head=head)
-        return wire.decode(TaskVerification, (yield from ask(request, pb.TaskVerification)))
+        return (yield from verify_chain(self.id, head))
 
     def watch(self, after: int = 0) -> Stream[TaskEvent]:
         """Each event after the version `after`, then each new one as it happens. A broken stream resumes itself."""
@@ -173,13 +174,6 @@ class Task(Handle[Mode]):
             pb.ChangeTaskRequest, task_id=self.id, changes=changes, reason=reason, if_version=self._version
         )
         return (yield from ask(request, pb.ChangeTaskResponse)).ids[-1]
-
-
-def listed(values: Iterable[Any] | None) -> list[Any]:
-    """A lone text is one entry, not a list of its letters."""
-    if values is not None and not isinstance(values, Iterable):
-        raise InvalidInput(f"Expected a list of texts, not {type(values).__name__}.")
-    return [values] if isinstance(values, str) else list(values or ())
 
 
 def _change(kind: str, **fields: Any) -> pb.TaskChange:

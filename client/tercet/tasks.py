@@ -5,13 +5,12 @@ from datetime import datetime
 from typing import Any
 
 from tercet import wire
+from tercet.arguments import listed
 from tercet.errors import InvalidInput
 from tercet.operation import Handle, Mode, Steps, ask, collect, id_of, operation
-from tercet.task import Task, listed
+from tercet.task import Task
 from tercet.task_records import TaskEvent, TaskSummary
 from tercet.v1 import tasks_pb2 as pb
-
-__all__ = ["Task", "TaskCalls"]
 
 
 class TaskCalls(Handle[Mode]):

@@ -12,7 +12,7 @@ class Relay:
         self._port, self._listener = port, socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self.lose = self.hold = False
-        self.lost = self.sent_bytes = 0
+        self.lost = self.sent_bytes = self.received_bytes = 0
         self._sockets = [self._listener]
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -43,6 +43,7 @@ class Relay:
                 if is_reply and self.hold:
                     self.lost += 1
                 else:
+                    self.received_bytes += len(frame)
                     near.sendall(frame)
 
     def cut(self):

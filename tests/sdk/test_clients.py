@@ -160,3 +160,37 @@ def test_types_as_an_editor_sees_them(tmp_path):
     command = [sys.executable, "-m", "mypy", *flags, "typed.py"]
     result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize("name", ["budget", "window", "max_output", "key", "model"])
+def test_a_wrong_type_is_reported_under_the_name_that_was_typed(memory, name):
+    with pytest.raises(InvalidInput, match=f"^`{name}` has"):
+        memory.session("s").assemble([user("Hi")], **{name: 4000.0})
+
+
+def test_spaces_are_one_name_or_several(memory):
+    assert memory.session("one", spaces="team").spaces == memory.session("many", spaces=iter(["team"])).spaces
+    for call in (memory.session, memory.create_token):
+        with pytest.raises(InvalidInput, match="list of texts"):
+            call("name", spaces=5)
+
+
+def test_the_last_messages_come_without_the_rest(relay, token):
+    session = Client(relay.address, token=token).session("s")
+    assert session.messages(last=3) == []
+    sent = [user(f"{n} {'long ' * 200}") for n in range(200)]
+    refs = session.append(sent)
+    before = relay.received_bytes
+    assert session.messages(last=2) == sent[-2:]
+    assert relay.received_bytes - before < 10_000
+    session.rewind(refs[99])
+    session.assemble([user("new")], budget=1000)
+    for last in (0, 1, 3, 101, 500):
+        assert session.messages(last=last) == [*sent[:100], user("new")][max(0, 101 - last) :]
+    with pytest.raises(InvalidInput, match="`last`"):
+        session.messages(last=-1)
+
+
+def test_a_task_verifies_alike_from_its_handle_and_from_the_client(memory, join):
+    task = memory.create_task("Goal")
+    assert join("coder").task(task.id).verify() == memory.verify(task)

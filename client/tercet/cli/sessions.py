@@ -49,7 +49,7 @@ def show_log(client: "Client", session: str, last: int | None, as_json: bool) ->
     """Show the log, with the start of each message. --json gives the messages as they were sent."""
     opened, newest = _open(client, session), slice(-last if last else None, None)
     if as_json:
-        click.echo(as_json_text(opened.messages()[newest], indent=2))
+        click.echo(as_json_text(opened.messages(last), indent=2))
         return
     entries = [entry for entry in client.transcript(opened) if entry.kind == "message" and not entry.rewound]
     rows = [{**vars(entry), "ref": f"m{entry.number}", "text": _preview(entry.text)} for entry in entries[newest]]

@@ -15,6 +15,7 @@ from agents.run_config import CallModelData, ModelInputData
 from agents.tool_context import ToolContext
 
 from tercet import AsyncClient, Client, Conflict, NotFound, Policy, Session, Task, jsontext
+from tercet.arguments import listed
 from tercet.connection import Awaiting
 from tercet.operation import run_async
 from tercet.sessions import SessionCalls
@@ -46,7 +47,7 @@ class TercetSession(SessionABC):
         self.session_id, self.session_settings = session_id, session_settings
         self._memory, self._connection = memory, memory._connection.twin(Awaiting)
         self._calls = SessionCalls(self._connection)
-        spaces = spaces if spaces is None or isinstance(spaces, str) else list(spaces)
+        spaces = None if spaces is None else listed(spaces)
         self._open = partial(
             self._calls.session, task=task, spaces=spaces, format="responses", subject=subject, policy=policy
         )

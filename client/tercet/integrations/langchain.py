@@ -15,6 +15,7 @@ from langchain_core.messages import SystemMessage, ToolMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from tercet import AsyncClient, Client, Conflict, NotFound, Policy, Session, Task
+from tercet.arguments import listed
 from tercet.connection import Awaiting, Blocking
 from tercet.integrations.langchain_messages import Json, Transcript, to_logged
 from tercet.operation import Steps, run, run_async
@@ -53,7 +54,7 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> None:
         self._memory = memory
         self._blocking, self._awaiting = memory._connection.twin(Blocking), memory._connection.twin(Awaiting)
-        spaces = spaces if spaces is None or isinstance(spaces, str) else list(spaces)
+        spaces = None if spaces is None else listed(spaces)
         self._opening: Json = {"task": task, "spaces": spaces, "subject": subject, "policy": policy}
         self._sizing = {"budget": budget, "window": window}
         self._prefix, self._offers_tools = prefix, tools
