@@ -46,6 +46,18 @@ def test_an_absent_rule_comes_with_its_reason(story, memory):
     assert "belongs to" in memory.told("coder", rule=foreign).rule.reason
 
 
+def test_a_rule_with_a_long_history_is_still_known_to_be_retired(memory):
+    task = memory.create_task("Goal")
+    rule = task.add_constraint("Keep the old tables")
+    for priority in ("low", "high") * 50:
+        task.set_priority(rule, priority)
+    task.retire_constraint(rule)
+    memory.session("s", task=task).assemble([say("go")], budget=1000)
+    found = memory.told("admin", rule="old tables").rule
+    assert found.reason == "It had been retired by admin."
+    assert (found.history[0].kind, found.history[-1].kind) == ("constraint_added", "constraint_retired")
+
+
 def test_a_moment_is_inclusive(story, memory):
     context = memory.find_contexts(session=story.session)[2]
     assert memory.told("coder", context.time).context == context

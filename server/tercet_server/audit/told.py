@@ -15,7 +15,7 @@ from tercet_server.audit.holdings import check_source
 from tercet_server.audit.search import ContextFilter, find_contexts
 from tercet_server.sessions.records import split_context_id
 from tercet_server.sessions.tables import entries, holdings
-from tercet_server.storage.pages import MAX_SIZE, Page
+from tercet_server.storage.pages import Page
 from tercet_server.storage.queries import unindexed
 from tercet_server.storage.schema import now
 from tercet_server.tasks.events import WITH_TEXTS, event_of
@@ -69,7 +69,7 @@ def _finding(connection: Connection, tenant: str, explained: Explanation, rule: 
     context, lineage = explained.context, _lineage(connection, tenant, explained.context.task_id)
     id = rule if rule.startswith(("con_", "note_")) else _constraint_saying(connection, tenant, lineage, rule)
     check_source(connection, tenant, id)
-    history = find_events(connection, tenant, EventFilter(item=id), Page())[0] if id.startswith("con_") else []
+    history = _history(connection, tenant, id) if id.startswith("con_") else []
     part = next((part for part in explained.parts if id in part.sources), None)
     omission = next((omission for omission in explained.omissions if omission.source == id), None)
     held = _held_by_index(connection, tenant, context, id) if context.erasure else part is not None
@@ -82,6 +82,13 @@ def _finding(connection: Connection, tenant: str, explained: Explanation, rule: 
     else:
         reason = _why_not(history, lineage, context) if history else "It had not been recalled."
     return RuleFinding(id, _wording(history[0]) if history else part.text if part else "", held, reason, history)
+
+
+def _history(connection: Connection, tenant: str, constraint_id: str) -> list[TaskEvent]:
+    """The event that added it, and the newest page of those after it."""
+    [first], _ = find_events(connection, tenant, EventFilter(item=constraint_id), Page(1))
+    newest, _ = find_events(connection, tenant, EventFilter(item=constraint_id, newest_first=True), Page())
+    return [first, *(event for event in reversed(newest) if event.version > first.version)]
 
 
 def _why_not(history: list[TaskEvent], lineage: list[str], context: ContextSummary) -> str:
@@ -121,13 +128,9 @@ def _lineage(connection: Connection, tenant: str, task_id: str | None) -> list[s
 
 def _constraint_saying(connection: Connection, tenant: str, lineage: list[str], words: str) -> str:
     """Among all that the task and those above it have ever had."""
-    wordings: dict[str, str] = {}
-    for task_id in lineage:
-        token: str | None = None
-        while token != "":
-            wanted = EventFilter(task_id, "constraint_added")
-            events, token = find_events(connection, tenant, wanted, Page(MAX_SIZE, token or ""))
-            wordings |= {event.item: _wording(event).casefold() for event in events}
+    added = WITH_TEXTS.where(_EVENT.tenant == tenant, _EVENT.kind == "constraint_added").order_by(_EVENT.time)
+    rows = (row for task_id in lineage for row in connection.execute(added.where(_EVENT.task_id == task_id)))
+    wordings: dict[str, str] = {row.item: _wording(event_of(row)).casefold() for row in rows}
     phrase = words.casefold()
     ids = [id for id, text in wordings.items() if text == phrase]
     ids = ids or [id for id, text in wordings.items() if all(word in text for word in phrase.split())]
