@@ -82,6 +82,7 @@ def test_bad_arguments_get_a_page_that_says_why(visit, run):
     expected = {
         "/?status=odd": 400,
         "/?page=x": 400,
+        f"/tasks/{run.task.id}?at=yesterday": 400,
         "/?agent=%00": 400,
         f"/tasks/{run.task.id}?at={10**30}": 404,
         f"{session}/refs/m999": 404,

@@ -50,13 +50,20 @@ def tasks() -> str:
 
 @blueprint.get("/tasks/<id>")
 def task(id: str) -> str:
-    archive, version = _backend().tasks.audit, request.args.get("at", type=int)
+    archive, version = _backend().tasks.audit, _version()
     events, more = archive.find_events(_caller(), EventFilter(id, newest_first=True), _page())
     erased, _ = archive.find_events(_caller(), EventFilter(id, "task_erased"), Page(1))
     state = None if erased else archive.state(_caller(), id, version)
     sessions, more_sessions = _backend().audit.find_sessions(_caller(), SessionFilter(task_id=id), Page(10))
     lists = {"events": events, "more": more, "sessions": sessions, "more_sessions": more_sessions}
     return render_template("task.html", id=id, task=state, past=version is not None, **lists)
+
+
+def _version() -> int | None:
+    try:
+        return int(text) if (text := _given("at")) else None
+    except ValueError:
+        raise InvalidInput("`at` is the number of a version, as the task's timeline gives it.") from None
 
 
 @blueprint.get("/sessions")
