@@ -12,6 +12,7 @@ from sqlalchemy import Connection, Row, and_, select
 from tercet import jsontext
 from tercet.task_records import Item, Step, TaskEvent
 from tercet_server.context.sources import Progress
+from tercet_server.formats.base import ERASED
 from tercet_server.storage import chain
 from tercet_server.storage.schema import now
 from tercet_server.storage.texts import texts
@@ -19,7 +20,7 @@ from tercet_server.tasks.items import FINISHED, ITEM_OF_EVENT, describe, kind_of
 from tercet_server.tasks.tables import task_events
 
 SERVER = "tercet"  # the author of what nobody asked for, such as a lapse
-ERASED, DAMAGED = "[erased]", "[damaged]"
+DAMAGED = "[damaged]"
 
 _CHAINED = ("version", "kind", "author", "time", "item", "origin", "text_id")
 _INSERT = task_events.insert()

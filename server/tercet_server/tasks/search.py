@@ -11,11 +11,12 @@ from sqlalchemy import ColumnElement, Connection, Row, and_, exists, select
 from tercet.errors import InvalidInput
 from tercet.task_records import TASK_STATUSES, TaskEvent, TaskSummary
 from tercet_server import checks
+from tercet_server.formats.base import ERASED
 from tercet_server.storage import pages
 from tercet_server.storage.pages import Page
 from tercet_server.storage.queries import equal, unindexed, within
 from tercet_server.storage.texts import texts
-from tercet_server.tasks.events import DAMAGED, ERASED, WITH_TEXTS, event_of
+from tercet_server.tasks.events import DAMAGED, WITH_TEXTS, event_of
 from tercet_server.tasks.items import EVENT_KINDS
 from tercet_server.tasks.state import task_row
 from tercet_server.tasks.tables import task_agents, task_events, tasks
