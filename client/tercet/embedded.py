@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 import threading
 import weakref
 from importlib import import_module
@@ -10,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tercet.client import Client
-from tercet.errors import Conflict, TercetError
+from tercet.errors import Conflict
+from tercet.extras import needs
 
 _lock = threading.Lock()
 _servers: dict[Path, "_Server"] = {}
@@ -36,21 +36,17 @@ def local(path: str | os.PathLike[str], **settings: Any) -> Client:
 
 class _Server:
     def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
-        if sys.version_info < (3, 11):
-            raise TercetError("tercet.local needs Python 3.11 or later; on this one, use Client and `tercet serve`.")
-        try:
+        self.folder, self.settings, self._life, self._pid = folder, settings, contextlib.ExitStack(), os.getpid()
+        with needs("server"):
             # By name, or every user's type checker would read the server's dependencies for minutes.
             serving = import_module("tercet_server.process").serving
             parse = import_module("tercet_server.settings").Settings.parse
-        except ModuleNotFoundError as error:
-            raise TercetError(f"tercet.local needs tercet[server] to be installed: {error.name} is missing.") from error
-
-        self.folder, self.settings, self._life, self._pid = folder, settings, contextlib.ExitStack(), os.getpid()
-        self.address = self._life.enter_context(serving(parse(**{"port": 0, **settings, "data": folder})))
+            self.address = self._life.enter_context(serving(parse(**{"port": 0, **settings, "data": folder})))
         self.token = (folder / "admin.token").read_text()
         # Weak, because a notebook cell that is run again drops its client without closing it.
         self.connections: weakref.WeakSet[Any] = weakref.WeakSet()
-        # `atexit` would be too late: Python first waits for the server's threads, and an open stream never ends.
+        # Private, but no public hook is early enough. Python joins the server's thread pools before it runs `atexit`
+        # or lets a thread join the main one, and a worker that serves an open stream never ends.
         threading._register_atexit(self.stop)  # type: ignore[attr-defined]
 
     def stop(self) -> None:

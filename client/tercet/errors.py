@@ -65,3 +65,9 @@ class ReplyCutOff(TercetError):
     def __init__(self, message: str, replies: Sequence[object] = ()) -> None:
         super().__init__(message)
         self.replies = replies
+
+
+class MissingExtra(TercetError, ModuleNotFoundError):
+    """A feature needs the packages of an extra, such as `tercet[mcp]`, which is not installed."""
+
+    status = ""  # raised by the SDK alone

@@ -4,6 +4,8 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain.agents.structured_output import ToolStrategy
+from langchain_anthropic import ChatAnthropic
+from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
@@ -59,6 +61,23 @@ def test_an_async_run_fits_while_the_state_keeps_everything(memory, scripted, re
     log = memory.session("t").log()
     assert len(log) == 1 + len(state)
     assert not any(hit.rewound for hit in memory.session("t").search("fetch page", limit=100))
+
+
+def test_claude_is_asked_to_cache_unless_the_caller_has(memory, scripted):
+    provider, hour = scripted([*rounds(2), Say("Again.")]), {"type": "ephemeral", "ttl": "1h"}
+    claude = ChatAnthropic(model="claude-fable-5-1", max_tokens=1000)
+    agent_on(memory, model=claude).invoke({"messages": ["Go"]})
+    assert [request["cache_control"] for request in provider.requests] == [{"type": "ephemeral"}] * 3
+
+    marked = HumanMessage([{"type": "text", "text": "Go", "cache_control": hour}])
+    agent_on(memory, model=claude).invoke({"messages": [marked]})
+    assert "cache_control" not in provider.requests[-1]
+    theirs, ours = AnthropicPromptCachingMiddleware(ttl="1h"), TercetMiddleware(memory, budget=3000)
+    for order in ([theirs, ours], [ours, theirs]):
+        create_agent(claude, [fetch], middleware=order).invoke({"messages": ["Go"]})
+        assert provider.requests[-1]["cache_control"] == hour
+    agent_on(memory).invoke({"messages": ["Go"]})
+    assert "cache_control" not in provider.requests[-1]
 
 
 def test_each_thread_has_a_session_that_outlives_the_process(memory, scripted):

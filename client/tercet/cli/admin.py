@@ -8,18 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tercet.cli import backup
-from tercet.cli.options import json_option, server_extra, with_client
+from tercet.cli.options import json_option, storage_options, tenant_option, with_client
 from tercet.cli.output import as_json_text, show
-from tercet.cli.serve import storage_options
 from tercet.cli.times import TIME
+from tercet.extras import needs
 
 if TYPE_CHECKING:
     from tercet.client import Client
 
 _TOKEN_COLUMNS = ("id", "agent", "role", "spaces", "state", "created", "expires_at")
 _COUNTS = ("sessions", "tasks", "notes", "fragments", "tokens")
-_tenant_option = click.option("--tenant", help="Another tenant than the token's own. The operator only.")
 
 
 @click.group()
@@ -39,7 +37,7 @@ def _expiry(ctx: click.Context, param: click.Parameter, value: str | None) -> An
 @click.option("--role", type=click.Choice(["agent", "admin", "auditor"], case_sensitive=False), default="agent")
 @click.option("--space", "spaces", multiple=True, help="Grant only this space. Repeat it for more.  [default: all]")
 @click.option("--expires", callback=_expiry, metavar="TIME", help="A date such as 2027-06-30, or a span such as 30d.")
-@_tenant_option
+@tenant_option
 @json_option
 @with_client
 def create_token(
@@ -57,7 +55,7 @@ def create_token(
 
 
 @tokens.command("list")
-@_tenant_option
+@tenant_option
 @json_option
 @with_client
 def list_tokens(memory: "Client", tenant: str | None, as_json: bool) -> None:
@@ -78,7 +76,7 @@ def revoke_token(memory: "Client", id_or_secret: str, as_json: bool) -> None:
 @storage_options
 def reset_operator(data: Path, database: str | None) -> None:
     """Replace a lost or leaked operator's token. Run it where the server runs."""
-    with server_extra():
+    with needs("server"):
         from tercet_server import offline
         from tercet_server.settings import Settings
 
@@ -124,7 +122,7 @@ def _counted(erasure: Any) -> str:
 
 @click.command()
 @click.option("--limit", type=click.IntRange(1), help="Only the newest.")
-@_tenant_option
+@tenant_option
 @json_option
 @with_client
 def erasures(memory: "Client", limit: int | None, tenant: str | None, as_json: bool) -> None:
@@ -132,4 +130,4 @@ def erasures(memory: "Client", limit: int | None, tenant: str | None, as_json: b
     show(memory.erasures(tenant, limit), ("id", "time", "author", "kind", "target", *_COUNTS), as_json)
 
 
-COMMANDS = [tokens, erase, erasures, *backup.COMMANDS]
+COMMANDS = [tokens, erase, erasures]

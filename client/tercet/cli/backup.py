@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tercet.cli.options import json_option, server_extra, with_client
+from tercet.cli.options import json_option, storage_options, tenant_option, with_client
 from tercet.cli.output import as_json_text, printable
 from tercet.cli.progress import progress_bar
-from tercet.cli.serve import storage_options
+from tercet.extras import needs
 
 if TYPE_CHECKING:
     from tercet.client import Client
@@ -35,7 +35,7 @@ def backup(memory: "Client", file: Path, as_json: bool) -> None:
 @json_option
 def restore(file: Path, data: Path, database: str | None, as_json: bool) -> None:
     """Fill a new data folder or an empty database from a backup."""
-    with server_extra():
+    with needs("server"):
         from tercet_server import offline
         from tercet_server.settings import Settings
 
@@ -53,14 +53,14 @@ def tenant() -> None:
 
 @tenant.command("export")
 @_new_file
-@click.option("--tenant", "name", help="Another tenant than the token's own. The operator only.")
+@tenant_option
 @click.option("--subject", help="Only what is stored about this person. Such a file cannot be imported.")
 @json_option
 @with_client
-def export(memory: "Client", file: Path, name: str | None, subject: str | None, as_json: bool) -> None:
+def export(memory: "Client", file: Path, tenant: str | None, subject: str | None, as_json: bool) -> None:
     """Write a tenant of a running server to FILE, as gzipped JSON Lines."""
     with progress_bar("Bytes") as progress:
-        size = memory.export_tenant(file, name, subject=subject, progress=progress)
+        size = memory.export_tenant(file, tenant, subject=subject, progress=progress)
     _wrote(file, size, as_json)
 
 
@@ -70,7 +70,7 @@ def export(memory: "Client", file: Path, name: str | None, subject: str | None, 
 @json_option
 def import_(file: Path, data: Path, database: str | None, as_json: bool) -> None:
     """Add an exported tenant, with its tokens, to a database. Its servers may be running."""
-    with server_extra():
+    with needs("server"):
         from tercet_server import offline
         from tercet_server.settings import Settings
 

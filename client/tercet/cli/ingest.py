@@ -40,3 +40,6 @@ def ingest(memory: "Client", paths: tuple[Path, ...], space: str, as_json: bool)
     )
     if outcome.failed:
         raise SystemExit(1)
+
+
+COMMANDS = [ingest]

@@ -23,10 +23,7 @@ def mcp(client: "Client", spaces: tuple[str, ...], task: str | None, name: str |
     import asyncio
     import hashlib
 
-    try:
-        from tercet.integrations.mcp import serve
-    except ModuleNotFoundError as error:
-        raise click.ClickException(f"This command needs tercet[mcp] ({error.name} is missing).") from error
+    from tercet.integrations.mcp import serve
 
     if name is None:
         spaces = spaces or ("notes",)

@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
-from tercet.cli.options import server_extra
+from tercet.cli.options import storage_options
 from tercet.cli.progress import progress_bar
-from tercet.defaults import DEFAULT_MODEL, data_folder
+from tercet.defaults import DEFAULT_MODEL
+from tercet.extras import needs
 
 _model_option = click.option(
     "--model", default=DEFAULT_MODEL, envvar="TERCET_MODEL", show_default=True,
@@ -25,7 +26,7 @@ def model() -> None:
 @_model_option
 def fetch(folder: Path, model: str) -> None:
     """Write the model to FOLDER, from which `tercet serve --model FOLDER` starts with no network."""
-    with server_extra():
+    with needs("server"):
         from tercet_server.knowledge import models
 
     models.fetch(model, folder)
@@ -34,14 +35,10 @@ def fetch(folder: Path, model: str) -> None:
 
 @click.command()
 @_model_option
-@click.option(
-    "--data", type=click.Path(file_okay=False, path_type=Path), default=data_folder,
-    show_default="~/.tercet", help="The server's data folder.",
-)  # fmt: skip
-@click.option("--database", metavar="URL", envvar="TERCET_DATABASE", help="The server's PostgreSQL database.")
+@storage_options
 def reindex(**options: Any) -> None:
     """Embed every note with another model. Stop the server first. If interrupted, it goes on where it stopped."""
-    with server_extra():
+    with needs("server"):
         from tercet_server.knowledge.reindex import reindex
         from tercet_server.process import claim
         from tercet_server.settings import Settings

@@ -7,7 +7,6 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from tercet.cli.ingest import ingest
 from tercet.cli.note_options import expires_option, meta_option, space_option, with_filter
 from tercet.cli.options import json_option, with_client
 from tercet.cli.output import as_json_text, printable, show
@@ -168,4 +167,4 @@ def import_(memory: "Client", file: Path, space: str) -> None:
     click.echo(f"Imported {len(drafts):,} notes.")
 
 
-COMMANDS: list[click.Command] = [notes, ingest]
+COMMANDS: list[click.Command] = [notes]

@@ -1,18 +1,18 @@
-"""What several commands share: reaching a server, and needing the server's packages."""
+"""What several commands share: the options for reaching a server, or its storage."""
 
-import contextlib
 import functools
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
-from tercet.defaults import DEFAULT_PORT
+from tercet.defaults import DEFAULT_PORT, data_folder
 
 _LOCAL = f"127.0.0.1:{DEFAULT_PORT}"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+tenant_option = click.option("--tenant", help="Another tenant than the token's own. The operator only.")
 
 
 def connection_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -41,15 +41,14 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     return connected
 
 
-@contextlib.contextmanager
-def server_extra() -> Iterator[None]:
-    """Wraps imports from `tercet_server`, whose packages a plain install lacks."""
-    if sys.version_info < (3, 11):
-        raise click.ClickException("The server needs Python 3.11 or later.")
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise click.ClickException(
-            f"This command needs the server's packages ({error.name} is missing). "
-            'Install tercet[server]: in a checkout, pip install ".[server]"'
-        ) from error
+def storage_options(command: Callable[..., None]) -> Callable[..., None]:
+    """For the commands that open the database themselves."""
+    data = click.option(
+        "--data", type=click.Path(file_okay=False, path_type=Path), default=data_folder, show_default="~/.tercet",
+        help="The folder for the database, the indexes and admin.token.",
+    )  # fmt: skip
+    database = click.option(
+        "--database", metavar="URL", envvar="TERCET_DATABASE",
+        help="A PostgreSQL database, instead of SQLite in the data folder.",
+    )  # fmt: skip
+    return data(database(command))

@@ -1,31 +1,15 @@
 """`tercet serve`."""
 
 import sys
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
-from tercet.cli.options import server_extra
-from tercet.defaults import DEFAULT_MODEL, DEFAULT_PORT, DEFAULT_RATE_LIMIT, data_folder
-
-F = TypeVar("F", bound=Callable[..., Any])
+from tercet.cli.options import storage_options
+from tercet.defaults import DEFAULT_MODEL, DEFAULT_PORT, DEFAULT_RATE_LIMIT
+from tercet.extras import needs
 
 _PORT = click.IntRange(1, 65535)
-
-
-def storage_options(command: F) -> F:
-    """For the commands that open the database themselves."""
-    data = click.option(
-        "--data", type=click.Path(file_okay=False, path_type=Path), default=data_folder, show_default="~/.tercet",
-        help="The folder for the database, the indexes and admin.token.",
-    )  # fmt: skip
-    database = click.option(
-        "--database", metavar="URL", envvar="TERCET_DATABASE",
-        help="A PostgreSQL database, instead of SQLite in the data folder.",
-    )  # fmt: skip
-    return data(database(command))
 
 
 @click.command(context_settings={"auto_envvar_prefix": "TERCET", "show_default": True})
@@ -60,11 +44,12 @@ def storage_options(command: F) -> F:
 )  # fmt: skip
 def serve(**options: Any) -> None:
     """Run the server. Each option can also be set as TERCET_<OPTION>."""
-    with server_extra():
+    with needs("server"):
         from tercet_server.process import run
         from tercet_server.settings import Settings
 
-    run(Settings.parse(**{name: value for name, value in options.items() if value is not None}))
+        # Some packages are imported only while it starts.
+        run(Settings.parse(**{name: value for name, value in options.items() if value is not None}))
 
 
 COMMANDS = [serve]

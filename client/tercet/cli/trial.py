@@ -5,9 +5,10 @@ from typing import IO, TYPE_CHECKING
 
 import click
 
-from tercet.cli.options import json_option, server_extra
+from tercet.cli.options import json_option
 from tercet.cli.output import as_json_text, printable, show
 from tercet.cli.progress import progress_bar
+from tercet.extras import needs
 
 if TYPE_CHECKING:
     from tercet_server.trial.replay import Trial
@@ -34,7 +35,7 @@ def trial(
     FILE holds OpenAI or Anthropic messages as JSON or JSON Lines, or is a Claude Code log; - reads standard input.
     It needs no server, model or network, and keeps nothing.
     """
-    with server_extra():
+    with needs("server"):
         from tercet_server.trial import reading, replay
 
     saved = reading.read(file.read(), format, conversation)

@@ -6,20 +6,22 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from agents import Agent, AgentOutputSchema, AgentOutputSchemaBase, FunctionTool, RunContextWrapper, handoff
-from agents.items import TResponseInputItem
-from agents.memory import SessionABC, SessionSettings
-from agents.models import get_default_model
-from agents.models.openai_responses import Converter
-from agents.run_config import CallModelData, ModelInputData
-from agents.tool_context import ToolContext
-
 from tercet import AsyncClient, Client, Conflict, NotFound, Policy, Session, Task, jsontext
 from tercet.arguments import listed
 from tercet.connection import Awaiting
+from tercet.extras import needs
 from tercet.operation import run_async
 from tercet.sessions import SessionCalls
 from tercet.v1 import sessions_pb2 as pb
+
+with needs("agents"):
+    from agents import Agent, AgentOutputSchema, AgentOutputSchemaBase, FunctionTool, RunContextWrapper, handoff
+    from agents.items import TResponseInputItem
+    from agents.memory import SessionABC, SessionSettings
+    from agents.models import get_default_model
+    from agents.models.openai_responses import Converter
+    from agents.run_config import CallModelData, ModelInputData
+    from agents.tool_context import ToolContext
 
 _TRIES = 20  # each conflict means that another writer got through
 
@@ -45,7 +47,8 @@ class TercetSession(SessionABC):
         session_settings: SessionSettings | None = None,
     ) -> None:
         self.session_id, self.session_settings = session_id, session_settings
-        self._memory, self._connection = memory, memory._connection.twin(Awaiting)
+        self._memory = memory  # a local server runs only while one of its clients lives
+        self._connection = memory._connection.twin(Awaiting)
         self._calls = SessionCalls(self._connection)
         spaces = None if spaces is None else listed(spaces)
         self._open = partial(

@@ -9,17 +9,20 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
-from langchain.agents.structured_output import ToolStrategy
-from langchain_core.messages import SystemMessage, ToolMessage
-from langchain_core.utils.function_calling import convert_to_openai_tool
-
 from tercet import AsyncClient, Client, Conflict, NotFound, Policy, Session, Task
 from tercet.arguments import listed
 from tercet.connection import Awaiting, Blocking
-from tercet.integrations.langchain_messages import Json, Transcript, to_logged
+from tercet.extras import needs
 from tercet.operation import Steps, run, run_async
 from tercet.sessions import SessionCalls
+
+with needs("langchain"):
+    from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+    from langchain.agents.structured_output import ToolStrategy
+    from langchain_core.messages import SystemMessage, ToolMessage
+    from langchain_core.utils.function_calling import convert_to_openai_tool
+
+    from tercet.integrations.langchain_messages import Json, Transcript, to_logged
 
 _OPEN_THREADS = 256  # one that falls out is read from its log again
 
@@ -52,7 +55,7 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
         prefix: str = "",
         tools: bool = True,
     ) -> None:
-        self._memory = memory
+        self._memory = memory  # a local server runs only while one of its clients lives
         self._blocking, self._awaiting = memory._connection.twin(Blocking), memory._connection.twin(Awaiting)
         spaces = None if spaces is None else listed(spaces)
         self._opening: Json = {"task": task, "spaces": spaces, "subject": subject, "policy": policy}
@@ -97,7 +100,7 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
             messages = thread.transcript.restore(shown)
             system = messages.pop(0) if isinstance(messages[0], SystemMessage) else None
             changes: Any = {"messages": messages, "system_message": system, "tools": [*request.tools, *thread.tools]}
-            response = yield partial(handler, request.override(**changes))
+            response = yield partial(handler, _cached(request.override(**changes)))
             responses.append(response)
             reply, *results = response.result
             usage = {"prompt_tokens": (reply.usage_metadata or {}).get("input_tokens")}
@@ -159,6 +162,20 @@ def _conversation(request: Any) -> str:
         return str(thread_id)
     first = next((message.id for message in request.state["messages"]), None) or uuid.uuid4()
     return "/".join(str(part) for part in (thread_id, *nodes, first) if part is not None)
+
+
+def _cached(request: ModelRequest[Any]) -> ModelRequest[Any]:
+    """Anthropic caches only on request. It limits the markers and orders their lives, so the caller's stand alone."""
+    model: Any = request.model
+    if getattr(model, "_llm_type", None) != "anthropic-chat":
+        return request
+    contents = [message.content for message in (request.system_message, *request.messages) if message]
+    blocks = [block for content in contents if isinstance(content, list) for block in content]
+    tools = [getattr(tool, "extras", tool) for tool in request.tools]
+    places = (request.model_settings, getattr(model, "model_kwargs", None), *tools, *blocks)
+    if any(isinstance(place, dict) and "cache_control" in place for place in places):
+        return request
+    return request.override(model_settings={**request.model_settings, "cache_control": {"type": "ephemeral"}})
 
 
 def _schema(tool: Any) -> Json:

@@ -6,12 +6,14 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mcp import stdio_server, types
-from mcp.server.lowlevel import Server
-
 from tercet import AsyncClient, InvalidInput, NotFound, Session, TercetError
 from tercet.connection import Awaiting
+from tercet.extras import needs
 from tercet.task_records import TaskState
+
+with needs("mcp"):
+    from mcp import stdio_server, types
+    from mcp.server.lowlevel import Server
 
 _READ_ONLY = ("tercet_read", "tercet_search", "tercet_recall", "tercet_show_task")
 _INSTRUCTIONS = (
