@@ -1,8 +1,6 @@
 """Tokens, erasure, backup and export."""
 
 import functools
-import os
-import tempfile
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from pathlib import Path
@@ -14,6 +12,7 @@ from tercet.arguments import listed
 from tercet.connection import Blocking
 from tercet.errors import InvalidInput
 from tercet.operation import Handle, HasId, Mode, Steps, ask, collect, id_of, operation
+from tercet.private_file import private_file
 from tercet.v1 import admin_pb2 as pb
 
 Progress = Callable[[int, int], None]  # bytes so far, and in all
@@ -100,7 +99,6 @@ class AdminCalls(Handle[Mode]):
         return (yield from self._save(pb.CreateBackupRequest(), path, progress))
 
     def _save(self, request: Any, path: str | Path, progress: Progress | None) -> Steps[int]:
-        """The file appears whole or not at all, and only its owner can read it."""
         target, connection = Path(path).expanduser(), self._connection
 
         def write(file: IO[bytes], chunk: pb.FileChunk) -> None:
@@ -118,15 +116,7 @@ class AdminCalls(Handle[Mode]):
             async for chunk in chunks:
                 write(file, chunk)
 
-        try:
-            with tempfile.TemporaryDirectory(prefix=".tercet-", dir=target.parent) as folder:
-                partial = Path(folder) / "partial"
-                partial.touch(0o600)
-                with partial.open("wb") as file:
-                    receive = blocking if isinstance(connection, Blocking) else awaiting
-                    yield functools.partial(receive, file, connection.stream(request))
-                    file.flush()
-                    os.fsync(file.fileno())
-                return partial.replace(target).stat().st_size
-        except OSError as error:
-            raise InvalidInput(f"{target} cannot be written: {error.strerror}.") from error
+        with private_file(target, "wb") as file:
+            receive = blocking if isinstance(connection, Blocking) else awaiting
+            yield functools.partial(receive, file, connection.stream(request))
+            return int(file.tell())
