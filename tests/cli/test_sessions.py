@@ -36,3 +36,17 @@ def test_a_wrong_or_ambiguous_name_fails_and_creates_nothing(run, memory, join):
     assert "no session named" in run("sessions", "show", "", code=1)
     run("sessions", "show", ids[0], "--token", memory.create_token("bo"), code=1)
     assert len(memory.find_sessions()) == 2
+
+
+def test_an_id_is_never_taken_for_another_sessions_name(run, memory, join):
+    real = memory.session("ses_sion")
+    real.append([talk.user("The real one")])
+    join("other").session(real.id).append([talk.user("A namesake")])
+    for given in (real.id, real.name):
+        assert "The real one" in run("sessions", "show", given)
+        assert "The real one" in run("audit", "transcript", given)
+
+
+@pytest.mark.parametrize("group", ["sessions", "tasks"])
+def test_an_empty_filter_does_not_list_everything(run, group):
+    assert "agent is empty" in run(group, "list", "--agent", "", code=2)

@@ -1,8 +1,7 @@
 """`tercet tokens`, `tercet erase` and `tercet erasures`."""
 
-import re
 import sys
-from datetime import datetime, timezone
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,7 @@ import click
 
 from tercet.cli.options import json_option, storage_options, tenant_option, with_client
 from tercet.cli.output import as_json_text, show
-from tercet.cli.times import TIME
+from tercet.cli.times import EXPIRY
 from tercet.extras import needs
 
 if TYPE_CHECKING:
@@ -25,18 +24,11 @@ def tokens() -> None:
     """Make, list and revoke tokens."""
 
 
-def _expiry(ctx: click.Context, param: click.Parameter, value: str | None) -> Any:
-    if value is None:
-        return None
-    moment, now = TIME.convert(value, param, ctx), datetime.now(timezone.utc)
-    return now + (now - moment) if re.fullmatch(r"\d+ ?[a-z]", value.strip().lower()) else moment  # 30d lies ahead
-
-
 @tokens.command("create")
 @click.argument("agent")
 @click.option("--role", type=click.Choice(["agent", "admin", "auditor"], case_sensitive=False), default="agent")
 @click.option("--space", "spaces", multiple=True, help="Grant only this space. Repeat it for more.  [default: all]")
-@click.option("--expires", callback=_expiry, metavar="TIME", help="A date such as 2027-06-30, or a span such as 30d.")
+@click.option("--expires", type=EXPIRY, help="A date such as 2027-06-30, or a span such as 30d.")
 @tenant_option
 @json_option
 @with_client

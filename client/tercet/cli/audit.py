@@ -4,21 +4,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tercet.audit_records import ContextSummary, Holding, SessionSummary, TranscriptEntry
+from tercet.audit_records import ContextSummary, Holding, TranscriptEntry
 from tercet.cli import audit_answers
-from tercet.cli.listing import listing
+from tercet.cli.listing import listing, since_option, subject_option, task_option, until_option
 from tercet.cli.options import with_client
-from tercet.cli.tasks import EVENT_COLUMNS, show_task
-from tercet.cli.times import TIME, VERSION_OR_TIME
-from tercet.task_records import TASK_STATUSES, TaskDifference, TaskEvent, TaskSummary
+from tercet.cli.sessions import find_sessions, session_id
+from tercet.cli.tasks import EVENT_COLUMNS, find_tasks, show_task
+from tercet.cli.times import VERSION_OR_TIME
+from tercet.task_records import TaskDifference, TaskEvent
 
 if TYPE_CHECKING:
     from tercet import Client
 
-since_option = click.option("--since", type=TIME, help="At or after this time, such as '2027-01-31 14:05' or 2h.")
-until_option = click.option("--until", type=TIME, help="Before this time.")
-subject_option = click.option("--subject", help="About this person.")
-task_option = click.option("--task", metavar="TASK", help="Of this task.")
 newest_option = click.option("--newest-first", is_flag=True, help="Instead of oldest first.")
 
 
@@ -27,19 +24,8 @@ def audit() -> None:
     """Find out what agents were told, and who changed what."""
 
 
-@audit.command()
-@click.argument("text", required=False)
-@click.option("--status", type=click.Choice(TASK_STATUSES, case_sensitive=False))
-@click.option("--agent", help="Created or changed by this agent.")
-@click.option("--parent", metavar="TASK", help="Subtasks of this task.")
-@subject_option
-@since_option
-@until_option
-@with_client
-@listing(TaskSummary, "id", "status", "author", "created", "goal")
-def tasks(client: "Client", **filters: Any) -> list[TaskSummary]:
-    """List tasks by their creation, newest first. With TEXT, those whose history has all its words."""
-    return client.find_tasks(**filters)
+audit.add_command(find_tasks, "tasks")
+audit.add_command(find_sessions, "sessions")
 
 
 @audit.command()
@@ -70,20 +56,6 @@ def diff(client: "Client", task: str, start: Any, end: Any, limit: int | None) -
 
 
 @audit.command()
-@click.option("--agent", help="Of this agent.")
-@click.option("--name", help="With this name.")
-@task_option
-@subject_option
-@since_option
-@until_option
-@with_client
-@listing(SessionSummary, "id", "agent", "name", "task_id", "entries", "updated", "erasure")
-def sessions(client: "Client", **filters: Any) -> list[SessionSummary]:
-    """List sessions by their creation, newest first."""
-    return client.find_sessions(**filters)
-
-
-@audit.command()
 @click.option("--session", metavar="SESSION", help="Of the session with this id or name.")
 @task_option
 @click.option("--agent", help="Given to this agent.")
@@ -95,7 +67,7 @@ def sessions(client: "Client", **filters: Any) -> list[SessionSummary]:
 @listing(ContextSummary, "id", "time", "agent", "tokens", "reused_tokens", "task_version", "rewrite")
 def contexts(client: "Client", session: str | None, **filters: Any) -> list[ContextSummary]:
     """List the contexts of a session, task, agent or subject."""
-    return client.find_contexts(session=audit_answers.session_id(client, session, filters["agent"]), **filters)
+    return client.find_contexts(session=session and session_id(client, session, filters["agent"]), **filters)
 
 
 @audit.command()
@@ -107,7 +79,7 @@ def transcript(client: "Client", session: str | None, subject: str | None, limit
     """List all that happened in a session, each reply beside the context that it answered."""
     if bool(session) == bool(subject):
         raise click.UsageError("Give either a session's id or name, or --subject.")
-    id = audit_answers.session_id(client, session)
+    id = session and session_id(client, session)
     found: list[TranscriptEntry] = []
     for each in [id] if id else [about.id for about in reversed(client.find_sessions(subject=subject))]:
         found += client.transcript(each, limit=limit and limit - len(found))

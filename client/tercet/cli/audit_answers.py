@@ -11,26 +11,15 @@ import click
 from tercet.audit_records import Explanation
 from tercet.cli.options import json_option, with_client
 from tercet.cli.output import as_json_text, printable, show
+from tercet.cli.sessions import session_id
 from tercet.cli.tasks import EVENT_COLUMNS
 from tercet.cli.times import TIME
-from tercet.errors import InvalidInput, NotFound
+from tercet.errors import InvalidInput
 
 if TYPE_CHECKING:
     from tercet import Client
 
 _BROKEN_CHAIN = 3  # click exits with 1 for an error and 2 for wrong usage
-
-
-def session_id(client: "Client", given: str | None, agent: str | None = None) -> str | None:
-    """The id of the session with this id or name."""
-    if not given or given.startswith("ses_"):
-        return given
-    ids = [session.id for session in client.find_sessions(name=given, agent=agent, limit=5)]
-    if not ids:
-        raise NotFound(f"There is no session {given[:60]!r}; `tercet audit sessions` lists them.")
-    if len(ids) > 1:
-        raise InvalidInput(f"Several agents have a session of that name; give an id: {', '.join(ids)}.")
-    return ids[0]
 
 
 @click.command()
@@ -44,7 +33,7 @@ def session_id(client: "Client", given: str | None, agent: str | None = None) ->
 def told(client: "Client", agent: str, at: datetime | None, session: str | None, as_json: bool, **more: Any) -> None:
     """Show what an agent had been told at a moment, who had changed its task, and whether a rule was in it."""
     at = at and at.replace(microsecond=at.microsecond or 999_999)  # a time copied from a table covers its second
-    answer = client.told(agent, at, session=session_id(client, session, agent), **more)
+    answer = client.told(agent, at, session=session and session_id(client, session, agent), **more)
     if as_json:
         click.echo(as_json_text(answer, indent=2))
         return
@@ -112,7 +101,7 @@ def verify(
     if chain is None:
         results = client.verify_all(_kept_heads(against) if against else None, subject=subject)
     else:
-        results = [client.verify(chain if chain.startswith("task_") else session_id(client, chain) or "", head)]
+        results = [client.verify(chain if chain.startswith("task_") else session_id(client, chain), head)]
     broken = [result for result in results if not result.ok]
     if as_json:
         show(results, (), as_json)

@@ -1,12 +1,10 @@
-"""Gives a list as a table, as JSON, or as a file of JSON Lines or CSV."""
+"""The filters that lists share, and a list as a table, as JSON, or as a file of JSON Lines or CSV."""
 
 import csv
 import dataclasses
 import functools
 import json
-import os
 import re
-import tempfile
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -16,6 +14,13 @@ import click
 
 from tercet.cli.options import json_option
 from tercet.cli.output import as_json_text, show
+from tercet.cli.times import TIME
+from tercet.private_file import private_file
+
+since_option = click.option("--since", type=TIME, help="At or after this time, such as '2027-01-31 14:05' or 2h.")
+until_option = click.option("--until", type=TIME, help="Before this time.")
+subject_option = click.option("--subject", help="About this person.")
+task_option = click.option("--task", metavar="TASK", help="Of this task.")
 
 _TABLE_ROWS = 100
 # What a spreadsheet would run. An apostrophe gets one too, so that taking the first away always restores the text.
@@ -50,16 +55,8 @@ def listing(record_type: type, *columns: str) -> Callable[[Callable[..., Sequenc
 
 
 def _export(records: Sequence[Any], fields: Sequence[str], path: Path) -> None:
-    """The file appears whole or not at all, and only its owner can read it."""
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            draft = Path(folder, path.name)
-            draft.touch(0o600)
-            with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                _WRITERS[path.suffix.lower()](records, fields, file)
-            os.replace(draft, path)
-    except OSError as error:
-        raise click.ClickException(f"{path} cannot be written: {error.strerror}.") from error
+    with private_file(path, "w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        _WRITERS[path.suffix.lower()](records, fields, file)
     click.echo(f"Wrote {len(records):,} to {path}.", err=True)
 
 

@@ -9,13 +9,9 @@ from typing import Any
 
 import click
 
+from tercet.cli.times import EXPIRY, TIME
+
 _OPERATORS = {">=": "gte", "<=": "lte", ">": "gt", "<": "lt"}
-
-
-def _time(_: click.Context, option: click.Parameter, text: str | None) -> Any:
-    from tercet.ingest.jsonlines import parse_time
-
-    return None if text is None else parse_time(text, option.opts[0])
 
 
 def _metadata(_: click.Context, option: click.Parameter, pairs: Sequence[str]) -> dict[str, Any] | None:
@@ -43,8 +39,8 @@ def with_filter(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--key", help="Only notes with this key.")
     @click.option("--subject", help="Only notes about this person.")
     @click.option("--author", help="Only notes by this agent.")
-    @click.option("--since", callback=_time, metavar="TIME", help="From this date or time on.")
-    @click.option("--until", callback=_time, metavar="TIME", help="Before this date or time.")
+    @click.option("--since", type=TIME, help="From this date or time on.")
+    @click.option("--until", type=TIME, help="Before this date or time.")
     @functools.wraps(command)
     def filtered(*arguments: Any, where: Any, **options: Any) -> None:
         given = {name: options.pop(name) for name in ("source_prefix", "key", "subject", "author", "since", "until")}
@@ -58,4 +54,6 @@ space_option = click.option("--space", required=True)
 meta_option = click.option(
     "--meta", "metadata", multiple=True, callback=_metadata, metavar="NAME=VALUE", help="Metadata."
 )
-expires_option = click.option("--expires", "expires_at", callback=_time, metavar="TIME", help="When recall ends.")
+expires_option = click.option(
+    "--expires", "expires_at", type=EXPIRY, help="When recall ends: a date, or a span such as 30d."
+)

@@ -1,19 +1,23 @@
 """`tercet sessions`: finding and reading sessions."""
 
+import re
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from tercet.audit_records import SessionSummary
+from tercet.cli.listing import listing, since_option, subject_option, task_option, until_option
 from tercet.cli.options import json_option, with_client
 from tercet.cli.output import as_json_text, printable, show
-from tercet.cli.times import TIME
 from tercet.errors import InvalidInput, NotFound
 
 if TYPE_CHECKING:
-    from tercet import Client, Session
+    from tercet import Client
     from tercet.connection import Blocking
+    from tercet.session_reader import SessionReader
 
 _PREVIEW = 200
+_ID = re.compile(r"ses_[0-9a-z]{13}")
 
 session_argument = click.argument("session")
 
@@ -25,19 +29,16 @@ def sessions() -> None:
 
 @sessions.command("list")
 @click.option("--agent", help="This agent's. An agent's token sees only its own.")
-@click.option("--task", metavar="TASK", help="On this task.")
-@click.option("--subject", help="About this person.")
-@click.option("--since", type=TIME, help="Created at or after this time.")
-@click.option("--until", type=TIME, help="Created before this time.")
-@click.option("--limit", type=click.IntRange(min=1), default=100, show_default=True)
-@json_option
+@click.option("--name", help="With this name.")
+@task_option
+@subject_option
+@since_option
+@until_option
 @with_client
-def find(client: "Client", as_json: bool, limit: int, **filters: Any) -> None:
-    """List sessions, newest first."""
-    found = client.find_sessions(limit=limit + 1, **filters)
-    show(found[:limit], ("id", "agent", "name", "format", "task_id", "updated"), as_json)
-    if len(found) > limit:
-        click.echo("There are more; raise --limit.", err=True)
+@listing(SessionSummary, "id", "agent", "name", "format", "task_id", "entries", "updated", "erasure")
+def find_sessions(client: "Client", **filters: Any) -> list[SessionSummary]:
+    """List sessions by their creation, newest first."""
+    return client.find_sessions(**filters)
 
 
 @sessions.command("show")
@@ -100,22 +101,28 @@ def open_calls(client: "Client", session: str, as_json: bool) -> None:
 @with_client
 def contexts(client: "Client", session: str, limit: int, as_json: bool) -> None:
     """List the newest contexts. `tercet audit` replays and explains them."""
-    found = client.find_contexts(session=_open(client, session), newest_first=True, limit=limit)
+    found = client.find_contexts(session=session_id(client, session), newest_first=True, limit=limit)
     show(found, ("id", "time", "tokens", "limit", "reused_tokens", "rewrite"), as_json)
 
 
-def _open(client: "Client", given: str) -> "Session[Blocking]":
-    """Unlike `Client.session`, this reaches other agents' sessions, and creates none for a mistyped name."""
-    from tercet.sessions import Session
-    from tercet.v1.sessions_pb2 import OpenSessionResponse
-
-    found = client.find_sessions(name=given, limit=6) if given else []
+def session_id(client: "Client", given: str, agent: str | None = None) -> str:
+    """The id of the session with this id or name. An id comes first, so no session's name can stand in for it."""
+    if _ID.fullmatch(given):
+        return given
+    found = client.find_sessions(name=given, agent=agent, limit=5) if given else []
     if len(found) > 1:
-        choices = ", ".join(f"{session.id} ({session.agent})" for session in found[:5])
+        choices = ", ".join(f"{session.id} ({session.agent})" for session in found)
         raise InvalidInput(f"Several agents have a session of that name; give an id: {choices}.")
-    if not found and not (given.startswith("ses_") and given.isascii()):
-        raise NotFound(f"There is no session named {given!r}; `tercet sessions list` shows those that you can see.")
-    return Session(client._connection, given, OpenSessionResponse(id=found[0].id if found else given))
+    if not found:
+        raise NotFound(f"There is no session named {given[:60]!r}; `tercet sessions list` shows those you can see.")
+    return found[0].id
+
+
+def _open(client: "Client", given: str) -> "SessionReader[Blocking]":
+    """Unlike `Client.session`, this reaches other agents' sessions, and creates none for a mistyped name."""
+    from tercet.session_reader import SessionReader
+
+    return SessionReader(client._connection, session_id(client, given))
 
 
 def _preview(text: str) -> str:

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tercet.cli import task_changes
+from tercet.cli.listing import listing, since_option, subject_option, until_option
 from tercet.cli.options import json_option, with_client
 from tercet.cli.output import as_json_text, printable, show
 from tercet.cli.task_changes import print_id, reason_option, task_argument
-from tercet.cli.times import TIME, VERSION_OR_TIME
-from tercet.task_records import TASK_STATUSES, TaskState
+from tercet.cli.times import VERSION_OR_TIME
+from tercet.task_records import TASK_STATUSES, TaskSummary
 
 if TYPE_CHECKING:
     from tercet import Client
@@ -50,19 +51,15 @@ def create(client: "Client", as_json: bool, **arguments: Any) -> None:
 @click.argument("text", required=False)
 @click.option("--status", type=click.Choice(TASK_STATUSES, case_sensitive=False))
 @click.option("--agent", help="Created or changed by this agent.")
-@click.option("--since", type=TIME, help="Created at or after this time.")
-@click.option("--until", type=TIME, help="Created before this time.")
-@click.option("--subject", help="About this person.")
 @click.option("--parent", metavar="TASK", help="Subtasks of this task.")
-@click.option("--limit", type=click.IntRange(min=1), default=100, show_default=True)
-@json_option
+@subject_option
+@since_option
+@until_option
 @with_client
-def find(client: "Client", as_json: bool, limit: int, **filters: Any) -> None:
-    """List tasks, newest first. With TEXT, those whose history has all its words."""
-    found = client.find_tasks(limit=limit + 1, **filters)
-    show(found[:limit], ("id", "status", "author", "updated", "goal"), as_json)
-    if len(found) > limit:
-        click.echo("There are more; raise --limit to see them.", err=True)
+@listing(TaskSummary, "id", "status", "author", "created", "updated", "goal")
+def find_tasks(client: "Client", **filters: Any) -> list[TaskSummary]:
+    """List tasks by their creation, newest first. With TEXT, those whose history has all its words."""
+    return client.find_tasks(**filters)
 
 
 @tasks.command("show")
@@ -72,10 +69,7 @@ def find(client: "Client", as_json: bool, limit: int, **filters: Any) -> None:
 @with_client
 def show_task(client: "Client", task: str, at: Any, as_json: bool) -> None:
     """Show a task."""
-    print_state(client.task(task).state(at), as_json)
-
-
-def print_state(state: TaskState, as_json: bool) -> None:
+    state = client.task(task).state(at)
     if as_json:
         click.echo(as_json_text(state, indent=2))
         return

@@ -12,12 +12,15 @@ _AGE = re.compile(r"(\d+) ?([smhdw]|(?:sec|second|min|minute|hour|day|week)s?)(?
 
 class _Time(click.ParamType):  # type: ignore[type-arg]  # generic only in recent releases
     name = "time"
+    spans_lie_ahead = False
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         text = " ".join(str(value).lower().split())
         try:
             if age := _AGE.fullmatch("0s" if text == "now" else text):
-                return datetime.now(timezone.utc) - timedelta(**{_UNITS[age[2][0]]: int(age[1])})
+                span = timedelta(**{_UNITS[age[2][0]]: int(age[1])})
+                ahead = self.spans_lie_ahead and not text.endswith("ago")
+                return datetime.now(timezone.utc) + (span if ahead else -span)
             text = re.sub(r"^(?=\d\d?:)", "today ", text)
             text = re.sub(r"^(today|yesterday)", lambda m: str(date.today() - timedelta(m[1] == "yesterday")), text)
             text = re.sub(r" (\d:)", r" 0\1", text)
@@ -27,10 +30,14 @@ class _Time(click.ParamType):  # type: ignore[type-arg]  # generic only in recen
         except (ValueError, OverflowError):
             self.fail(
                 f"{value!r} is not a time. Put the year first, as in 2027-01-31 or '2027-01-31 14:05' "
-                "(local, unless it ends in Z or an offset), or give 14:05, yesterday or an age such as 30m or 7d.",
+                "(local, unless it ends in Z or an offset), or give 14:05, yesterday or a span such as 30m or 7d.",
                 param,
                 ctx,
             )
+
+
+class _Expiry(_Time):
+    spans_lie_ahead = True
 
 
 class _VersionOrTime(_Time):
@@ -41,4 +48,4 @@ class _VersionOrTime(_Time):
         return int(version[1]) if version else super().convert(value, param, ctx)
 
 
-TIME, VERSION_OR_TIME = _Time(), _VersionOrTime()
+TIME, EXPIRY, VERSION_OR_TIME = _Time(), _Expiry(), _VersionOrTime()

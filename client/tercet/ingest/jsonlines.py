@@ -43,7 +43,7 @@ def drafts(path: Path) -> list[Draft]:
     return [_draft(record, f"line {number}") for number, record in records(path)]
 
 
-def parse_time(text: Any, what: str) -> datetime:
+def _time(text: Any, what: str) -> datetime:
     try:
         return datetime.fromisoformat(str(text).strip().upper().replace("Z", "+00:00")).astimezone()
     except (ValueError, OverflowError):
@@ -56,7 +56,7 @@ def _draft(record: Any, line: str) -> Draft:
     if unknown := sorted(record.keys() - {*_FIELDS, *_FOR_READERS}):
         raise InvalidInput(f'{line} has the unknown member {unknown[0]!r}; put it under "metadata"')
     fields = {name: record[name] for name in _FIELDS if record.get(name) not in (None, "")}
-    fields |= {name: parse_time(fields[name], f"`{name}` on {line}") for name in _TIMES if name in fields}
+    fields |= {name: _time(fields[name], f"`{name}` on {line}") for name in _TIMES if name in fields}
     draft = Draft(**{"text": "", **fields})
     check(draft, line)
     return draft
