@@ -70,9 +70,11 @@ class AuditCalls(Handle[Mode]):
         return (yield from collect(request, "contexts", ContextSummary, limit))
 
     @operation
-    def transcript(self, session: HasId | str, *, limit: int | None = None) -> Steps[list[TranscriptEntry]]:
-        """All that happened in a session: messages, rewound ones included, contexts and rewinds."""
-        request = wire.encode(pb.ListTranscriptRequest, session_id=id_of(session))
+    def transcript(
+        self, session: HasId | str, *, after: int = 0, limit: int | None = None
+    ) -> Steps[list[TranscriptEntry]]:
+        """What followed the entry `after`: messages, rewound ones included, contexts and rewinds."""
+        request = wire.encode(pb.ListTranscriptRequest, session_id=id_of(session), after=after)
         return (yield from collect(request, "entries", TranscriptEntry, limit))
 
     @operation

@@ -48,6 +48,17 @@ def _trust(tls: bool | str | Path) -> grpc.ChannelCredentials:
         raise InvalidInput(f"The CA file {tls} cannot be read: {error.strerror}.") from None
 
 
+def likely_cause(details: str, tls: bool | str | Path) -> str:
+    """For a server that has never answered. gRPC tells these cases apart only in its words."""
+    if "WRONG_VERSION_NUMBER" in details:
+        return "It seems not to use TLS: drop `tls`, --tls, --ca, TERCET_TLS and TERCET_CA."
+    if tls and "handshake" in details:
+        return "Its certificate may not be trusted: check the host name and the CA file (`tls`, --ca or TERCET_CA)."
+    if not tls and ("Socket closed" in details or "reset by peer" in details):
+        return "It hung up, as a server with TLS would: pass `tls` or --tls, or set TERCET_TLS or TERCET_CA."
+    return "Is `tercet serve` running there?"
+
+
 def tls_from_environment() -> bool | str:
     wanted = os.environ.get("TERCET_TLS", "").strip().lower() not in ("", "0", "f", "false", "n", "no", "off")
     return os.environ.get("TERCET_CA") or wanted

@@ -13,7 +13,7 @@ import grpc
 from google.protobuf.message import Message
 
 from tercet import errors
-from tercet.channel import Channel, is_loopback, tls_from_environment
+from tercet.channel import Channel, is_loopback, likely_cause, tls_from_environment
 from tercet.defaults import DEFAULT_PORT, MAX_REQUEST_BYTES, data_folder
 
 C = TypeVar("C", bound="Connection")
@@ -94,7 +94,7 @@ class Connection:
                 "A write may still have been stored; repeat it only with the same `key`."
             )
         elif status in ("UNAVAILABLE", "CANCELLED"):
-            hint = "" if self._reached else " Is `tercet serve` running there? `tercet doctor` checks the set-up."
+            hint = "" if self._reached else f" {likely_cause(message, self._tls)} `tercet doctor` checks the set-up."
             message = f"Tercet at {self.address} is unavailable: {message.rstrip('.')}.{hint}"
         raise kind(message) from None
 

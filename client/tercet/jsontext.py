@@ -20,3 +20,8 @@ def dump(value: Any) -> bytes:
         return _ENCODER.encode(value).encode("utf-8", "backslashreplace")
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def well_formed(value: Any) -> Any:
+    """A copy with a question mark for each lone surrogate. The log keeps those, but no provider takes one."""
+    return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))

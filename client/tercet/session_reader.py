@@ -26,9 +26,11 @@ class SessionReader(Handle[Mode]):
         return [entry.message for entry in logged]
 
     @operation
-    def log(self, after: int = 0) -> Steps[list[LoggedMessage]]:
-        """The messages with a number above `after`, each with its number and time. Message 12 has the ref m12."""
-        return (yield from self._log(after))[0]
+    def log(self, after: int = 0, last: int | None = None) -> Steps[list[LoggedMessage]]:
+        """The messages with a number above `after`, or the `last` of them. Message 12 has the ref m12."""
+        if last is None:
+            return (yield from self._log(after))[0]
+        return [entry for entry in (yield from self._tail(last)) if entry.number > after]
 
     @operation
     def open_calls(self) -> Steps[list[OpenCall]]:

@@ -135,15 +135,3 @@ class TaskDifference:
     after: str | None
     author: str
     reason: str
-
-
-@dataclass(frozen=True)
-class TaskVerification:
-    """The first `version` events are sound, and end in `head`. `broken_at` is the first altered or missing one."""
-
-    task_id: str
-    ok: bool
-    version: int
-    head: str
-    broken_at: int | None = None
-    problem: str = ""

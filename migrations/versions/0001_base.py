@@ -33,6 +33,7 @@ def upgrade() -> None:
         sa.Column("id", NAME, nullable=False),
         sa.Column("owner", NAME, nullable=False),
         sa.Column("erasure", NAME, nullable=True),
+        sa.Column("size", sa.Integer(), nullable=True),
         sa.Column("salt", sa.LargeBinary(), nullable=True),
         sa.Column("body", sa.LargeBinary(), nullable=True),
         sa.PrimaryKeyConstraint("tenant", "id", name=op.f("pk_texts")),

@@ -39,12 +39,15 @@ def upgrade() -> None:
         "holdings",
         sa.Column("tenant", NAME, nullable=False),
         sa.Column("source", NAME, nullable=False),
+        sa.Column("held", sa.Boolean(), nullable=False),
         sa.Column("time", sa.BigInteger(), nullable=False),
         sa.Column("session_id", NAME, nullable=False),
         sa.Column("number", sa.BigInteger(), nullable=False),
         sa.Column("place", sa.Integer(), nullable=False),
         sa.Column("text_id", NAME, nullable=True),
-        sa.PrimaryKeyConstraint("tenant", "source", "time", "session_id", "number", "place", name=op.f("pk_holdings")),
+        sa.PrimaryKeyConstraint(
+            "tenant", "source", "held", "time", "session_id", "number", "place", name=op.f("pk_holdings")
+        ),
         sqlite_with_rowid=False,
     )
     op.create_table(
@@ -121,20 +124,4 @@ def upgrade() -> None:
         unique=False,
         sqlite_where=sa.text("task_id IS NOT NULL"),
         postgresql_where=sa.text("task_id IS NOT NULL"),
-    )
-    op.create_index(
-        op.f("ix_holdings_tenant_source_text_id_time_session_id_number_place"),
-        "holdings",
-        ["tenant", "source", "text_id", "time", "session_id", "number", "place"],
-        unique=False,
-        sqlite_where=sa.text("text_id IS NULL"),
-        postgresql_where=sa.text("text_id IS NULL"),
-    )
-    op.create_index(
-        op.f("ix_holdings_tenant_source_time_session_id_number_place_text_id"),
-        "holdings",
-        ["tenant", "source", "time", "session_id", "number", "place", "text_id"],
-        unique=False,
-        sqlite_where=sa.text("text_id IS NOT NULL"),
-        postgresql_where=sa.text("text_id IS NOT NULL"),
     )

@@ -25,9 +25,10 @@ def test_a_sound_set_up_passes(run, memory, token):
     assert token not in printed
 
 
-def test_each_fault_is_named(failures, server, monkeypatch, tmp_path):
+def test_each_fault_is_named(run, failures, server, monkeypatch, tmp_path):
     assert "Nothing listens" in failures("--address", f"127.0.0.1:{free_port()}")["server"]
     assert "does not speak TLS" in failures("--tls")["server"]
+    assert "seems not to use TLS" in run("notes", "spaces", "--tls", code=1)
     assert "from --token is unknown" in failures("--token", "wrong")["token"]
     monkeypatch.delenv("TERCET_TOKEN")
     assert "No token was found" in failures()["token"]
@@ -46,4 +47,6 @@ def test_a_server_with_tls_is_recognised(run, failures, tmp_path):
         flags = "--address", server.address, "--token", (server.data / "admin.token").read_text()
         assert "speaks TLS" in failures(*flags)["server"]
         assert "not trusted" in failures(*flags, "--tls")["server"]
+        assert "a server with TLS" in run("notes", "spaces", *flags, code=1)
+        assert "may not be trusted" in run("notes", "spaces", *flags, "--tls", code=1)
         run("doctor", *flags, "--ca", cert)

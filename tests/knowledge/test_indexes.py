@@ -23,7 +23,7 @@ from tercet_server.knowledge.service import Knowledge
 from tercet_server.settings import Settings
 from tercet_server.storage.database import Database
 from tercet_server.storage.migrate import migrate
-from tercet_server.storage.retries import Retry
+from tercet_server.storage.retries import NO_RETRY
 
 ANN = Caller("default", "ann", "admin")
 CAT = "Our cat Zorblatt sleeps all winter"
@@ -94,7 +94,7 @@ def test_a_closed_index_is_used_again_and_later_writes_are_recalled_at_once(data
         assert best(knowledge) == CAT
         knowledge.remember(ANN, "s", [Draft("The train leaves at dawn")])
         assert best(knowledge, "火车") == "The train leaves at dawn"
-        knowledge.forget(ANN, None, "s", NoteFilter(subject="zed"), Retry("", "", ""))
+        knowledge.forget(ANN, None, "s", NoteFilter(subject="zed"), NO_RETRY)
         assert CAT not in [hit.text for hit in knowledge.recall(ANN, ["s"], CAT, 200)]
     assert "rebuilding" not in caplog.text
 
@@ -123,7 +123,7 @@ def test_the_index_is_rebuilt_after_kill_9(data):
 
 def test_an_index_that_is_ahead_of_a_restored_database_is_not_trusted(data, filled):
     with opened(data) as knowledge:
-        knowledge.forget(ANN, None, "s", NoteFilter(subject="zed"), Retry("", "", ""))
+        knowledge.forget(ANN, None, "s", NoteFilter(subject="zed"), NO_RETRY)
         knowledge.remember(ANN, "s", [Draft(f"Bill {n}") for n in range(40)])
         served_by_chroma(knowledge)
     shutil.copy(filled / "tercet.db", data)
@@ -163,10 +163,10 @@ def test_an_erasure_leaves_no_text_term_or_vector_in_the_folder(data, scope):
         needles = [b"Zorblatt", b"zorblatt", packed[:16].tobytes(), indexed.tobytes()]
         assert all(map(holders, needles))
         with knowledge._database.write() as connection:
-            planned = knowledge.erase(connection, ANN.tenant, "erasure_1", dry_run=True, **scope)
-            assert sorted(knowledge.erase(connection, ANN.tenant, "erasure_1", **scope)) == sorted(planned)
+            erased = knowledge.erase(connection, ANN.tenant, "erasure_1", **scope)
         knowledge.purge()
-        assert len(planned) == (1 if "subject" in scope else len(DRAFTS))
+        assert not knowledge._indexes._held
+        assert len(erased) == (1 if "subject" in scope else len(DRAFTS))
         assert [holders(needle) for needle in needles] == [[]] * 4
         assert CAT not in [hit.text for hit in knowledge.recall(ANN, ["s"], CAT)]
 
@@ -190,7 +190,7 @@ def test_replicas_share_a_chroma_server_and_outlive_its_faults(data, chroma):
         chroma.process.send_signal(signal.SIGSTOP)  # it hangs, which is worse than refusing
         hits = second.recall(ANN, ["s"], "Zorblatt")
         assert (hits[0].text, hits.degraded, second.ready()) == (CAT, True, False)
-        assert second.for_context(ANN, ["s"], ["Zorblatt the cat"], implicit=False, limit=1, shown={}).degraded
+        assert second.begin_recall(ANN, ["s"], ["Zorblatt the cat"], implicit=False, limit=1).finish({}).degraded
         chroma.process.send_signal(signal.SIGCONT)
         eventually(lambda: first.ready() and second.ready())
         assert not second.recall(ANN, ["s"], "Zorblatt").degraded
@@ -207,8 +207,8 @@ def test_replicas_share_a_chroma_server_and_outlive_its_faults(data, chroma):
         assert best(second, CAT) != CAT
 
 
-def for_context(knowledge, *query, caller=ANN, shown=None, implicit=False):
-    return knowledge.for_context(caller, ["team"], query, implicit=implicit, limit=2, shown=shown or {})
+def for_context(knowledge, *query, shown=None, implicit=False):
+    return knowledge.begin_recall(ANN, ["team"], query, implicit=implicit, limit=2).finish(shown or {})
 
 
 def test_a_context_gets_relevant_notes_once_and_without_repeats(tmp_path):
@@ -231,10 +231,10 @@ def test_notes_are_withdrawn_when_they_end_or_their_space_closes(tmp_path):
     with opened(tmp_path) as knowledge:
         ids = knowledge.remember(ANN, "team", [Draft(CAT), Draft("old", key="k"), Draft("forgotten")])
         knowledge.remember(ANN, "team", [Draft("new", key="k")])
-        knowledge.forget(ANN, ids[2], None, NoteFilter(), Retry("", "", ""))
+        knowledge.forget(ANN, ids[2], None, NoteFilter(), NO_RETRY)
         assert knowledge.withdrawn(ANN, ["team"], ids) == set(ids[1:])
         assert knowledge.withdrawn(ANN, ["other"], ids) == knowledge.withdrawn(guest, ["team"], ids) == set(ids)
-        assert for_context(knowledge, CAT, caller=guest).passages == ()
+        assert knowledge.begin_recall(guest, ["team"], [CAT], implicit=False, limit=1) is None
         assert knowledge.read(ANN, ["team"], ids[0]) == CAT
         for caller, spaces, id in ((guest, None, ids[0]), (ANN, ["other"], ids[0]), (ANN, None, ids[2])):
             with pytest.raises(NotFound):

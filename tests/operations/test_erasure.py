@@ -5,7 +5,6 @@ import random
 import sqlite3
 import threading
 import uuid
-import zlib
 
 import pytest
 
@@ -14,6 +13,7 @@ import tercet_server.rpc.server  # noqa: F401  (declares every table)
 from servers import Server, eventually
 from tercet import InvalidInput, NotFound, PermissionDenied
 from tercet.v1 import admin_pb2 as pb
+from tercet_server.storage import compression
 from tercet_server.storage.database import Database
 from tercet_server.storage.schema import metadata
 
@@ -28,8 +28,7 @@ def traces(server, word):
     """The tables and files that hold the word, looking inside compressed texts too."""
     found = {name for name in metadata.tables if word in str(server.rows(f"SELECT * FROM {name}"))}
     for (body,) in server.rows("SELECT body FROM texts WHERE body IS NOT NULL"):
-        with contextlib.suppress(zlib.error):
-            found |= {"packed texts"} if word.encode() in zlib.decompress(body) else set()
+        found |= {"packed texts"} if word.encode() in compression.unpack(body) else set()
     for path in [server.log, *server.data.rglob("*")]:
         with contextlib.suppress(IsADirectoryError, FileNotFoundError):
             found |= {path.name} if word.encode() in path.read_bytes() else set()
@@ -132,6 +131,35 @@ def test_sessions_go_on_without_an_erased_task(server, replica, token, memory, w
         assert "[erased]" not in following.request_json
     assert traces(server, word) == set()
     assert verified(memory)
+
+
+def test_a_note_goes_with_all_that_its_history_shows(server, memory, word):
+    memory.forget(memory.remember(f"The code was {word}", space="team", key="door"))
+    elsewhere = memory.remember("Another door", space="other", key="door")
+    assert memory.erase(note=memory.remember("The code is new", space="team", key="door")).notes == 2
+    assert traces(server, word) == set()
+    assert memory.note(elsewhere).text == "Another door"
+
+
+def test_a_subject_goes_with_versions_that_did_not_yet_name_it(server, memory, word):
+    memory.remember(f"On call: {word}", space="team", key="on-call")
+    memory.remember(f"On call: {word}, by phone", space="team", key="on-call", subject="ann")
+    next_one = memory.remember("On call: Bob", space="team", key="on-call", subject="bob")
+    assert memory.erase(subject="ann").notes == 2
+    assert traces(server, word) == set()
+    assert memory.note(next_one).state == "live"
+
+
+def test_a_task_takes_the_notes_promoted_from_it_and_no_others(server, memory, word):
+    task = memory.create_task("Refund")
+    task.set_fact("account", word)
+    task.complete(promote_to="team")
+    [promoted] = memory.notes("team")
+    memory.update_note(promoted.id, source="handbook")
+    own = memory.remember("It went well", space="team", source=f"{task.id} review", key=f"{task.id}/review")
+    assert memory.erase(task=task).notes == 2
+    assert traces(server, word) == set()
+    assert [note.id for note in memory.notes("team")] == [own]
 
 
 def test_a_subject_leaves_no_trace_and_takes_nothing_else(server, memory, word, tmp_path):

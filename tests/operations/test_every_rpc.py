@@ -37,7 +37,6 @@ def requests(held):
         "ListTasks": (ALL, OWN, {"subject": "ann"}),
         "ListTaskEvents": (ALL, NOT_FOUND, task),
         "WatchTask": (ALL, NOT_FOUND, task),
-        "VerifyTask": (ALL, NOT_FOUND, task),
         "CompleteTask": (WRITERS, NOT_FOUND, {**task, "override": True, "reason": "Enough"}),
         "Remember": (WRITERS, OWN, {**space, "notes": [{"text": "Another note"}]}),
         "Recall": (ALL, OWN, {"spaces": ["team"], "query": "release"}),

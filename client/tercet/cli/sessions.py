@@ -52,7 +52,10 @@ def show_log(client: "Client", session: str, last: int | None, as_json: bool) ->
     if as_json:
         click.echo(as_json_text(opened.messages(last), indent=2))
         return
-    entries = [entry for entry in client.transcript(opened) if entry.kind == "message" and not entry.rewound]
+    after = min((message.number - 1 for message in opened.log(last=last)), default=0) if last else 0
+    entries = [
+        entry for entry in client.transcript(opened, after=after) if entry.kind == "message" and not entry.rewound
+    ]
     rows = [{**vars(entry), "ref": f"m{entry.number}", "text": _preview(entry.text)} for entry in entries[newest]]
     show(rows, ("ref", "time", "role", "text"), as_json)
 

@@ -271,17 +271,21 @@ class ListTranscriptRequest(google.protobuf.message.Message):
     SESSION_ID_FIELD_NUMBER: builtins.int
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    AFTER_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     page_size: builtins.int
     page_token: builtins.str
+    after: builtins.int
+    """Starts after the entry with this number. A reply that comes before the first context listed names no context."""
     def __init__(
         self,
         *,
         session_id: builtins.str = ...,
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
+        after: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["after", b"after", "page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id"]) -> None: ...
 
 global___ListTranscriptRequest = ListTranscriptRequest
 

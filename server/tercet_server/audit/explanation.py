@@ -1,7 +1,6 @@
 """A context's record, put into words."""
 
 import json
-import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -67,7 +66,7 @@ def explain(connection: Connection, caller: Caller, context_id: str) -> Explanat
         if context is None:
             return _tombstone(summary)
         return Explanation(summary, _parts(context, provider_for(session.format, Model())), _omissions(context))
-    except (ValueError, LookupError, TypeError, zlib.error):
+    except (ValueError, LookupError, TypeError):
         raise damaged(session_id) from None
 
 

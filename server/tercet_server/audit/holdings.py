@@ -6,10 +6,9 @@ from sqlalchemy import Connection, and_, func, select
 
 from tercet.audit_records import Holding
 from tercet.errors import InvalidInput, NotFound
-from tercet_server.audit.paging import number_in_token, size_of
 from tercet_server.sessions.records import context_id
 from tercet_server.sessions.tables import entries, holdings, sessions
-from tercet_server.storage.pages import Page, token_after
+from tercet_server.storage.pages import Page, number_in_token, token_after
 from tercet_server.storage.queries import unindexed
 from tercet_server.storage.texts import texts
 from tercet_server.tasks.tables import task_events
@@ -23,25 +22,31 @@ _STARTS = select(holdings, sessions.c.agent).outerjoin(
 def find(connection: Connection, tenant: str, source: str, held: bool | None, page: Page) -> tuple[list[Holding], str]:
     """A row of `holdings` starts a run of contexts. The token names the last whole run, and a place in the next."""
     check_source(connection, tenant, source)
-    query = _STARTS.where(holdings.c.tenant == tenant, holdings.c.source == source)
-    if held is not None:
-        query = query.where(holdings.c.text_id.is_not(None) if held else holdings.c.text_id.is_(None))
     done, _, place = page.token.partition(".")
-    size, after = size_of(page), number_in_token(place)
-    starts, more = Page(size, done).fetch(connection, query, *_ORDER)
+    size, after = page.checked_size(), number_in_token(place)
+    query = _STARTS.where(holdings.c.tenant == tenant, holdings.c.source == source)
+    pages = [
+        Page(size, done).fetch(connection, query.where(holdings.c.held == kind), *_ORDER)
+        for kind in ((True, False) if held is None else (held,))
+    ]
+    starts = sorted((start for rows, _ in pages for start in rows), key=_position)
     found: list[Holding] = []
-    for start in starts:
+    for start in starts[:size]:
         for number, time in _run(connection, start, after, size + 1 - len(found)):
             if len(found) == size:
                 return found, f"{done}.{after}"
             id, after = context_id(start.session_id, number), number
-            found.append(Holding(id, start.session_id, start.agent or "", time, start.text_id is not None))
-        done, after = token_after(*(start._mapping[key] for key in _ORDER)), 0
-    return found, more
+            found.append(Holding(id, start.session_id, start.agent or "", time, start.held))
+        done, after = token_after(*_position(start)), 0
+    return found, done if len(starts) > size or any(more for _, more in pages) else ""
+
+
+def _position(start: Any) -> list[Any]:
+    return [start._mapping[key] for key in _ORDER]
 
 
 def _run(connection: Connection, start: Any, after: int, limit: int) -> list[Any]:
-    if start.text_id is None and start.source.startswith("note_"):  # the next turn recalls afresh
+    if not start.held and start.source.startswith("note_"):  # the next turn recalls afresh
         return [(start.number, start.time)]
     here = (
         entries.c.tenant == start.tenant,

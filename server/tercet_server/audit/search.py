@@ -10,7 +10,6 @@ from sqlalchemy import ColumnElement, Connection, and_, literal_column, select
 from tercet.audit_records import ContextSummary, SessionSummary
 from tercet.errors import InvalidInput, PermissionDenied, TercetError
 from tercet_server.access.caller import Caller
-from tercet_server.audit.paging import size_of
 from tercet_server.sessions import store
 from tercet_server.sessions.records import context_id
 from tercet_server.sessions.tables import entries, sessions
@@ -102,7 +101,7 @@ def _merged(
     connection: Connection, query: Any, which: list[ColumnElement[bool]], wanted: ContextFilter, page: Page
 ) -> tuple[list[Any], str]:
     """A page of each session's contexts, merged, until the remaining sessions lie beyond the page."""
-    size, backwards = size_of(page), wanted.newest_first
+    size, backwards = page.checked_size(), wanted.newest_first
     alive = *within(sessions.c.updated, wanted.since, None), *within(sessions.c.created, None, wanted.until)
     edge = sessions.c.updated if backwards else sessions.c.created
     candidates = select(sessions.c.id, edge).where(*which, *alive).order_by(edge.desc() if backwards else edge)

@@ -14,7 +14,6 @@ from tercet.audit_records import (
 from tercet.errors import InvalidInput
 from tercet_server.access.caller import Caller
 from tercet_server.audit import explanation, holdings, search, told, transcript, verification
-from tercet_server.audit.paging import size_of
 from tercet_server.audit.search import ContextFilter, SessionFilter
 from tercet_server.audit.told import Question
 from tercet_server.sessions import store
@@ -42,9 +41,11 @@ class Audit:
         with searching(self._database) as connection:
             return search.find_contexts(connection, caller, wanted, page)
 
-    def transcript(self, caller: Caller, session_id: str, page: Page) -> tuple[list[TranscriptEntry], str]:
+    def transcript(
+        self, caller: Caller, session_id: str, page: Page, after: int = 0
+    ) -> tuple[list[TranscriptEntry], str]:
         with searching(self._database) as connection:
-            return transcript.read(connection, store.find(connection, caller, session_id, erased=True), page)
+            return transcript.read(connection, store.find(connection, caller, session_id, erased=True), page, after)
 
     def explain(self, caller: Caller, context_id: str) -> Explanation:
         with searching(self._database) as connection:
@@ -60,8 +61,7 @@ class Audit:
 
     def verify(self, caller: Caller, id: str, head: str = "") -> Verification:
         if id.startswith("task_"):
-            task = self._tasks.audit.verify(caller, id, head)
-            return Verification(id, task.ok, task.version, task.head, task.broken_at, task.problem)
+            return self._tasks.audit.verify(caller, id, head)
         if not id.startswith("ses_"):
             raise InvalidInput("Only sessions and tasks have chains; give an id that starts with ses_ or task_.")
         with searching(self._database) as connection:
@@ -69,7 +69,7 @@ class Audit:
 
     def verify_all(self, caller: Caller, subject: str, page: Page) -> tuple[list[Verification], str]:
         results: list[Verification] = []
-        size, last, deadline = size_of(page), page.token, time.monotonic() + _VERIFY_SECONDS
+        size, last, deadline = page.checked_size(), page.token, time.monotonic() + _VERIFY_SECONDS
         while len(results) < size and time.monotonic() < deadline:
             with searching(self._database) as connection:
                 last = verification.next_chain(connection, caller.tenant, subject, last)

@@ -112,9 +112,8 @@ def _held_by_index(connection: Connection, tenant: str, context: ContextSummary,
     shown = select(holdings.c.number).where(
         holdings.c.time.between(min(base.time, context.time), max(base.time, context.time)),
         holdings.c.number.between(base.number, number),
-        holdings.c.text_id.is_not(None),
     )
-    shown = shown.filter_by(tenant=tenant, source=source, session_id=session_id)
+    shown = shown.filter_by(tenant=tenant, source=source, held=True, session_id=session_id)
     return connection.execute(shown.limit(1)).first() is not None
 
 

@@ -5,12 +5,11 @@ import json
 from dataclasses import astuple, dataclass
 from typing import Any
 
-from sqlalchemy import Connection, and_, func, select
+from sqlalchemy import Connection, and_, select
 
 from tercet.audit_records import TranscriptEntry, plain_text
 from tercet.errors import InvalidInput
 from tercet_server.audit.explanation import REWRITES, blocks_of
-from tercet_server.audit.paging import number_in_token, size_of
 from tercet_server.audit.search import damaged
 from tercet_server.context.models import Model
 from tercet_server.formats.base import ERASED, Provider
@@ -19,14 +18,14 @@ from tercet_server.sessions.log import in_session
 from tercet_server.sessions.records import context_id
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries
-from tercet_server.storage import texts
-from tercet_server.storage.pages import Page
+from tercet_server.storage import compression, texts
+from tercet_server.storage.pages import Page, number_in_token
 from tercet_server.tasks.events import DAMAGED
 
 _PAGE_BYTES = 4_000_000
 _TEXT = texts.texts.c
 _ENTRIES = (
-    select(entries, func.length(_TEXT.body).label("size"), _TEXT.erasure)
+    select(entries, _TEXT.size, _TEXT.erasure)
     .outerjoin(texts.texts, and_(_TEXT.tenant == entries.c.tenant, _TEXT.id == entries.c.text_id))
     .order_by(entries.c.number)
 )
@@ -42,9 +41,10 @@ class _Position:
     awaited: int = 0  # 1 while nothing but its reply has followed it
 
 
-def read(connection: Connection, session: Session, page: Page) -> tuple[list[TranscriptEntry], str]:
-    size, at = size_of(page), _Position(*map(number_in_token, page.token.split(".", 3)))
-    rows = connection.execute(_ENTRIES.where(in_session(session), entries.c.number > at.number).limit(size + 1)).all()
+def read(connection: Connection, session: Session, page: Page, after: int) -> tuple[list[TranscriptEntry], str]:
+    size, at = page.checked_size(), _Position(*map(number_in_token, page.token.split(".", 3)))
+    later = entries.c.number > max(at.number, after)
+    rows = connection.execute(_ENTRIES.where(in_session(session), later).limit(size + 1)).all()
     totals = itertools.accumulate(row.size or 0 for row in rows[:size])
     taken = rows[: max(1, sum(total <= _PAGE_BYTES for total in totals))]
     bodies = texts.load(connection, session.tenant, [row.text_id for row in taken if row.kind == "message"])
@@ -81,7 +81,7 @@ def _message(body: bytes | None, erasure: str | None, provider: Provider) -> tup
     if body is None:
         return "", ERASED if erasure else DAMAGED, None
     try:
-        message = json.loads(body)
+        message = json.loads(compression.unpack(body))
         blocks = blocks_of(message, provider)
     except (ValueError, AttributeError, InvalidInput):
         return "", DAMAGED, None

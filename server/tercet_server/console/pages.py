@@ -7,14 +7,13 @@ from flask import Blueprint, Response, g, render_template, request
 from tercet.errors import InvalidInput, NotFound, PermissionDenied
 from tercet.task_records import TASK_STATUSES
 from tercet_server.access.caller import AUDITORS, Caller
-from tercet_server.audit.paging import number_in_token
 from tercet_server.audit.search import ContextFilter, SessionFilter
 from tercet_server.audit.told import Question
 from tercet_server.backend import Backend
 from tercet_server.console.chart import chart, stacked
 from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.sessions import lookup
-from tercet_server.storage.pages import MAX_SIZE, Page
+from tercet_server.storage.pages import MAX_SIZE, Page, number_in_token
 from tercet_server.tasks.search import EventFilter, TaskFilter
 
 blueprint = Blueprint("pages", __name__)

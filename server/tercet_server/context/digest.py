@@ -5,13 +5,16 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
+
+import orjson
 
 from tercet_server.context.delimit import one_line
 from tercet_server.context.excerpt import ERROR
 from tercet_server.context.parts import Part
 from tercet_server.context.rounds import Round
 from tercet_server.context.statements import agent_statement, sentences, user_statement
+from tercet_server.context.values import ESCAPE
 
 _DECAY = 0.95  # of a value's weight, each turn
 _AUTHORED = 6  # times the weight, for a value that the agent or the user wrote
@@ -19,7 +22,7 @@ _GIST = 40  # characters
 _CROWD = 20  # the number of values in one text at which each counts for less
 _KEPT = {"rule": 24, "preference": 12, "fact": 30, "completed": 12, "pending": 6, "call": 20, "failed": 10}
 _FAILURE = re.compile(r"""^.{0,60}?(?<![_"])(?<!no )(?<!0 )\b(?:%s)""" % ERROR.pattern, re.IGNORECASE | re.DOTALL)  # noqa: UP031
-_ESCAPE, _PUNCTUATION = re.compile(r"(?<!\\)\\++[nrt]"), re.compile(r'[{}"\\]')
+_PUNCTUATION = re.compile(r'[{}"\\]')
 
 
 class Line(NamedTuple):
@@ -54,6 +57,17 @@ class Digest:
     lines: list[Line] = field(default_factory=list)
     values: dict[str, Value] = field(default_factory=dict)
     sources: dict[str, Source] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, body: bytes) -> Self:
+        stored = orjson.loads(body)
+        stored["lines"] = [Line(*line) for line in stored["lines"]]
+        stored["values"] = {word: Value(*value) for word, value in stored["values"].items()}
+        stored["sources"] = {ref: Source(*source) for ref, source in stored["sources"].items()}
+        return cls(**stored)
+
+    def written(self) -> bytes:
+        return orjson.dumps(vars(self), default=tuple)
 
     def absorbed(self, rounds: Iterable[Round], capacity: int, batch_characters: int) -> "Digest":
         """A copy with the rounds taken in, a batch at a time, so that it never holds much more than `capacity`."""
@@ -190,4 +204,4 @@ def _gist(arguments: str) -> str:
 
 
 def _plain(json_text: str) -> str:
-    return _PUNCTUATION.sub("", _ESCAPE.sub(" ", json_text))
+    return _PUNCTUATION.sub("", ESCAPE.sub(" ", json_text))

@@ -7,20 +7,8 @@ from typing import Any
 
 from tercet_server.context.values import Found, joined
 
-ERROR = re.compile(r"error|exception|traceback|fail(?:ed|ure)|fatal|panic|denied|错误|失败|异常", re.IGNORECASE)
-_ERROR_WORDS = (
-    "error",
-    "exception",
-    "traceback",
-    "failed",
-    "failure",
-    "fatal",
-    "panic",
-    "denied",
-    "错误",
-    "失败",
-    "异常",
-)
+_ERROR_WORDS = "error exception traceback failed failure fatal panic denied 错误 失败 异常".split()  # noqa: SIM905
+ERROR = re.compile("|".join(_ERROR_WORDS), re.IGNORECASE)
 _VALUES_SHARE = 0.4
 
 

@@ -35,21 +35,37 @@ def system(turn: Turn, text: str, prompt: Sequence[Part], sources: Iterable[str]
 
 
 def said(turn: Turn, kind: str, zone: str, text: str, sources: Iterable[str] = (), role: str = "user") -> Fragment:
+    return own(turn, kind, zone, Part("text", role, text), sources)
+
+
+def own(turn: Turn, kind: str, zone: str, part: Part, sources: Iterable[str], passage: str = "") -> Fragment:
     """A message of Tercet's own."""
-    part = Part("text", role, text)
+    role, bodies = part.role, _bodies(turn.format.encode([part]))
     tokens = turn.meter.part(part) + MESSAGE_TOKENS + 12 * (role == "system")  # some formats wrap a late system text
-    bodies = _bodies(turn.format.encode([part]))
-    return Fragment(kind, zone, bodies, tokens, tuple(sources), first_role=role, last_role=role, by_role={role: tokens})
+    return Fragment(
+        kind,
+        zone,
+        bodies,
+        tokens,
+        tuple(sources),
+        first_role=role,
+        last_role=role,
+        by_role={role: tokens},
+        passage=passage,
+    )
+
+
+def note_text(passage: Passage) -> str:
+    return delimited("note", passage.text, ref=passage.note_id, source=passage.source, date=str(passage.time.date()))
 
 
 def notes(turn: Turn, passages: Iterable[Passage], tokens: float) -> tuple[list[Fragment], list[Cut]]:
     """The best notes that fit, and those that do not."""
     shown, omitted = [], []
     for passage in passages:
-        text = delimited(
-            "note", passage.text, ref=passage.note_id, source=passage.source, date=f"{passage.time:%Y-%m-%d}"
+        fragment = own(
+            turn, "note", "knowledge", Part("text", "user", note_text(passage)), [passage.note_id], passage.text
         )
-        fragment = replace(said(turn, "note", "knowledge", text, [passage.note_id]), passage=passage.text)
         if fragment.tokens <= tokens:
             shown.append(fragment)
             tokens -= fragment.tokens

@@ -64,5 +64,5 @@ def _summary(material: Material, kept: list[Round], gone: list[Round], tokens: f
     covers = f"turns 1 to {max(1, count)}, from {digest.since}"
     if last := next((part.origin for part in reversed(parts_of(gone or material.rounds)) if part.origin), None):
         covers += f" to {last.time:%Y-%m-%d %H:%M} UTC, up to m{last.number}"
-    text = write_summary(digest, parts_of(kept), covers, turn.narrative(), tokens - 10, turn.meter)
-    return render.said(turn, "summary", "summary", text, [f"m1-m{digest.upto}"])
+    summary = write_summary(digest, parts_of(kept), covers, turn.narrative(), tokens - 10, turn.meter)
+    return render.own(turn, "summary", "summary", summary, [f"m1-m{digest.upto}"])

@@ -27,10 +27,10 @@ _SECTIONS = (
 
 def write_summary(
     digest: Digest, shown: Sequence[Part], covers: str, narrative: str, tokens: float, meter: Meter
-) -> str:
+) -> Part:
     """A summary within `tokens`, or the briefest. It repeats nothing from the parts that are `shown`."""
     if tokens < 120:
-        return delimited("summary", _BRIEFEST, derived="true")
+        return _summary([_BRIEFEST])
     visible = {part.ref for part in shown if not part.whole}
     excerpted = {word for part in shown if part.whole for word in part.values()}
     lines = [line for line in digest.lines if line.ref not in visible]
@@ -43,7 +43,7 @@ def write_summary(
         head += ["Account written by a model:", bullet(narrative)]
     for section in _SECTIONS:
         head += _section(section, lines, tokens, meter)
-    room = tokens - meter.text(delimited("summary", "\n".join(head), derived="true")) - 12
+    room = tokens - meter.part(_summary(head)) - 12
     if room < 0:
         return write_summary(digest, shown, covers, "", tokens / 2, meter)
     hidden = [
@@ -52,7 +52,12 @@ def write_summary(
         if value.ref not in visible and value.last_ref not in visible and word not in excerpted
     ]
     hidden.sort(key=lambda value: _worth(value, digest), reverse=True)
-    return delimited("summary", "\n".join(head + _key_values(hidden, digest, room, meter)), derived="true")
+    return _with_key_values(head, hidden, digest, room, tokens, meter)
+
+
+def _summary(lines: list[str]) -> Part:
+    """A part remembers its count, so the summary that is found to fit is not counted again."""
+    return Part("text", "user", delimited("summary", "\n".join(lines), derived="true"))
 
 
 def _section(section: tuple[str, tuple[str, ...], float], lines: list[Line], tokens: float, meter: Meter) -> list[str]:
@@ -81,16 +86,20 @@ def _worth(value: Value, digest: Digest) -> float:
     return value.weight / 4 if outdated else value.weight
 
 
-def _key_values(ranked: list[Value], digest: Digest, tokens: float, meter: Meter) -> list[str]:
-    sample = "\n".join(_grouped(ranked[: int(tokens // 5) : 8], digest))
-    characters = 0.97 * tokens * len(sample) / max(1, meter.text(sample))
+def _with_key_values(
+    head: list[str], ranked: list[Value], digest: Digest, room: float, tokens: float, meter: Meter
+) -> Part:
+    """`room` is what the head leaves of `tokens`."""
+    sample = "\n".join(_grouped(ranked[: int(room // 5) : 8], digest))
+    characters = 0.97 * room * len(sample) / max(1, meter.text(sample))
     for _ in range(4):
-        lines = _grouped(_within(ranked, digest, characters), digest)
-        used = meter.text("\n".join(lines))
-        if used <= tokens:
-            return ["Key values, under what produced them:", *lines] if lines else []
-        characters = min(characters, sum(map(len, lines))) * 0.97 * tokens / used
-    return []
+        if not (lines := _grouped(_within(ranked, digest, characters), digest)):
+            break
+        summary = _summary([*head, "Key values, under what produced them:", *lines])
+        if (excess := meter.part(summary) - tokens) <= 0:
+            return summary
+        characters = min(characters, sum(map(len, lines))) * 0.97 * room / (room + excess)
+    return _summary(head)
 
 
 def _within(ranked: list[Value], digest: Digest, characters: float) -> list[Value]:

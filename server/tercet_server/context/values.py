@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-_ESCAPE = re.compile(r"(?<!\\)\\++[nrt]")
+ESCAPE = re.compile(r"\\(?<!\\\\)\\*+[nrt]")  # it starts with its backslash, so that a search can skip to one
 # A word, with the marks that join the pieces of a path, address, time or amount.
 _WORD = re.compile(
     r"((?:(?<![^\s\"'=(])[/-])?[A-Za-z0-9_]++(?:(?:[./@-]++|://|:(?=\d)(?<!\D:)|,(?=\d\d\d\b)(?<=\d,))[A-Za-z0-9_]++)*+"
@@ -34,7 +34,7 @@ def labelled_values(text: str) -> dict[str, Found]:
     """The values in the text, or of very many the short and frequent ones."""
     if len(text) > _HEAD + _TAIL:
         text = f"{text[:_HEAD].rpartition(' ')[0] or text[:_HEAD]}\n{text[-_TAIL:].partition(' ')[2]}"
-    pieces = _WORD.split(_ESCAPE.sub("\n", text))  # gap, word, gap, ..., gap
+    pieces = _WORD.split(ESCAPE.sub("\n", text))  # gap, word, gap, ..., gap
     counts = Counter(pieces[1::2])
     first = dict(zip(pieces[-2::-2], range(len(pieces) - 2, 0, -2), strict=True))
     breaks = [2 * i for i, gap in enumerate(pieces[::2]) if "}" in gap and "{" in gap] if "}" in text else []

@@ -1,9 +1,11 @@
 """A context as a list of fragments, and what the engine remembers between turns."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from tercet_server.context.digest import Digest
 from tercet_server.context.meter import REQUEST_TOKENS
 
 
@@ -90,3 +92,17 @@ class View:
             image_sides=(*self.image_sides, *(side for fragment in tail for side in fragment.image_sides)),
             notes=self.notes | {fragment.sources[0]: fragment.passage for fragment in tail if fragment.kind == "note"},
         )
+
+
+@dataclass(frozen=True)
+class Outcome:
+    view: View
+    added: tuple[Fragment, ...]
+    rewrite: str = ""  # why the previous context was not simply extended
+    omitted: tuple[Cut, ...] = ()  # notes that were recalled on this turn but did not fit
+    digest: Digest | None = None  # if a compaction changed it
+
+
+def mark(value: object) -> str:
+    """Stands for a value in a `State`, which is recorded and so holds no text."""
+    return hashlib.blake2b(repr(value).encode(), digest_size=8).hexdigest() if value else ""

@@ -12,12 +12,14 @@ from tercet_server.access import tokens as access
 from tercet_server.access.caller import Caller
 from tercet_server.access.tables import tenants, tokens
 from tercet_server.knowledge import erasure as knowledge
-from tercet_server.knowledge.changes import batched, find_space
+from tercet_server.knowledge.changes import find_space
 from tercet_server.knowledge.tables import notes, spaces
 from tercet_server.sessions.tables import holdings, sessions
 from tercet_server.storage import texts
+from tercet_server.storage.queries import batched
 from tercet_server.storage.retries import retries
 from tercet_server.storage.schema import new_id
+from tercet_server.tasks import promotion
 from tercet_server.tasks.erasure import select_ids
 from tercet_server.tasks.service import Tasks
 from tercet_server.tasks.tables import tasks
@@ -114,8 +116,8 @@ class Sweep:
         self._task_ids += self._archive.erase(self._connection, self._tenant, ids, self.id, self._caller.agent)
 
     def _promoted_notes(self) -> None:
-        for id in self._task_ids:
-            self._notes(source_prefix=id)
+        for batch in batched(self._task_ids, _BATCH):
+            self._notes(keys=promotion.keys_of(self._tenant, batch))
 
     def _notes(self, **scope: Any) -> None:
         self._note_ids += knowledge.erase(self._connection, self._tenant, self.id, **scope)

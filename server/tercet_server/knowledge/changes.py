@@ -1,9 +1,8 @@
 """Changes to a space in SQL, inside one transaction that holds the space's lock."""
 
-import itertools
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
@@ -12,9 +11,8 @@ from tercet_server.knowledge.embedder import Card
 from tercet_server.knowledge.passages import Prepared
 from tercet_server.knowledge.tables import notes, passages, spaces, stale_collections
 from tercet_server.storage.database import insert_if_new
+from tercet_server.storage.queries import batched
 from tercet_server.storage.schema import new_id, now
-
-T = TypeVar("T")
 
 COLLECTION_FROM = 256  # passages; a smaller space is searched straight from its vectors in SQL
 
@@ -116,12 +114,6 @@ def check_model(space: Any, card: Card) -> None:
 
 def is_due(space: Any) -> bool:
     return space.next_expiry is not None and bool(space.next_expiry <= now())
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while batch := list(itertools.islice(remaining, size)):
-        yield batch
 
 
 def _collection_name() -> str:

@@ -25,6 +25,10 @@ def repeats(text: str, shown: Iterable[str]) -> bool:
     return False
 
 
+def forget_cached() -> None:
+    _words.cache_clear()
+
+
 @functools.lru_cache(1024)
 def _words(text: str) -> tuple[list[str], frozenset[str]]:
     words = _WORDS.findall(text.casefold()) or [text]

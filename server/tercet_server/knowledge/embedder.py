@@ -106,4 +106,5 @@ def _session(graph: Path, threads: int) -> onnxruntime.InferenceSession:
     options.intra_op_num_threads = threads
     options.enable_mem_pattern = False  # it keeps a plan for every length of text
     options.add_session_config_entry("session.force_spinning_stop", "1")  # the rest of the turn needs the cores
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    slower = ["SkipLayerNormFusion"]  # than the two kernels that it replaces
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=slower)

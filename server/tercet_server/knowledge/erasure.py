@@ -3,13 +3,14 @@
 from collections import defaultdict
 from datetime import datetime
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, Select, and_, or_, select
 
 from tercet.errors import InvalidInput
-from tercet_server.knowledge.changes import Change, batched
-from tercet_server.knowledge.filters import source_starts_with
+from tercet_server.knowledge.catalogue import versions_of
+from tercet_server.knowledge.changes import Change
 from tercet_server.knowledge.tables import note_fields, notes, passages, spaces
 from tercet_server.storage import texts
+from tercet_server.storage.queries import batched
 from tercet_server.storage.retries import retries
 
 
@@ -21,32 +22,28 @@ def erase(
     note: str | None = None,
     space: str | None = None,
     subject: str | None = None,
-    source_prefix: str | None = None,
+    keys: Select[str] | None = None,
     stored_before: datetime | None = None,
-    dry_run: bool = False,
 ) -> list[str]:
     """Erases the notes that meet every condition given, or the tenant's, and gives their ids.
 
-    `note` takes all of its versions. Call `Knowledge.purge` after the commit.
+    `note` and `subject` take earlier versions too. Call `Knowledge.purge` after the commit.
     """
-    if "" in (note, space, subject, source_prefix):
+    if "" in (note, space, subject):
         raise InvalidInput("An erasure's scope cannot be empty.")
     scope = select(spaces.c.id).filter_by(tenant=tenant, **({"name": space} if space else {}))
     which = []
     if note:
-        lineage = connection.scalar(select(notes.c.lineage).filter_by(tenant=tenant, id=note))
-        which.append(notes.c.lineage == (lineage or note))
+        which.append(_history(connection, tenant, note))
     if subject:
-        which.append(notes.c.subject == subject)
-    if source_prefix:
-        which.append(source_starts_with(source_prefix))
+        which.append(_about(tenant, subject))
+    if keys is not None:
+        which.append(notes.c.key.in_(keys))
     if stored_before:
         which.append(notes.c.stored_at < stored_before)
     chosen = select(notes.c.space_id, notes.c.id).where(notes.c.tenant == tenant, *which)
     if space:
         chosen = chosen.where(notes.c.space_id.in_(scope))
-    if dry_run:
-        return [id for _, id in connection.execute(chosen)]
 
     # Spaces are locked first, in one order, so that no note arrives unseen and two erasures cannot deadlock.
     touched = set(connection.scalars(chosen if which else scope))
@@ -57,6 +54,18 @@ def erase(
     for change in changes:
         _destroy(change, by_space[change.space_id], erasure, whole_space=not which)
     return [id for change in changes for id in by_space[change.space_id]]
+
+
+def _history(connection: Connection, tenant: str, note: str) -> ColumnElement[bool]:
+    """Retention may have taken this version, and left later ones."""
+    row = connection.execute(select(notes).filter_by(tenant=tenant, id=note)).first()
+    return and_(*versions_of(row)) if row else notes.c.lineage == note
+
+
+def _about(tenant: str, subject: str) -> ColumnElement[bool]:
+    """With the versions from before a note was given its subject, but none that is about someone else."""
+    named = select(notes.c.lineage).filter_by(tenant=tenant, subject=subject).correlate(None)
+    return and_(notes.c.lineage.in_(named), or_(notes.c.subject == subject, notes.c.subject.is_(None)))
 
 
 def _destroy(change: Change, note_ids: list[str], erasure: str, whole_space: bool) -> None:

@@ -145,6 +145,8 @@ def _trace(model: Any, path: Path) -> Path:
 def _quantised(plain: Path, config: Any) -> Path:
     fusions = FusionOptions("bert")
     fusions.enable_embed_layer_norm = False  # fused, the word table would stay in floats, four times the size
+    fusions.enable_skip_layer_norm = False  # its kernel takes three times as long as the two that it replaces
+    fusions.disable_attention_mask()  # every text runs alone, so there is no padding to mask
     heads, width = config.num_attention_heads, config.hidden_size
     fused = optimize_model(str(plain), "bert", heads, width, optimization_options=fusions, opt_level=0)
     fused.save_model_to_file(str(plain.with_name("fused.onnx")), use_external_data_format=True)

@@ -11,7 +11,7 @@ from sqlalchemy import bindparam, select
 from tercet_server.knowledge.embedder import Vectors
 from tercet_server.knowledge.keywords import Keywords
 from tercet_server.knowledge.passages import unpack
-from tercet_server.knowledge.tables import passages
+from tercet_server.knowledge.tables import passages, spaces
 from tercet_server.storage.database import Database
 
 _MAX_SPACES, _MAX_PASSAGES = 256, 200_000  # a passage takes about 1.5 KB
@@ -27,9 +27,9 @@ Held = tuple[str, int, str, bytes]  # a passage's note, its number of windows, i
 
 
 class SpaceIndex:
-    def __init__(self, database: Database, dimension: int) -> None:
+    def __init__(self, database: Database, dimension: int, collection: str) -> None:
         self._database, self._dimension, self._lock = database, dimension, threading.Lock()
-        self.keywords, self.version = Keywords(), 0
+        self.keywords, self.version, self.collection = Keywords(), 0, collection
         self.passages: dict[int, Held] = {}  # by number, in rising order
         self._removed = 0
         self._tail = np.empty(0, np.int64), unpack([], dimension)  # each vector's passage, and the vectors
@@ -99,12 +99,23 @@ class Indexes:
     def of(self, space: Any) -> SpaceIndex:
         """The space's index, at least as new as this row."""
         with self._lock:
-            index = self._held.pop(space.id, None) or SpaceIndex(self._database, self._dimension)
+            index = self._held.pop(space.id, None) or SpaceIndex(self._database, self._dimension, space.collection)
             if index.version < space.version:
                 self._make_room(space.size)
             self._held[space.id] = index
         index.catch_up(space)
         return index
+
+    def drop_erased(self) -> None:
+        """An erasure gives a space a new collection, or deletes it. Its index would keep the terms until next used."""
+        with self._lock:
+            held = dict(self._held)
+        with self._database.read() as connection:
+            current = set(connection.scalars(select(spaces.c.collection).where(spaces.c.id.in_(held))))
+        with self._lock:
+            for id, index in held.items():
+                if index.collection not in current:
+                    self._held.pop(id, None)
 
     def _make_room(self, size: int) -> None:
         """The largest space is not counted, or a small one would evict it at every use."""

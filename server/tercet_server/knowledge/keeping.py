@@ -21,9 +21,8 @@ from tercet_server.knowledge.tables import notes
 from tercet_server.knowledge.vectors import VectorIndex
 from tercet_server.storage.database import Database
 from tercet_server.storage.pages import Page
-from tercet_server.storage.retries import Retry
+from tercet_server.storage.retries import NO_RETRY, Retry
 
-_NO_RETRY = Retry("", "", "")
 _UPDATE_NOTES, _UPDATE_BYTES = 100, 300_000  # a batch fits one write even if each note gains all the metadata it may
 
 
@@ -54,7 +53,7 @@ class Keeping:
     def __init__(self, database: Database, embedder: Embedder, indexes: Indexes, vectors: VectorIndex) -> None:
         self._database, self._embedder, self._indexes, self._vectors = database, embedder, indexes, vectors
 
-    def remember(self, caller: Caller, space: str, drafts: Sequence[Draft], retry: Retry = _NO_RETRY) -> list[str]:
+    def remember(self, caller: Caller, space: str, drafts: Sequence[Draft], retry: Retry = NO_RETRY) -> list[str]:
         """Embeds and then writes, so hold no connection."""
         return self._write(caller, granted(caller, space), drafts, retry)
 
@@ -106,7 +105,7 @@ class Keeping:
                 page = Page(_UPDATE_NOTES, token or "")
                 found, token = catalogue.page(connection, caller.tenant, which, page, _UPDATE_BYTES)
             if older := [note.id for note in found]:
-                newer = self._write(caller, space, [change.applied_to(note) for note in found], _NO_RETRY, older)
+                newer = self._write(caller, space, [change.applied_to(note) for note in found], NO_RETRY, older)
                 changed += len(set(newer) - set(older))
         with self._database.write() as connection:
             retry.record(connection, row.id, changed)

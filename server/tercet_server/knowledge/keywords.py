@@ -12,7 +12,14 @@ _SCHEMA = (
     .add_unsigned_field("number", indexed=True, fast=True)
     .build()
 )
+_FEW = 100  # a set takes as long to build as this many single terms
 _WRITER_BYTES = 15_000_000  # the least that tantivy takes; a full buffer becomes a segment
+
+
+def _any_of(numbers: Collection[int]) -> Query:
+    if len(numbers) > _FEW:
+        return Query.term_set_query(_SCHEMA, "number", list(numbers))
+    return Query.boolean_query([(Occur.Should, Query.term_query(_SCHEMA, "number", number)) for number in numbers])
 
 
 class Keywords:
@@ -43,7 +50,7 @@ class Keywords:
         searcher = self._searcher
         query = Query.boolean_query([(Occur.Should, Query.term_query(_SCHEMA, "terms", t, "freq")) for t in terms])
         if among is not None:
-            allowed = Query.const_score_query(Query.term_set_query(_SCHEMA, "number", list(among)), 0)
+            allowed = Query.const_score_query(_any_of(among), 0)
             query = Query.boolean_query([(Occur.Must, query), (Occur.Must, allowed)])
         hits = searcher.search(query, limit, count=False).hits
         numbers = searcher.fast_field_values("number", [address for _, address in hits])

@@ -14,7 +14,7 @@ import platformdirs
 from tercet.errors import InvalidInput
 from tercet_server.knowledge.embedder import CARD, MIN_AGREEMENT, Embedder
 
-_FORMAT = 3  # raised when an export's contents change
+_FORMAT = 4  # raised when an export's contents change
 
 
 def load(model: str) -> Embedder:

@@ -1,26 +1,24 @@
 """Recall: gathers candidates by vector and by keyword, has them ranked, and reads the best from SQL."""
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import LargeBinary, bindparam, func, select
 
 from tercet.notes import Hits, NoteHit
+from tercet_server.knowledge.candidates import Gathering
 from tercet_server.knowledge.changes import Change, check_model, is_due
-from tercet_server.knowledge.chroma import Down
 from tercet_server.knowledge.embedder import Embedder
 from tercet_server.knowledge.filters import NoteFilter
-from tercet_server.knowledge.index import Indexes, SpaceIndex
+from tercet_server.knowledge.index import Indexes
 from tercet_server.knowledge.queries import Query
-from tercet_server.knowledge.ranking import Candidate, Match, measure, rank
+from tercet_server.knowledge.ranking import Match, rank
 from tercet_server.knowledge.tables import notes, passages, spaces
 from tercet_server.knowledge.vectors import VectorIndex
 from tercet_server.storage.database import Database
 from tercet_server.storage.precompiled import Precompiled
 from tercet_server.storage.texts import texts
-
-_COMPARE_ALL = 1000  # when a filter leaves no more passages than this, all of them are candidates
 
 _SPACES = Precompiled(
     select(spaces).where(spaces.c.tenant == bindparam("tenant"), spaces.c.name.in_(bindparam("names", expanding=True)))
@@ -54,22 +52,17 @@ class Search:
                     rows[position] = change.save()
         return [space for space in rows if space.size]
 
-    def matches(self, spaces: Sequence[Any], query: Query, limit: int, where: NoteFilter) -> tuple[list[Match], bool]:
+    def begin(self, spaces: Sequence[Any], query: Query, limit: int, where: NoteFilter | None) -> list[Gathering]:
+        among = [self._passing(space, where) if where else None for space in spaces]
+        return [
+            Gathering(self._vectors, space, self._indexes.of(space), query, limit, passing)
+            for space, passing in zip(spaces, among, strict=True)
+        ]
+
+    def finish(self, begun: Sequence[Gathering]) -> tuple[list[Match], bool]:
         """At least the best `limit` notes, best first, and whether Chroma was missed."""
-        candidates, degraded = [], False
-        for space in spaces:
-            index = self._indexes.of(space)
-            among = self._passing(space, where) if where else None
-            available, depth = space.size if among is None else len(among), max(2 * limit, 16)
-            while available:
-                found, missed = self._candidates(space, index, query, depth, among)
-                # A few long notes can supply every candidate.
-                if missed or depth >= min(available, 4096) or len({c.note_id for c in found}) >= limit:
-                    candidates += found
-                    degraded |= missed
-                    break
-                depth *= 4
-        return rank(candidates), degraded
+        candidates = [found for gathering in begun for found in gathering.finish(self._embedder.card.unrelated)]
+        return rank(candidates), any(gathering.missed_chroma for gathering in begun)
 
     def hits(self, matches: Sequence[Match]) -> Hits:
         rows: dict[tuple[str, int], Any] = {}
@@ -91,22 +84,3 @@ class Search:
         live = select(passages.c.number).filter_by(tenant=space.tenant, change=passages.c.number)
         with self._database.read() as connection:
             return set(connection.scalars(live.where(passages.c.note_id.in_(passing))))
-
-    def _candidates(
-        self, space: Any, index: SpaceIndex, query: Query, depth: int, among: Collection[int] | None
-    ) -> tuple[list[Candidate], bool]:
-        terms, keywords, missed = query.terms, index.keywords, False
-        bm25 = keywords.search(terms, depth, among)
-        numbers = list(bm25)
-        if among is not None and len(among) <= _COMPARE_ALL:
-            numbers = list(among)
-        else:
-            allowed = index.passages if among is None else among
-            try:
-                nearest, reached = self._vectors.nearest(space, query.vector, depth, allowed)
-                numbers += nearest + index.nearest(reached, query.vector, depth, allowed)
-            except Down:
-                missed = True
-        if len(bm25) == depth and (unscored := set(numbers) - bm25.keys()):
-            bm25 |= keywords.search(terms, len(unscored), unscored)
-        return list(measure(space, index, query, set(numbers), bm25, self._embedder.card.unrelated)), missed

@@ -2,21 +2,20 @@
 
 import logging
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from sqlalchemy import select
 
 from tercet.errors import InvalidInput, NotFound, TercetError
 from tercet.notes import Hits
 from tercet_server.access.caller import Caller
-from tercet_server.context.sources import Passage, Recalled
-from tercet_server.knowledge import catalogue, erasure, models, queries, tables
+from tercet_server.knowledge import catalogue, duplicates, erasure, models, queries, tables
 from tercet_server.knowledge.changes import COLLECTION_FROM, check_model
 from tercet_server.knowledge.chroma import Embedded, Remote
-from tercet_server.knowledge.duplicates import repeats
 from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.knowledge.index import Indexes
 from tercet_server.knowledge.keeping import Keeping, granted
+from tercet_server.knowledge.recalling import Recall
 from tercet_server.knowledge.search import Search
 from tercet_server.knowledge.vectors import VectorIndex
 from tercet_server.settings import Settings
@@ -24,7 +23,6 @@ from tercet_server.storage.database import Database
 
 logger = logging.getLogger(__name__)
 
-MIN_RELEVANCE = 0.35  # for a place in a context
 MAX_SPACES, MAX_HITS = 32, 200
 
 _NO_FILTER = NoteFilter()
@@ -46,39 +44,18 @@ class Knowledge(Keeping):
         self._preloading = threading.Thread(target=self._preload, name="preload", daemon=True)
         self._preloading.start()
 
-    def for_context(
-        self,
-        caller: Caller,
-        spaces: Sequence[str],
-        query: Sequence[str],
-        *,
-        implicit: bool,
-        limit: int,
-        shown: Mapping[str, str],
-    ) -> Recalled:
+    def begin_recall(
+        self, caller: Caller, spaces: Sequence[str], query: Sequence[str], *, implicit: bool, limit: int
+    ) -> Recall | None:
         """`query` is the caller's one text or, if `implicit`, the newest message, the open step and the goal.
 
-        `shown` maps the id of each note in the context to its passage. Spaces closed to the caller are skipped.
-        Shown notes count towards `limit` where they are among the best, so a repeated query adds nothing.
+        Spaces closed to the caller are skipped. None if there is nothing to search, or nothing to search for.
         """
         names = [name for name in spaces if caller.may_use(name)]
-        if not (names and limit > 0 and any(map(str.strip, query))):
-            return Recalled()
-        if not (rows := self._search.spaces(caller.tenant, names)):
-            return Recalled()
+        if not (names and any(map(str.strip, query)) and (rows := self._search.spaces(caller.tenant, names))):
+            return None
         asked = queries.implicit(self._embedder, query) if implicit else queries.explicit(self._embedder, query[0])
-        matches, degraded = self._search.matches(rows, asked, limit, _NO_FILTER)
-        relevant = [match for match in matches if match.relevance >= MIN_RELEVANCE][: 2 * limit]
-        hits = {hit.id: hit for hit in self._search.hits([match for match in relevant if match.note_id not in shown])}
-        passages, seen, places = [], list(shown.values()), limit
-        for match in relevant:
-            if places and match.note_id in shown:
-                places -= 1
-            elif places and (hit := hits.get(match.note_id)) and not repeats(hit.text, seen):
-                passages.append(Passage(hit.id, hit.text, hit.source or hit.author, hit.time, hit.score))
-                seen.append(hit.text)
-                places -= 1
-        return Recalled(tuple(passages), frozenset(m.note_id for m in relevant if m.note_id in shown), degraded)
+        return Recall(self._search, self._search.begin(rows, asked, limit, None), limit)
 
     def withdrawn(self, caller: Caller, spaces: Sequence[str], note_ids: Collection[str]) -> set[str]:
         """Those of the notes that have ended, were erased, or lie outside the spaces open to the caller."""
@@ -113,11 +90,14 @@ class Knowledge(Keeping):
         where.conditions(caller.tenant, "")  # a bad filter is refused also where the space is empty
         if not (rows := self._search.spaces(caller.tenant, [granted(caller, name) for name in spaces])):
             return Hits()
-        matches, degraded = self._search.matches(rows, queries.explicit(self._embedder, query), limit, where)
+        begun = self._search.begin(rows, queries.explicit(self._embedder, query), limit, where)
+        matches, degraded = self._search.finish(begun)
         return Hits(self._search.hits([m for m in matches if m.relevance >= min_relevance][:limit]), degraded)
 
     def purge(self) -> None:
         """After an erasure's commit, removes what the indexes and SQLite's files still hold of it."""
+        self._indexes.drop_erased()
+        duplicates.forget_cached()
         self._vectors.drop_stale()
         self._database.scrub()
 

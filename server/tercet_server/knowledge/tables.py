@@ -1,10 +1,8 @@
 """The record of knowledge. Both indexes are rebuilt from these tables."""
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, Table, Text, UniqueConstraint, text
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, Table, Text, UniqueConstraint
 
-from tercet_server.storage.schema import Name, Time, metadata
-
-_EXPIRING = text("expires_at IS NOT NULL")
+from tercet_server.storage.schema import Name, Time, metadata, partial_index
 
 spaces = Table(
     "spaces",
@@ -53,7 +51,7 @@ notes = Table(
     Index(None, "tenant", "space_id", "digest"),
     Index(None, "tenant", "space_id", "key", "state"),
     Index(None, "tenant", "space_id", "source"),
-    Index(None, "tenant", "space_id", "state", "expires_at", sqlite_where=_EXPIRING, postgresql_where=_EXPIRING),
+    partial_index("expires_at IS NOT NULL", "tenant", "space_id", "state", "expires_at"),
     Index(None, "tenant", "lineage"),
     Index(None, "tenant", "subject"),
 )

@@ -6,18 +6,20 @@ import threading
 import time
 import uuid
 from collections.abc import Container
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
 
 from sqlalchemy import or_, select
 
-from tercet_server.knowledge.changes import COLLECTION_FROM, batched
+from tercet_server.knowledge.changes import COLLECTION_FROM
 from tercet_server.knowledge.chroma import Collection, Down, Embedded, Lost, Remote
 from tercet_server.knowledge.embedder import Vectors
 from tercet_server.knowledge.index import CHANGES
 from tercet_server.knowledge.passages import unpack
 from tercet_server.knowledge.tables import passages, spaces, stale_collections
 from tercet_server.storage.database import Database
+from tercet_server.storage.queries import batched
 from tercet_server.storage.schema import now
 
 logger = logging.getLogger(__name__)
@@ -36,12 +38,18 @@ class VectorIndex:
         self._opening = threading.RLock()
         self._behind: dict[tuple[str, str], None] = {}  # spaces to feed, in turn
         self._replica, self._wake, self._stopping = uuid.uuid4().hex, threading.Event(), False
+        self._searches = ThreadPoolExecutor(16, "nearest")
         self._feeder = threading.Thread(target=self._run, name="feeder", daemon=True)
         self._feeder.start()
 
     @property
     def down(self) -> bool:
         return self._store.down
+
+    def begin_nearest(
+        self, space: Any, vector: Vectors, limit: int, among: Container[int]
+    ) -> Future[tuple[list[int], int]]:
+        return self._searches.submit(self.nearest, space, vector, limit, among)
 
     def nearest(self, space: Any, vector: Vectors, limit: int, among: Container[int]) -> tuple[list[int], int]:
         """The nearest passages in Chroma, and the change up to which it has them. Raises `Down`."""
@@ -92,6 +100,7 @@ class VectorIndex:
         self._stopping = True
         self._wake.set()
         self._feeder.join()
+        self._searches.shutdown()
         for name in list(self._open):
             self._forget(name)
 

@@ -27,7 +27,7 @@ class AuditHandlers:
 
     @allow(*EVERYONE)
     def list_transcript(self, caller: Caller, request: pb.ListTranscriptRequest) -> pb.ListTranscriptResponse:
-        found, token = self._audit.transcript(caller, request.session_id, page_of(request))
+        found, token = self._audit.transcript(caller, request.session_id, page_of(request), request.after)
         return wire.encode(pb.ListTranscriptResponse, entries=found, next_page_token=token)
 
     @allow(*EVERYONE)

@@ -117,10 +117,6 @@ class TasksHandlers:
         for index, events in enumerate(self._tasks.watchers.watch(caller, request.task_id, request.after)):
             yield wire.encode(pb.WatchTaskResponse, events=events) if events or index == 0 else None
 
-    @allow(*EVERYONE)
-    def verify_task(self, caller: Caller, request: pb.VerifyTaskRequest) -> pb.TaskVerification:
-        return wire.encode(pb.TaskVerification, self._tasks.audit.verify(caller, request.task_id, request.head))
-
 
 def _rule_and_arguments(change: pb.TaskChange) -> tuple[Callable[..., str], dict[str, Any]]:
     if (name := change.WhichOneof("change")) is None:

@@ -1,28 +1,22 @@
 """One turn: gathers what the engine needs from all three zones, runs it, and stages the record."""
 
 import functools
-import json
 from collections.abc import Iterable
-from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
-from typing import Any
 
-from sqlalchemy import func, select
-
-from tercet.errors import InvalidInput
-from tercet_server import checks
 from tercet_server.access.caller import Caller
 from tercet_server.context import engine
 from tercet_server.context.budget import calibrated
 from tercet_server.context.digest import Digest
 from tercet_server.context.meter import meter_for
 from tercet_server.context.models import find_model
-from tercet_server.context.parts import Part, number_of
+from tercet_server.context.parts import Part
 from tercet_server.context.sources import Brief, Recalled
 from tercet_server.context.turn import Setup, Turn
 from tercet_server.context.view import State, View
+from tercet_server.knowledge.recalling import Recall
 from tercet_server.knowledge.service import Knowledge
-from tercet_server.sessions import intake, log, records
+from tercet_server.sessions import intake, log, rewinds
 from tercet_server.sessions.ask import Ask, Sizing
 from tercet_server.sessions.desk import Desk, provider_for
 from tercet_server.sessions.log import Logged
@@ -31,9 +25,7 @@ from tercet_server.sessions.opening import policy_of
 from tercet_server.sessions.recording import record
 from tercet_server.sessions.records import Recorded
 from tercet_server.sessions.store import Change
-from tercet_server.sessions.tables import entries
 from tercet_server.settings import Settings
-from tercet_server.storage import texts
 from tercet_server.storage.database import Database
 from tercet_server.tasks.service import Tasks
 
@@ -44,7 +36,6 @@ class Zones:
     settings: Settings
     tasks: Tasks
     knowledge: Knowledge
-    recalls: Executor
 
 
 class Assembly:
@@ -61,21 +52,20 @@ class Assembly:
         self._afresh = self._rewound = False
         self.brief: Brief | None = None
         self.numbers: list[int] = []
+        self.new_parts: list[Part] = []
 
     def context(self) -> Recorded:
         ask, session, zones = self._ask, self._session, self._zones
-        # A query given outright is embedded while the messages are parsed and counted.
-        recalled = self._recall([ask.query]) if ask.query is not None else None
+        # A query given outright is searched for while the messages are parsed and counted.
+        recall = self._begin_recall([ask.query]) if ask.query is not None else None
         fresh, self.numbers = intake.take(self._change, ask.batch, self._provider)
         new = [*self._unseen(), *fresh]
         self._desk.keep(new)
-        parts = [part for message in new for part in message.parts(self._provider)]
+        self.new_parts = parts = [part for message in new for part in message.parts(self._provider)]
         self.brief = zones.tasks.brief(self._caller, session.task_id) if session.task_id else None
-        query = _default_query(parts, self.brief) if ask.query is None else [ask.query]
-        recalled = recalled or self._recall(query)
+        recall = self._begin_recall(_default_query(parts, self.brief)) if ask.query is None else recall
         shown = self._view.notes
-        if withdrawn := frozenset(zones.knowledge.withdrawn(self._caller, session.spaces, shown) if shown else ()):
-            recalled = self._recall(query, withdrawn)  # or a note's successor would pass for its duplicate
+        withdrawn = frozenset(zones.knowledge.withdrawn(self._caller, session.spaces, shown) if shown else ())
         state = self._corrected_state(new)
         budget = self._sizing.planned(self._model, self._policy, state, ask.correction.raised_output)
         turn = Turn(
@@ -89,7 +79,7 @@ class Assembly:
             read=self._read,
             digest=Digest if self._afresh else functools.partial(self._desk.read_digest, zones.database, session),
             narrative=lambda: "" if self._rewound else read_narrative(zones.database, session).text,
-            recalled=functools.partial(_meanwhile, parts, recalled),
+            recalled=functools.cache(lambda: self._recalled(recall, withdrawn)),
             brief=self.brief,
             withdrawn=withdrawn,
             instructions=ask.instructions,
@@ -101,42 +91,45 @@ class Assembly:
         exact = bool(self._tokenizer) or self._model.starting_factor == 1
         context = record(self._change, self._desk, outcome, turn, self._provider, self._sizing, exact)
         if outcome.digest or self._afresh:
-            self._change.working_text("digest", records.pack(vars(outcome.digest)) if outcome.digest else None)
+            self._change.working_text("digest", outcome.digest.written() if outcome.digest else None)
             self._desk.digest = self._change.columns["digest"], outcome.digest or Digest()
         self._desk.settle(context, new)
         return context
 
     def _unseen(self) -> list[Logged]:
         """Messages stored since the last context. After a rewind into what is summarised, the whole log."""
-        session, database = self._session, self._zones.database
-        since, rewinds = session.context, [self._change.rewound_to]
-        if session.length == session.context and rewinds == [None]:
+        session, database, now_to = self._session, self._zones.database, self._change.rewound_to
+        if session.length == session.context and now_to is None:
             return []
-        later = (log.in_session(session), entries.c.number > since, entries.c.kind == "rewind")
         with database.read() as connection:
-            rewinds.append(connection.execute(select(func.min(entries.c.parent)).where(*later)).scalar())
-        target = min((number for number in rewinds if number is not None), default=None)
-        if target is not None and self._last:
+            targets = [to for to in (now_to, rewinds.earliest_since_context(connection, session)) if to is not None]
+        if targets and self._last:
             self._rewound = True
             self._change.working_text("narrative", None)
-            self._view = _cut_back(self._view, target, self._desk.read_digest(database, session).upto)
-            if not self._view.fragments:
-                self._afresh, since = True, 0
-        until = session.length if self._change.rewound_to is None else self._change.rewound_to
+            self._view = rewinds.cut_back(self._view, min(targets), self._desk.read_digest(database, session).upto)
+            self._afresh = not self._view.fragments
+        after, until = 0 if self._afresh else session.context, session.length if now_to is None else now_to
         with database.read() as connection:
-            return log.load(connection, session, entries.c.number.between(since + 1, until), entries.c.live)
+            return log.live_between(connection, session, after + 1, until)
 
     def _read(self, numbers: Iterable[int]) -> list[Part]:
         messages = self._desk.read(self._zones.database, self._session, numbers)
         return [part for message in messages for part in message.parts(self._provider)]
 
-    def _recall(self, query: list[str], withdrawn: frozenset[str] = frozenset()) -> Future[Recalled] | None:
-        spaces, limit = self._session.spaces, self._policy.recall_limit
-        if not (spaces and limit and any(text.strip() for text in query)):
+    def _begin_recall(self, query: list[str]) -> Recall | None:
+        if not (self._session.spaces and self._policy.recall_limit):
             return None
+        implicit, limit = self._ask.query is None, self._policy.recall_limit
+        return self._zones.knowledge.begin_recall(
+            self._caller, self._session.spaces, query, implicit=implicit, limit=limit
+        )
+
+    def _recalled(self, recall: Recall | None, withdrawn: frozenset[str]) -> Recalled:
+        if recall is None:
+            return Recalled()
+        # A withdrawn note is left out, or its successor would pass for its duplicate.
         shown = {id: passage for id, passage in self._view.notes.items() if id not in withdrawn}
-        options: dict[str, Any] = {"implicit": self._ask.query is None, "limit": limit, "shown": shown}
-        return self._zones.recalls.submit(self._zones.knowledge.for_context, self._caller, spaces, query, **options)
+        return recall.finish(shown)
 
     def _corrected_state(self, new: list[Logged]) -> State:
         """The engine's state, with what usage and errors have taught about the model."""
@@ -158,31 +151,11 @@ class Assembly:
         )
 
     def _setup(self) -> Setup:
-        ask, (_, stored_json, stored) = self._ask, self._desk.setup
-        setup, tools_json = stored, ask.tools_json or stored_json
-        if tools_json != stored_json:
-            tools = checks.parse_json(tools_json, "`tools`")
-            if not isinstance(tools, list):
-                raise InvalidInput("`tools` must be a list.")
-            tools = json.loads(json.dumps(tools, ensure_ascii=False).encode(errors="replace"))
-            setup = replace(setup, tools=tools, mark=texts.digest(tools_json.encode())[:12])
-        if ask.sections is not None:
-            setup = replace(setup, sections=ask.sections)
-        if ask.dynamic_sections is not None:
-            setup = replace(setup, dynamic_sections=ask.dynamic_sections)
-        if setup != stored:
-            fields = {name: value for name, value in vars(setup).items() if name != "tools"}
-            self._change.working_text("setup", records.pack(fields | {"tools_json": tools_json}))
-            self._desk.setup = self._change.columns["setup"], tools_json, setup
-        return setup
-
-
-def _meanwhile(new: list[Part], recall: Future[Recalled] | None) -> Recalled:
-    """Spends the wait for recall on work that a later compaction would have to do."""
-    for part in new:
-        if recall and not recall.done():
-            part.values()
-    return recall.result() if recall else Recalled()
+        stored = self._desk.setup[1]
+        if (sent := stored.after(self._ask)) != stored:
+            self._change.working_text("setup", sent.written())
+            self._desk.setup = self._change.columns["setup"], sent
+        return sent.setup
 
 
 def _default_query(new: list[Part], brief: Brief | None) -> list[str]:
@@ -190,15 +163,3 @@ def _default_query(new: list[Part], brief: Brief | None) -> list[str]:
     # What the user asked says more than what the agent said, and that more than a call's arguments.
     newest = max(reversed(spoken), key=lambda part: (part.role == "user", part.kind == "text"), default=None)
     return [newest.text[:2000] if newest else "", brief.open_step if brief else "", brief.goal if brief else ""]
-
-
-def _cut_back(view: View, target: int, summarised: int) -> View:
-    """The view without the messages after `target`, or an empty one if it cannot simply drop them."""
-    state = view.state
-    if target < max([summarised, *state.prompt, *map(number_of, state.opening)]):
-        return View(State(factor=state.factor, ceiling=state.ceiling, refused_tokens=state.refused_tokens))
-    fragments = tuple(
-        replace(f, sources=tuple(ref for ref in f.sources if number_of(ref) <= target)) if f.is_round else f
-        for f in view.fragments
-    )
-    return replace(view, fragments=fragments)

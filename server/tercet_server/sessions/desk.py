@@ -10,18 +10,18 @@ from cachetools import LRUCache
 from sqlalchemy import Connection
 
 from tercet.errors import NotFound, Unavailable
-from tercet_server.context.digest import Digest, Line, Source, Value
+from tercet_server.context.digest import Digest
 from tercet_server.context.models import Model
 from tercet_server.context.parts import number_of
-from tercet_server.context.turn import Setup
 from tercet_server.formats import FORMATS
 from tercet_server.formats.base import Provider
 from tercet_server.sessions import log, records
 from tercet_server.sessions.log import Logged
 from tercet_server.sessions.records import Recorded
+from tercet_server.sessions.setups import SentSetup
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries
-from tercet_server.storage import texts
+from tercet_server.storage import compression, texts
 from tercet_server.storage.database import Database
 
 _CACHE_BYTES = 160 * 2**20
@@ -38,7 +38,7 @@ class Desk:
     context: Recorded | None = None
     messages: dict[int, Logged] = field(default_factory=dict)
     text_ids: dict[bytes, str] = field(default_factory=dict)  # so that what is stored already is not stored again
-    setup: tuple[str | None, str, Setup] = (None, "", Setup())  # its text's id, the tools' JSON, and itself
+    setup: tuple[str | None, SentSetup] = (None, SentSetup())  # each with the id of its text
     digest: tuple[str | None, Digest] = (None, Digest())
     message_bytes: int = 0
 
@@ -51,9 +51,7 @@ class Desk:
             self.text_ids = self.text_ids | text_ids if self.context and self.context.base == context.base else text_ids
             self.context = _with_passages(context, session)
         if session.setup != self.setup[0]:
-            stored = records.unpack(working_text(connection, session, session.setup))
-            tools_json = stored.pop("tools_json")
-            self.setup = session.setup, tools_json, Setup(json.loads(tools_json or "[]"), **stored)
+            self.setup = session.setup, SentSetup.read(_working_text(connection, session, session.setup))
 
     def read(self, database: Database, session: Session, numbers: Iterable[int]) -> list[Logged]:
         numbers = list(numbers)
@@ -72,8 +70,8 @@ class Desk:
     def read_digest(self, database: Database, session: Session) -> Digest:
         if session.digest != self.digest[0]:
             with database.read() as connection:
-                body = session.digest and working_text(connection, session, session.digest)
-            self.digest = session.digest, _digest(body) if body else Digest()
+                body = session.digest and _working_text(connection, session, session.digest)
+            self.digest = session.digest, Digest.read(body) if body else Digest()
         return self.digest[1]
 
     def settle(self, context: Recorded, new: Iterable[Logged]) -> None:
@@ -93,7 +91,9 @@ class Desk:
         """An estimate, allowing for Python's own overhead."""
         view = self.context.view if self.context else None
         shown = 2 * view.size_bytes + 2500 * len(view.fragments) if view else 0
-        return 5000 + shown + 5 * self.message_bytes + 6 * len(self.setup[1]) + 400 * len(self.digest[1].values)
+        return (
+            5000 + shown + 5 * self.message_bytes + 6 * len(self.setup[1].tools_json) + 400 * len(self.digest[1].values)
+        )
 
 
 class Desks:
@@ -126,18 +126,10 @@ class Desks:
             self._desks.clear()
 
 
-def working_text(connection: Connection, session: Session, text_id: str | None) -> bytes:
+def _working_text(connection: Connection, session: Session, text_id: str | None) -> bytes:
     if body := texts.load(connection, session.tenant, [text_id or ""]).get(text_id or ""):
-        return body
+        return compression.unpack(body)
     raise Unavailable("The session changed during the call; try again.")
-
-
-def _digest(body: bytes) -> Digest:
-    stored = records.unpack(body)
-    stored["lines"] = [Line(*line) for line in stored["lines"]]
-    stored["values"] = {word: Value(*value) for word, value in stored["values"].items()}
-    stored["sources"] = {ref: Source(*source) for ref, source in stored["sources"].items()}
-    return Digest(**stored)
 
 
 def _with_passages(context: Recorded, session: Session) -> Recorded:

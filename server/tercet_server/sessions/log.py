@@ -7,21 +7,29 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, and_, func, select
+from sqlalchemy import ColumnElement, Connection, and_, bindparam, select
 
+from tercet import jsontext
 from tercet.errors import NotFound
 from tercet_server.context.parts import Origin, Part
 from tercet_server.formats.base import Provider
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries
+from tercet_server.storage import compression
 from tercet_server.storage.database import Database
 from tercet_server.storage.pages import Page, token_after
+from tercet_server.storage.precompiled import Precompiled
 from tercet_server.storage.texts import texts
 
-MESSAGES = (
+_MESSAGES = (
     select(entries.c.number, entries.c.time, entries.c.text_id, texts.c.body, entries.c.details, entries.c.live)
     .join(texts, and_(texts.c.tenant == entries.c.tenant, texts.c.id == entries.c.text_id))
     .where(entries.c.kind == "message")
+)
+_LIVE_BETWEEN = Precompiled(
+    _MESSAGES.where(entries.c.tenant == bindparam("tenant"), entries.c.session_id == bindparam("session_id"))
+    .where(entries.c.number.between(bindparam("first"), bindparam("last")), entries.c.live)
+    .order_by(entries.c.number)
 )
 _SCAN_PAGE = 200
 _PAGE_BYTES = 8_000_000
@@ -48,8 +56,8 @@ class Logged:
 
     def _decode(self, provider: Provider) -> list[Part]:
         raw = self.parsed or json.loads(self.body)
-        if b"\\ud" in self.body:  # the log keeps a lone surrogate, but no provider takes one
-            raw = json.loads(json.dumps(raw, ensure_ascii=False).encode(errors="replace"))
+        if b"\\ud" in self.body:
+            raw = jsontext.well_formed(raw)
         parts, details = provider.decode(raw), self.details
         if details.get("cut_off") and parts and parts[-1].kind == "call":
             parts.pop()  # its arguments are incomplete
@@ -70,12 +78,17 @@ def from_row(row: Any) -> Logged:
     number, time, text_id, body, details, live = row
     if body is None:
         raise NotFound("The session was erased; open a new one.")
-    return Logged(number, time, text_id, body, json.loads(details), live)
+    return Logged(number, time, text_id, compression.unpack(body), json.loads(details), live)
 
 
 def load(connection: Connection, session: Session, *conditions: ColumnElement[bool]) -> list[Logged]:
-    query = MESSAGES.where(in_session(session), *conditions).order_by(entries.c.number)
+    query = _MESSAGES.where(in_session(session), *conditions).order_by(entries.c.number)
     return [from_row(row) for row in connection.execute(query)]
+
+
+def live_between(connection: Connection, session: Session, first: int, last: int) -> list[Logged]:
+    span = {"tenant": session.tenant, "session_id": session.id, "first": first, "last": last}
+    return [from_row(row) for row in _LIVE_BETWEEN.rows(connection, span)]
 
 
 def newest_first(database: Database, session: Session) -> Iterator[Logged]:
@@ -88,7 +101,7 @@ def newest_first(database: Database, session: Session) -> Iterator[Logged]:
 
 def page(database: Database, session: Session, after: int, page: Page) -> tuple[list[Logged], str]:
     """A page of the log, which ends early where its messages are large."""
-    sizes = MESSAGES.with_only_columns(entries.c.number, func.length(texts.c.body)).where(
+    sizes = _MESSAGES.with_only_columns(entries.c.number, texts.c.size).where(
         in_session(session), entries.c.live, entries.c.number > after
     )
     with database.read() as connection:

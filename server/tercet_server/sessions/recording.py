@@ -1,8 +1,8 @@
 """Stages the record of a context: its frame, its entry in the chain, and the sources that it holds or omits."""
 
 from tercet_server.context.budget import in_model_tokens
-from tercet_server.context.engine import Outcome
 from tercet_server.context.turn import Turn
+from tercet_server.context.view import Outcome
 from tercet_server.formats.base import Provider
 from tercet_server.sessions import records
 from tercet_server.sessions.ask import Sizing

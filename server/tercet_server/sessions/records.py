@@ -1,15 +1,15 @@
 """The record of a context: its parent, and the fragments appended to it.
 
-A record is compressed JSON in an erasable text. It names the texts that it shows by id, so the session's chain covers
+A record is JSON in an erasable text. It names the texts that it shows by id, so the session's chain covers
 them. It holds no text of a task or note, which can be erased on their own.
 """
 
 import json
-import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+import orjson
 from sqlalchemy import Connection, and_, select
 
 from tercet import jsontext
@@ -19,7 +19,7 @@ from tercet_server.formats.base import ERASED, ERASED_MESSAGE
 from tercet_server.sessions.log import in_session
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries
-from tercet_server.storage import texts
+from tercet_server.storage import compression, texts
 
 _STORED = [field.name for field in fields(Fragment) if field.name not in ("bodies", "passage")]
 _RECORDS = (
@@ -81,12 +81,8 @@ def split_context_id(id: str) -> tuple[str, int]:
     return f"ses_{session}", int(number)
 
 
-def pack(value: object) -> bytes:
-    return zlib.compress(jsontext.dump(value), 1)
-
-
 def unpack(body: bytes) -> Any:
-    return json.loads(zlib.decompress(body))
+    return orjson.loads(compression.unpack(body))
 
 
 def written(context: Recorded, text_id: Callable[[bytes], str]) -> bytes:
@@ -97,7 +93,7 @@ def written(context: Recorded, text_id: Callable[[bytes], str]) -> bytes:
     ]
     frame = vars(context.frame) | {"unshown": _rows(context.frame.unshown)}
     omitted = _rows(context.view.omitted) if context.base == context.number else []
-    return pack({"fragments": fragments, "state": vars(context.view.state), "frame": frame, "omitted": omitted})
+    return orjson.dumps({"fragments": fragments, "state": vars(context.view.state), "frame": frame, "omitted": omitted})
 
 
 def read(
@@ -116,17 +112,17 @@ def read(
         return None, {}
     records = [unpack(body) for body in bodies]
     ids = [id for record in records for fragment in record["fragments"] for id in fragment["texts"]]
-    shown = texts.load(connection, session.tenant, ids)
+    shown = {id: compression.unpack(body) for id, body in texts.load(connection, session.tenant, ids).items() if body}
     tails = [tuple(_fragment(fragment, shown) for fragment in record["fragments"]) for record in records]
     added = tuple(fragment for tail in tails for fragment in tail)
     state = State(**_with_tuples(records[-1]["state"]))
     view = (known.view if known else View(omitted=_cuts(records[0]["omitted"]))).extended(added, state)
     frame = Frame(**records[-1]["frame"] | {"unshown": _cuts(records[-1]["frame"]["unshown"])})
     messages = following(known, number, view, added, frame).messages
-    return Recorded(number, base, view, tails[-1], frame, messages), {body: id for id, body in shown.items() if body}
+    return Recorded(number, base, view, tails[-1], frame, messages), {body: id for id, body in shown.items()}
 
 
-def _fragment(stored: dict[str, Any], shown: Mapping[str, bytes | None]) -> Fragment:
+def _fragment(stored: dict[str, Any], shown: Mapping[str, bytes]) -> Fragment:
     tombstone = jsontext.dump(ERASED_MESSAGE if stored["slot"] == "messages" else ERASED)
     bodies = tuple(shown.get(id) or tombstone for id in stored["texts"])
     values = _with_tuples({"tokens": 0, **stored, "cuts": _cuts(stored["cuts"])})

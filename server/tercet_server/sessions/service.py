@@ -1,7 +1,6 @@
 """The calls that write to a session."""
 
 import contextlib
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from tercet.errors import BudgetTooSmall, InvalidInput
@@ -13,6 +12,7 @@ from tercet_server.sessions import intake, records, recovery, store
 from tercet_server.sessions.ask import Ask
 from tercet_server.sessions.assembly import Assembly, Zones
 from tercet_server.sessions.desk import Desks, provider_for
+from tercet_server.sessions.groundwork import Groundwork
 from tercet_server.sessions.intake import Batch
 from tercet_server.sessions.narrator import Narrator
 from tercet_server.sessions.records import Recorded
@@ -37,8 +37,8 @@ class Written:
 
 class Sessions:
     def __init__(self, database: Database, settings: Settings, tasks: Tasks, knowledge: Knowledge) -> None:
-        self.zones = Zones(database, settings, tasks, knowledge, ThreadPoolExecutor(16, "recall"))
-        self._database, self._desks = database, Desks()
+        self.zones = Zones(database, settings, tasks, knowledge)
+        self._database, self._desks, self._groundwork = database, Desks(), Groundwork()
         self._narrator = Narrator(database, settings, settings.summariser) if settings.summariser else None
         for tokenizer in settings.tokenizers.values():
             meter_for(tokenizer)
@@ -79,6 +79,7 @@ class Sessions:
             context = assembly.context()
             written = self._commit(change, retry, assembly.numbers, context)
             self._desks.put_back(session, desk)
+        self._groundwork.add(assembly.new_parts)
         if (
             self._narrator
             and _nearly_full(context)
@@ -148,7 +149,7 @@ class Sessions:
         self._desks.clear()
 
     def close(self) -> None:
-        self.zones.recalls.shutdown()
+        self._groundwork.close()
         if self._narrator:
             self._narrator.close()
 

@@ -96,7 +96,7 @@ class Change:
         return self.columns[column] if column in self.columns else getattr(self.session, column)
 
     def text(self, body: bytes) -> str:
-        self._texts.append(texts.seal(body))
+        self._texts.append(texts.seal(body, packed=True))
         return self._texts[-1].id
 
     def working_text(self, column: str, body: bytes | None) -> None:
@@ -127,13 +127,12 @@ class Change:
     def holding(self, source: str, text_id: str | None) -> None:
         """Records that the newest entry, a context, shows this source in that text, or leaves it out."""
         where = {"tenant": self.session.tenant, "session_id": self.session.id, "number": self.columns["length"]}
-        self._holdings.append(
-            {**where, "source": source, "time": self.time, "place": len(self._holdings), "text_id": text_id}
-        )
+        what = {"source": source, "held": text_id is not None, "text_id": text_id}
+        self._holdings.append({**where, **what, "time": self.time, "place": len(self._holdings)})
 
     def commit(self, connection: Connection) -> None:
         session = self.session
-        standing.hold(connection, session.tenant, (row["source"] for row in self._holdings if row["text_id"]))
+        standing.hold(connection, session.tenant, (row["source"] for row in self._holdings if row["held"]))
         row = {"of_tenant": session.tenant, "of_id": session.id, "of_length": session.length, "updated": self.time}
         if not _ADVANCE.write(connection, row | self.columns):
             raise Unavailable("The session changed during the call; try again.")

@@ -2,8 +2,7 @@
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, Table, Text, UniqueConstraint
 
-from tercet_server.storage.schema import Name, Time, metadata
-from tercet_server.tasks.tables import partial_index
+from tercet_server.storage.schema import Name, Time, metadata, partial_index
 
 sessions = Table(
     "sessions",
@@ -72,13 +71,11 @@ holdings = Table(
     metadata,
     Column("tenant", Name, primary_key=True),
     Column("source", Name, primary_key=True),
+    Column("held", Boolean, primary_key=True),
     Column("time", Time, primary_key=True),
     Column("session_id", Name, primary_key=True),
     Column("number", BigInteger, primary_key=True),
     Column("place", Integer, primary_key=True),  # among the rows of this context
-    Column("text_id", Name),  # the text that shows it, or NULL where it was left out
-    # With `text_id` in them SQLite prefers these to the primary key.
-    partial_index("text_id IS NOT NULL", "tenant", "source", "time", "session_id", "number", "place", "text_id"),
-    partial_index("text_id IS NULL", "tenant", "source", "text_id", "time", "session_id", "number", "place"),
+    Column("text_id", Name),  # the text that shows it, if it was held
     sqlite_with_rowid=False,
 )

@@ -12,6 +12,7 @@ from tercet_server.context.meter import meter_for
 from tercet_server.context.models import Model
 from tercet_server.context.offload import READ_TOOL
 from tercet_server.context.parts import Media, Part
+from tercet_server.context.render import note_text
 from tercet_server.formats.tools import LOAD_TOOL, requested
 from tercet_server.sessions import intake, lookup
 from tercet_server.sessions.assembly import Zones
@@ -75,14 +76,11 @@ def run(zones: Zones, caller: Caller, session: Session, name: str, arguments_jso
             lines = [bullet(f"{hit.ref}{' (since withdrawn)' * hit.rewound}: {hit.text}") for hit in hits]
             return Answer(delimited("hits", "\n".join(lines)) if hits else "Nothing matches.")
         if name == _RECALL["name"]:
-            query = [_text(arguments, "query")]
-            found = zones.knowledge.for_context(
-                caller, session.spaces, query, implicit=False, limit=5, shown={}
-            ).passages
-            notes = [
-                delimited("note", p.text, ref=p.note_id, source=p.source, date=f"{p.time:%Y-%m-%d}") for p in found
-            ]
-            return Answer("\n".join(notes) or "No note is relevant.")
+            recall = zones.knowledge.begin_recall(
+                caller, session.spaces, [_text(arguments, "query")], implicit=False, limit=5
+            )
+            found = recall.finish(shown={}).passages if recall else ()
+            return Answer("\n".join(map(note_text, found)) or "No note is relevant.")
         return Answer(zones.tasks.run_tool(caller, session.task_id or "", session.id, name, arguments))
     except (InvalidInput, NotFound, Conflict, PermissionDenied) as error:
         return Answer(f"Error: {error}".encode(errors="replace").decode(), failed=True)

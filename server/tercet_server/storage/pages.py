@@ -25,7 +25,7 @@ class Page:
         self, connection: Connection, query: Any, *keys: ColumnElement[Any], newest_first: bool = False
     ) -> tuple[list[Any], str]:
         """This page's rows and the next page's token. `keys` order the rows uniquely, and must be selected."""
-        size = self._size()
+        size = self.checked_size()
         if self.token:
             last = tuple_(*self._position(keys))
             query = query.where(tuple_(*keys) < last if newest_first else tuple_(*keys) > last)
@@ -35,13 +35,11 @@ class Page:
 
     def of(self, items: Sequence[T]) -> tuple[Sequence[T], str]:
         """The same for a short list in memory."""
-        if self.token and not (self.token.isascii() and self.token.isdigit() and len(self.token) < 10):
-            raise InvalidInput("page_token is not one that this list returned.")
-        start = int(self.token or 0)
-        end = start + self._size()
+        start = number_in_token(self.token)
+        end = start + self.checked_size()
         return items[start:end], str(end) if end < len(items) else ""
 
-    def _size(self) -> int:
+    def checked_size(self) -> int:
         if self.size < 0:
             raise InvalidInput("page_size cannot be negative.")
         return min(self.size or DEFAULT_SIZE, MAX_SIZE)
@@ -56,6 +54,12 @@ class Page:
 
 def token_after(*position: Any) -> str:
     return base64.urlsafe_b64encode(json.dumps(position, default=datetime.isoformat).encode()).decode()
+
+
+def number_in_token(text: str) -> int:
+    if text and not (text.isascii() and text.isdigit() and len(text) < 16):
+        raise InvalidInput("page_token is not one that this list returned.")
+    return int(text or 0)
 
 
 def _typed(value: Any, key: ColumnElement[Any]) -> Any:

@@ -1,10 +1,20 @@
-"""Pieces of queries that the searches and checks of every zone share."""
+"""Pieces of queries that every zone shares."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, Row
+
+T = TypeVar("T")
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    """A statement takes only so many values."""
+    remaining = iter(items)
+    while batch := list(itertools.islice(remaining, size)):
+        yield batch
 
 
 def equal(*filters: tuple[ColumnElement[Any], str | None]) -> list[ColumnElement[bool]]:

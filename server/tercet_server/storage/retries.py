@@ -57,3 +57,6 @@ class Retry:
     def record(self, connection: Connection, owner: str, result: object) -> None:
         if self.key:
             _INSERT.write(connection, {**vars(self), "owner": owner, "result": json.dumps(result)})
+
+
+NO_RETRY = Retry("", "", "")

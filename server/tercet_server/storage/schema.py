@@ -4,7 +4,7 @@ import base64
 import secrets
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import BigInteger, Dialect, MetaData, String, TypeDecorator
+from sqlalchemy import BigInteger, Dialect, Index, MetaData, String, TypeDecorator, text
 
 from tercet.errors import InvalidInput
 
@@ -46,6 +46,10 @@ class Time(TypeDecorator[datetime]):
 
     def process_result_value(self, value: int | None, dialect: Dialect) -> datetime | None:
         return None if value is None else _EPOCH + value * _MICROSECOND
+
+
+def partial_index(condition: str, *columns: str) -> Index:
+    return Index(None, *columns, sqlite_where=text(condition), postgresql_where=text(condition))
 
 
 def microseconds(time: datetime) -> int:

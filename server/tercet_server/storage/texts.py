@@ -6,14 +6,15 @@ the text and its salt are destroyed.
 
 import base64
 import hashlib
-import itertools
 import os
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from sqlalchemy import Column, ColumnElement, Connection, Index, LargeBinary, Table, bindparam, select
+from sqlalchemy import Column, ColumnElement, Connection, Index, Integer, LargeBinary, Table, bindparam, select
 
+from tercet_server.storage import compression
 from tercet_server.storage.precompiled import Precompiled
+from tercet_server.storage.queries import batched
 from tercet_server.storage.schema import Name, metadata
 
 texts = Table(
@@ -23,6 +24,7 @@ texts = Table(
     Column("id", Name, primary_key=True),
     Column("owner", Name, nullable=False),  # the id of the session, task or note with which it is erased
     Column("erasure", Name),  # the id of the erasure that emptied it
+    Column("size", Integer),  # in bytes, before any compression
     Column("salt", LargeBinary),
     Column("body", LargeBinary),
     Index(None, "tenant", "owner"),
@@ -36,13 +38,15 @@ _BODIES = select(texts.c.id, texts.c.body).where(
 
 class Text(NamedTuple):
     id: str
+    size: int
     salt: bytes
     body: bytes
 
 
-def seal(body: bytes) -> Text:
-    salt = os.urandom(16)
-    return Text(digest(salt + body), salt, body)
+def seal(content: bytes, *, packed: bool = False) -> Text:
+    """`packed` is for JSON that no query looks into. Read it back through `compression.unpack`."""
+    salt, body = os.urandom(16), compression.pack(content) if packed else content
+    return Text(digest(salt + body), len(content), salt, body)
 
 
 def digest(content: bytes) -> str:
@@ -56,8 +60,7 @@ def store(connection: Connection, tenant: str, owner: str, sealed: Iterable[Text
 def load(connection: Connection, tenant: str, ids: Iterable[str]) -> dict[str, bytes | None]:
     """The body of each text, or None where it is erased."""
     bodies: dict[str, bytes | None] = {}
-    remaining = iter(set(ids))
-    while batch := list(itertools.islice(remaining, 1000)):
+    for batch in batched(set(ids), 1000):
         bodies.update(connection.execute(_BODIES, {"tenant": tenant, "ids": batch}).all())
     return bodies
 
@@ -70,4 +73,4 @@ def delete(connection: Connection, tenant: str, ids: Collection[str]) -> None:
 def erase(connection: Connection, tenant: str, which: ColumnElement[bool], erasure: str) -> int:
     """Destroys the texts that `which` selects, and counts them."""
     chosen = texts.update().where(texts.c.tenant == tenant, texts.c.erasure.is_(None), which)
-    return connection.execute(chosen.values(erasure=erasure, salt=None, body=None)).rowcount
+    return connection.execute(chosen.values(erasure=erasure, size=None, salt=None, body=None)).rowcount

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection, select
 
+from tercet.audit_records import Verification
 from tercet.errors import NotFound
 from tercet.task_records import (
     Criterion,
@@ -15,7 +16,6 @@ from tercet.task_records import (
     TaskEvent,
     TaskState,
     TaskSummary,
-    TaskVerification,
 )
 from tercet_server.access.caller import Caller
 from tercet_server.storage.database import Database
@@ -43,7 +43,7 @@ class TaskAudit:
         with searching(self._database) as connection:
             return search.find_events(connection, caller.tenant, wanted, page)
 
-    def verify(self, caller: Caller, task_id: str, head: str = "") -> TaskVerification:
+    def verify(self, caller: Caller, task_id: str, head: str = "") -> Verification:
         with searching(self._database) as connection:
             return verification.verify(connection, caller.tenant, task_id, head)
 

@@ -1,6 +1,5 @@
 """Choosing tasks to erase, and erasing them. Both run inside the caller's transaction."""
 
-import itertools
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from tercet_server.storage import texts
+from tercet_server.storage.queries import batched
 from tercet_server.storage.retries import retries
 from tercet_server.tasks import events, writing
 from tercet_server.tasks.state import task_row
@@ -78,8 +78,7 @@ def _erase_one(connection: Connection, task: dict[str, Any], erasure_id: str, au
 
 def _children(connection: Connection, tenant: str, parent_ids: Iterable[str]) -> Iterator[str]:
     query = select(tasks.c.id).where(tasks.c.tenant == tenant, tasks.c.status != "erased")
-    remaining = iter(parent_ids)
-    while batch := list(itertools.islice(remaining, 1000)):
+    for batch in batched(parent_ids, 1000):
         yield from connection.scalars(query.where(tasks.c.parent_id.in_(batch))).all()
 
 

@@ -1,6 +1,8 @@
 """Stores a finished task's decisions and facts as notes."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+
+from sqlalchemy import Select, select
 
 from tercet import notes
 from tercet.errors import NotFound
@@ -10,9 +12,10 @@ from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.knowledge.writing import MAX_CALL_BYTES, MAX_CALL_NOTES
 from tercet_server.storage.database import Database
-from tercet_server.storage.retries import Retry
+from tercet_server.storage.retries import NO_RETRY
 from tercet_server.tasks.items import kind_of, ruling, value_of
 from tercet_server.tasks.state import State, events_between, task_row
+from tercet_server.tasks.tables import task_events
 
 
 def promote(database: Database, knowledge: Knowledge, caller: Caller, state: State, space: str) -> list[str]:
@@ -27,8 +30,14 @@ def promote(database: Database, knowledge: Knowledge, caller: Caller, state: Sta
         _follow_erasure(database, knowledge, caller.tenant, state.id)
     # A task that was reopened may have replaced a decision that it had promoted.
     for replaced in filter(None, (decision.replaces for decision in state.all(Decision))):
-        knowledge.forget(caller, None, space, NoteFilter(key=f"{state.id}/{replaced}"), Retry("", "", ""))
+        knowledge.forget(caller, None, space, NoteFilter(key=f"{state.id}/{replaced}"), NO_RETRY)
     return ids
+
+
+def keys_of(tenant: str, task_ids: Collection[str]) -> Select[str]:
+    """Every key that a note promoted from these tasks can have. Its source may have been changed, but not its key."""
+    keys = select(task_events.c.task_id.concat("/").concat(task_events.c.item))
+    return keys.where(task_events.c.tenant == tenant, task_events.c.task_id.in_(task_ids))
 
 
 def _note(state: State, item: Item, text: str) -> notes.Draft:
@@ -56,6 +65,6 @@ def _follow_erasure(database: Database, knowledge: Knowledge, tenant: str, task_
         if task.status != "erased":
             return
         [erasure] = events_between(connection, tenant, task_id, task.version, task.version)
-        knowledge.erase(connection, tenant, erasure.item, source_prefix=task_id)
+        knowledge.erase(connection, tenant, erasure.item, keys=keys_of(tenant, [task_id]))
     knowledge.purge()
     raise NotFound(f"The task {task_id} was erased.")

@@ -57,16 +57,16 @@ def find_tasks(connection: Connection, tenant: str, wanted: TaskFilter, page: Pa
         raise InvalidInput(f"The text to find has more than {_MAX_QUERY_CHARACTERS:,} characters; give a few words.")
     query, keys = _tasks_query(tenant, wanted)
     words = (wanted.text or "").casefold().split()
-    if not words or page.size < 0:
+    if not words:
         rows, token = page.fetch(connection, query, *keys, newest_first=True)
         return [_summary(row) for row in rows], token
     # Text is read, not indexed, so one call reads a bounded number of tasks and may return few.
     rows, token = Page(pages.MAX_SIZE, page.token).fetch(connection, query, *keys, newest_first=True)
-    found = []
+    found, size = [], page.checked_size()
     for row in rows:
         if _mentions(connection, row, words):
             found.append(_summary(row))
-            if len(found) == (page.size or pages.DEFAULT_SIZE) and row is not rows[-1]:
+            if len(found) == size and row is not rows[-1]:
                 return found, pages.token_after(row.created, row.id)
     return found, token
 

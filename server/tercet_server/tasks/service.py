@@ -13,7 +13,7 @@ from tercet_server.access.caller import WRITERS, Caller
 from tercet_server.context.sources import Brief
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.storage.database import Database
-from tercet_server.storage.retries import Retry
+from tercet_server.storage.retries import NO_RETRY, Retry
 from tercet_server.storage.schema import new_id
 from tercet_server.tasks import briefs, erasure, leases, promotion, refs, terms, tools, writing
 from tercet_server.tasks.audit import TaskAudit
@@ -27,7 +27,6 @@ from tercet_server.tasks.watching import Watchers
 Edit = Callable[[Draft], list[str]]  # applies rules to a draft, and returns the ids that they gave
 
 MAX_LEVELS = 16
-_ONCE = Retry("", "", "")
 
 
 class Tasks:
@@ -85,7 +84,7 @@ class Tasks:
         edit: Edit,
         reason: str = "",
         if_version: int | None = None,
-        retry: Retry = _ONCE,
+        retry: Retry = NO_RETRY,
     ) -> tuple[list[str], int]:
         """Applies `edit` to the newest state, all or nothing. Returns its ids and the new version."""
         if caller.role not in WRITERS:

@@ -1,13 +1,8 @@
 """Tasks and their events. The events are the record; the other tables say where they have led."""
 
-from sqlalchemy import BigInteger, Column, Index, Table, Text, text
+from sqlalchemy import BigInteger, Column, Index, Table, Text
 
-from tercet_server.storage.schema import Name, Time, metadata
-
-
-def partial_index(condition: str, *columns: str) -> Index:
-    return Index(None, *columns, sqlite_where=text(condition), postgresql_where=text(condition))
-
+from tercet_server.storage.schema import Name, Time, metadata, partial_index
 
 tasks = Table(
     "tasks",

@@ -5,8 +5,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, select
 
+from tercet.audit_records import Verification
 from tercet.errors import NotFound
-from tercet.task_records import TaskVerification
 from tercet_server.storage.queries import walk
 from tercet_server.storage.texts import digest, texts
 from tercet_server.tasks.events import WITH_TEXTS, entry_of, hash_of
@@ -17,13 +17,13 @@ from tercet_server.tasks.tables import task_events
 _BATCH = 500
 
 
-def verify(connection: Connection, tenant: str, task_id: str, kept_head: str) -> TaskVerification:
+def verify(connection: Connection, tenant: str, task_id: str, kept_head: str) -> Verification:
     try:
         task = task_row(connection, tenant, task_id)
     except NotFound:
         if next(_events(connection, tenant, task_id), None) is None:
             raise
-        return TaskVerification(task_id, False, 0, "", None, "The task has events, but its own row is missing.")
+        return Verification(task_id, False, 0, "", None, "The task has events, but its own row is missing.")
     result = _check(connection, task, kept_head.strip())
     # An erasure that ran beside the check looks like tampering, so a failure counts only on a task that held still.
     while not result.ok and (latest := task_row(connection, tenant, task_id)).status != task.status:
@@ -31,13 +31,13 @@ def verify(connection: Connection, tenant: str, task_id: str, kept_head: str) ->
     return result
 
 
-def _check(connection: Connection, task: Row[Any], kept_head: str) -> TaskVerification:
+def _check(connection: Connection, task: Row[Any], kept_head: str) -> Verification:
     version, head, kept_found = 0, task.id, not kept_head
     erasure = _recorded_erasure(connection, task)
     derived: dict[str, Any] = {"status": "open"}
 
-    def broken(problem: str, at: int | None = None) -> TaskVerification:
-        return TaskVerification(task.id, False, version, head if version else "", at, problem)
+    def broken(problem: str, at: int | None = None) -> Verification:
+        return Verification(task.id, False, version, head if version else "", at, problem)
 
     for event in _events(connection, task.tenant, task.id):
         if event.version != version + 1:
@@ -58,7 +58,7 @@ def _check(connection: Connection, task: Row[Any], kept_head: str) -> TaskVerifi
         return broken(f"The task's row disagrees with its events on: {', '.join(differing)}.")
     if not kept_found:
         return broken("The given head is not in the chain: events were rewritten or cut off, or it is another task's.")
-    return TaskVerification(task.id, True, version, head)
+    return Verification(task.id, True, version, head)
 
 
 def _events(connection: Connection, tenant: str, task_id: str) -> Iterator[Row[Any]]:

@@ -1,0 +1,37 @@
+"""Finds the values in new messages while the agent waits for its model, so that a compaction need not."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable
+
+from tercet_server.context.parts import Part
+
+_BACKLOG = 256  # parts; a server too busy for more leaves them to the compaction
+_LONGEST = 500_000  # characters; a longer part is not kept in memory between turns
+_HEAD_START_SECONDS = 0.0005
+
+
+class Groundwork:
+    def __init__(self) -> None:
+        self._parts: deque[Part] = deque(maxlen=_BACKLOG)
+        self._wake, self._stopping = threading.Event(), False
+        self._thread = threading.Thread(target=self._run, name="groundwork", daemon=True)
+        self._thread.start()
+
+    def add(self, parts: Iterable[Part]) -> None:
+        self._parts.extend(part for part in parts if len(part.text) <= _LONGEST and not part.is_prompt)
+        self._wake.set()
+
+    def close(self) -> None:
+        self._stopping = True
+        self._wake.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while not self._stopping:
+            self._wake.wait()
+            self._wake.clear()
+            time.sleep(_HEAD_START_SECONDS)  # the turn's reply needs the interpreter first
+            while self._parts:
+                self._parts.popleft().values()

@@ -1,0 +1,30 @@
+"""Stores long JSON compressed. Short JSON would gain little, and stays as it is."""
+
+import threading
+
+import zstandard
+
+_FROM_BYTES = 600
+_PACKED = zstandard.FRAME_HEADER  # no JSON starts with it
+
+
+class _Codecs(threading.local):
+    """Making one takes longer than a message does, and threads cannot share it."""
+
+    def __init__(self) -> None:
+        self.compressor, self.decompressor = zstandard.ZstdCompressor(level=1), zstandard.ZstdDecompressor()
+
+
+_CODECS = _Codecs()
+
+
+def pack(json: bytes) -> bytes:
+    return json if len(json) < _FROM_BYTES else _CODECS.compressor.compress(json)
+
+
+def unpack(stored: bytes) -> bytes:
+    """Raises ValueError if it is damaged."""
+    try:
+        return _CODECS.decompressor.decompress(stored) if stored[:4] == _PACKED else stored
+    except zstandard.ZstdError as error:
+        raise ValueError(str(error)) from None
