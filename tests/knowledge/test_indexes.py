@@ -15,7 +15,7 @@ from tercet import NotFound, PermissionDenied
 from tercet.defaults import DEFAULT_MODEL
 from tercet.notes import Draft
 from tercet_server.access.caller import Caller
-from tercet_server.knowledge import models, search
+from tercet_server.knowledge import candidates, models
 from tercet_server.knowledge.changes import find_space
 from tercet_server.knowledge.chroma import Embedded
 from tercet_server.knowledge.filters import NoteFilter
@@ -135,7 +135,7 @@ def test_a_broad_filter_costs_no_true_hit(data, monkeypatch):
     where = NoteFilter(metadata={"n": {"gte": 200, "lt": 260}})
     with opened(data) as knowledge:
         exact = knowledge.recall(ANN, ["s"], "发票 17", 5, where)
-        monkeypatch.setattr(search, "_COMPARE_ALL", 10)
+        monkeypatch.setattr(candidates, "_COMPARE_ALL", 10)
         assert knowledge.recall(ANN, ["s"], "发票 17", 5, where) == exact
         assert [200 <= hit.metadata["n"] < 260 for hit in exact] == [True] * 5
 

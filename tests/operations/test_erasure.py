@@ -104,6 +104,22 @@ def test_a_note_leaves_the_contexts_that_showed_it(server, replica, token, memor
     assert verified(memory)
 
 
+def test_a_note_that_returns_is_stored_once_for_each_session(server, memory, word):
+    note = memory.remember(f"The door code is {word}", space="team")
+    memory.remember("Invoices are sent on the first Monday of the month", space="team")
+    first, second = (memory.session(name, spaces=["team"]) for name in ("first", "second"))
+    for session in (first, second):
+        for query in ("What is the door code?", "When are invoices sent?", "What is the door code?"):
+            shown = session.assemble([talk.user("Go on")], budget=4000, query=query, compact="now")
+            assert (note in shown.report.notes) == ("door" in query)
+
+    memory.erase(session=first)
+    assert memory.replay(shown.id) == shown
+    assert counts(memory.erase(note=note)) == {"notes": 1, "fragments": 1}
+    assert traces(server, word) == set()
+    assert verified(memory)
+
+
 def test_sessions_go_on_without_an_erased_task(server, replica, token, memory, word):
     task = memory.create_task(f"Refund {word}", constraints=[f"Never call {word}"], steps=[f"Find {word}"])
     subtask = memory.create_task("Look it up", parent=task)

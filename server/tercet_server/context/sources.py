@@ -1,6 +1,6 @@
 """What the other two zones hand to the engine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 
@@ -53,7 +53,7 @@ class Passage:
     text: str
     source: str
     time: datetime
-    score: float
+    salt: bytes = field(repr=False)  # of the note's text; an erasure destroys it
 
 
 @dataclass(frozen=True)

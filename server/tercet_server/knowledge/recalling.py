@@ -31,9 +31,9 @@ class Recall:
         while places and unread:  # more are read only where one is a repeat, or has just ended
             best, unread = unread[:places], unread[places:]
             places -= sum(match.note_id in shown for match in best)
-            for hit in self.search.hits([match for match in best if match.note_id not in shown]):
-                if not repeats(hit.text, seen):
-                    passages.append(Passage(hit.id, hit.text, hit.source or hit.author, hit.time, hit.score))
-                    seen.append(hit.text)
+            for passage in self.search.passages([match for match in best if match.note_id not in shown]):
+                if not repeats(passage.text, seen):
+                    passages.append(passage)
+                    seen.append(passage.text)
                     places -= 1
         return Recalled(tuple(passages), frozenset(m.note_id for m in relevant if m.note_id in shown), degraded)

@@ -6,7 +6,8 @@ from typing import Any
 
 from sqlalchemy import LargeBinary, bindparam, func, select
 
-from tercet.notes import Hits, NoteHit
+from tercet.notes import NoteHit
+from tercet_server.context.sources import Passage
 from tercet_server.knowledge.candidates import Gathering
 from tercet_server.knowledge.changes import Change, check_model, is_due
 from tercet_server.knowledge.embedder import Embedder
@@ -24,9 +25,9 @@ _SPACES = Precompiled(
     select(spaces).where(spaces.c.tenant == bindparam("tenant"), spaces.c.name.in_(bindparam("names", expanding=True)))
 )
 _OF_NOTE = (notes.c.tenant == passages.c.tenant) & (notes.c.id == passages.c.note_id)
-_TEXT = func.substr(texts.c.body, passages.c.start + 1, passages.c.length, type_=LargeBinary)
+_TEXT = func.substr(texts.c.body, passages.c.start + 1, passages.c.length, type_=LargeBinary).label("text")
 _HITS = Precompiled(
-    select(passages.c.number, _TEXT, *notes.c["key", "source", "metadata_json", "author", "time"])
+    select(passages.c.number, _TEXT, texts.c.salt, *notes.c["key", "source", "metadata_json", "author", "time"])
     .select_from(passages)
     .join(notes, _OF_NOTE)
     .join(texts, (texts.c.tenant == notes.c.tenant) & (texts.c.id == notes.c.text_id))
@@ -64,20 +65,28 @@ class Search:
         candidates = [found for gathering in begun for found in gathering.finish(self._embedder.card.unrelated)]
         return rank(candidates), any(gathering.missed_chroma for gathering in begun)
 
-    def hits(self, matches: Sequence[Match]) -> Hits:
-        rows: dict[tuple[str, int], Any] = {}
-        with self._database.read() as connection:
-            for space in {match.space.id: match.space for match in matches}.values():
-                numbers = [match.number for match in matches if match.space is space]
-                chosen = {"tenant": space.tenant, "space_id": space.id, "numbers": numbers}
-                rows |= {(space.id, number): rest for number, *rest in _HITS.rows(connection, chosen)}
-        hits = Hits()
-        for score, relevance, note_id, space, number in matches:
-            if row := rows.get((space.id, number)):  # else it ended since it was ranked
-                text, key, source, metadata, author, time = row
-                about = (key, source, json.loads(metadata), author, time)
-                hits.append(NoteHit(note_id, space.name, bytes(text).decode(), score, relevance, *about))
+    def hits(self, matches: Sequence[Match]) -> list[NoteHit]:
+        hits = []
+        for (score, relevance, note_id, space, _), text, row in self._read(matches):
+            about = (row.key, row.source, json.loads(row.metadata_json), row.author, row.time)
+            hits.append(NoteHit(note_id, space.name, text, score, relevance, *about))
         return hits
+
+    def passages(self, matches: Sequence[Match]) -> list[Passage]:
+        return [
+            Passage(match.note_id, text, row.source or row.author, row.time, row.salt)
+            for match, text, row in self._read(matches)
+        ]
+
+    def _read(self, matches: Sequence[Match]) -> list[tuple[Match, str, Any]]:
+        """Each match with its text and row, unless it has ended since it was ranked."""
+        rows: dict[tuple[str, int], Any] = {}
+        for space in {match.space.id: match.space for match in matches}.values():
+            numbers = [match.number for match in matches if match.space is space]
+            with self._database.read() as connection:
+                found = _HITS.rows(connection, {"tenant": space.tenant, "space_id": space.id, "numbers": numbers})
+            rows |= {(space.id, row.number): row for row in found}
+        return [(m, bytes(row.text).decode(), row) for m in matches if (row := rows.get((m.space.id, m.number)))]
 
     def _passing(self, space: Any, where: NoteFilter) -> set[int]:
         passing = select(notes.c.id).where(*where.conditions(space.tenant, space.id))

@@ -29,10 +29,16 @@ def record(
     parent = None if outcome.rewrite else desk.context
     context = records.following(parent, change.current("length") + 1, view, outcome.added, frame)
 
-    def text_id(body: bytes) -> str:
+    def text_id(body: bytes, seed: bytes = b"") -> str:
         if body not in desk.text_ids:
-            desk.text_ids[body] = change.text(body)
+            desk.text_ids[body] = change.text(body, seed)
         return desk.text_ids[body]
+
+    # A note that returns to this session is stored once. Its own salt is in the seed, and goes when it is erased.
+    seeds = {passage.note_id: passage.salt + change.session.id.encode() for passage in turn.recalled().passages}
+    for fragment in outcome.added:
+        if fragment.kind == "note":
+            text_id(fragment.bodies[0], seeds.get(fragment.sources[0], b""))
 
     details = {
         "base": context.base,

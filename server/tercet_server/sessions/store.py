@@ -95,8 +95,8 @@ class Change:
     def current(self, column: str) -> Any:
         return self.columns[column] if column in self.columns else getattr(self.session, column)
 
-    def text(self, body: bytes) -> str:
-        self._texts.append(texts.seal(body, packed=True))
+    def text(self, body: bytes, seed: bytes = b"") -> str:
+        self._texts.append(texts.seal(body, packed=True, seed=seed))
         return self._texts[-1].id
 
     def working_text(self, column: str, body: bytes | None) -> None:

@@ -31,6 +31,8 @@ _LIBPQ = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "
 _FULL = ("SQLITE_FULL", "53100")
 _EXCLUSIVE_LOCK = 7411
 
+INSERTS: dict[str, Any] = {"sqlite": sqlite.insert, "postgresql": postgresql.insert}  # which know ON CONFLICT
+
 
 class Database:
     """Take one connection at a time: a call that waits for a second one can starve the pool."""
@@ -142,7 +144,7 @@ class Database:
 
 def insert_if_new(connection: Connection, table: Table, **row: Any) -> bool:
     """Inserts the row unless one of its unique keys is taken, and says whether it did."""
-    insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
+    insert = INSERTS[connection.dialect.name]
     statement = insert(table).values(row).on_conflict_do_nothing().returning(*table.primary_key)
     return connection.execute(statement).first() is not None
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from sqlalchemy import Column, ColumnElement, Connection, Index, Integer, LargeBinary, Table, bindparam, select
 
 from tercet_server.storage import compression
+from tercet_server.storage.database import INSERTS
 from tercet_server.storage.precompiled import Precompiled
 from tercet_server.storage.queries import batched
 from tercet_server.storage.schema import Name, metadata
@@ -30,7 +31,7 @@ texts = Table(
     Index(None, "tenant", "owner"),
 )
 
-_INSERT = Precompiled(texts.insert())
+_INSERT = {name: Precompiled(insert(texts).on_conflict_do_nothing()) for name, insert in INSERTS.items()}
 _BODIES = select(texts.c.id, texts.c.body).where(
     texts.c.tenant == bindparam("tenant"), texts.c.id.in_(bindparam("ids", expanding=True))
 )
@@ -43,9 +44,13 @@ class Text(NamedTuple):
     body: bytes
 
 
-def seal(content: bytes, *, packed: bool = False) -> Text:
-    """`packed` is for JSON that no query looks into. Read it back through `compression.unpack`."""
-    salt, body = os.urandom(16), compression.pack(content) if packed else content
+def seal(content: bytes, *, packed: bool = False, seed: bytes = b"") -> Text:
+    """`packed` is for JSON that no query looks into. Read it back through `compression.unpack`.
+
+    The same content and `seed` give the same text, which is stored once. A seed must be as secret as a salt.
+    """
+    salt = hashlib.sha256(seed + content).digest()[:16] if seed else os.urandom(16)
+    body = compression.pack(content) if packed else content
     return Text(digest(salt + body), len(content), salt, body)
 
 
@@ -54,7 +59,8 @@ def digest(content: bytes) -> str:
 
 
 def store(connection: Connection, tenant: str, owner: str, sealed: Iterable[Text]) -> None:
-    _INSERT.write(connection, *({"tenant": tenant, "owner": owner, **text._asdict()} for text in sealed))
+    rows = ({"tenant": tenant, "owner": owner, **text._asdict()} for text in sealed)
+    _INSERT[connection.dialect.name].write(connection, *rows)
 
 
 def load(connection: Connection, tenant: str, ids: Iterable[str]) -> dict[str, bytes | None]:
