@@ -31,7 +31,7 @@ def trials(setup, options, folder, running):
     server = fuzzing.capped(folder / "first", *flags)
     running.callback(server.stop)
     statuses, failures = fuzzing.fuzz(server, options.requests, options.seed)
-    print(f"{setup}, malformed requests: {dict(statuses)}, peak memory {server.peak_megabytes()} MB", flush=True)
+    print(f"{setup}, malformed requests: {dict(statuses)}, peak memory {server.megabytes('VmHWM')} MB", flush=True)
     for failure in failures:
         print(failure)
     yield not failures

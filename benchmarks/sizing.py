@@ -57,14 +57,14 @@ def remember(memory, options):
 
 def measure(server, index_folder, options):
     memory = server.operator()
-    print(f"at start: peak memory {server.peak_megabytes()} MB")
+    print(f"at start: peak memory {server.megabytes('VmHWM')} MB")
     for name, fill in (("turns", take_turns), ("task events", set_facts), ("notes", remember)):
         before = database_bytes(server)
         count, sent = fill(memory, options)
         each = (database_bytes(server) - before) // count
         print(
             f"{count:,} {name} of {sent // count:,} bytes: {each:,} bytes each in SQL, "
-            f"peak memory {server.peak_megabytes()} MB",
+            f"peak memory {server.megabytes('VmHWM')} MB",
             flush=True,
         )
     print(f"vector index: {folder_bytes(index_folder) // options.notes:,} bytes a note")

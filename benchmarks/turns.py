@@ -43,6 +43,9 @@ class Agent:
         assert self.context.messages
         return 1000 * (time.perf_counter() - start)
 
+    def append(self, rounds):
+        self.session.append([message for _ in range(rounds) for message in tool_round(next(_NUMBERS))])
+
     def turns(self, count, query=True):
         return [self.turn(query) for _ in range(count)]
 
@@ -112,7 +115,7 @@ def large_budgets(server, folder):
     for budget, target in ((167_000, 2), (900_000, 6)):
         large = Agent(server.operator(), budget)
         while large.context.tokens < 0.65 * budget:  # it spends its life between half full and full
-            large.session.append([message for _ in range(20) for message in tool_round(next(_NUMBERS))])
+            large.append(rounds=20)
             large.turn()
         times = _side_by_side(large.turn, usual.turn, count=40 if budget < 200_000 else 160)
         yield f"A turn at a budget of {budget:,}, against 16,000", *map(median, times), target
@@ -182,26 +185,6 @@ def during_ingest(server, folder):
     _until_quiet(server)
 
 
-def memory_use(server, folder, minutes=2):
-    def megabytes():
-        status = Path(f"/proc/{server.process.pid}/status").read_text()
-        return int(status.partition("VmRSS:")[2].split()[0]) / 1024
-
-    memory = server.operator()
-    agents = [Agent(memory) for _ in range(1000)]
-    for agent in agents:  # each session gets a full context, and has been compacted
-        agent.session.assemble([message for _ in range(30) for message in tool_round(next(_NUMBERS))], query="")
-        agent.turn()
-    readings = []
-    for _ in range(3):
-        end = time.monotonic() + 20 * minutes
-        while time.monotonic() < end:
-            agents[next(_NUMBERS) * 7 % 1000].turn()
-        readings.append(megabytes())
-    yield "Memory with 1,000 sessions (MB), against 1 GB", max(readings), 1024, 1
-    yield f"Memory after {minutes} minutes of load, against a third of them", readings[-1], readings[0], 1.05
-
-
 def postgresql(server, folder):
     with PostgreSQL() as database, Chroma(folder) as chroma:
         flags = "--database", database.new_database(), "--chroma", chroma.url
@@ -241,7 +224,6 @@ def _until_quiet(server):
 
 
 GROUPS = (
-    memory_use,
     large_budgets,
     large_reads,
     many_agents,

@@ -57,9 +57,10 @@ class Server(Process):
             result = connection.execute(text(query), values)
             return result.all() if result.returns_rows else None
 
-    def peak_megabytes(self):
+    def megabytes(self, field):
+        """VmRSS is its memory now, and VmHWM the peak."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) // 1024
+        return int(re.search(rf"{field}:\s*(\d+)", status)[1]) // 1024
 
 
 def eventually(condition, seconds=60):
