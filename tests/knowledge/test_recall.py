@@ -173,3 +173,13 @@ def test_an_expired_note_is_not_recalled(memory):
 def test_a_bad_recall_names_its_cause(facts, arguments, message):
     with pytest.raises(InvalidInput, match=message):
         facts.recall("anything", **arguments)
+
+
+def test_a_long_goal_does_not_drown_a_question_about_something_else(memory):
+    kitten = memory.remember("Mira adopted a grey kitten from the shelter last winter", space="team")
+    venue = memory.remember("The Lisbon conference venue must be booked by March, with catering", space="team")
+    memory.remember("Invoices are sent on the first Monday of the month", space="team")
+    task = memory.create_task("Plan the spring conference in Lisbon, book the venue, and keep the catering in budget")
+    session = memory.session("planner", task=task, spaces=["team"])
+    context = session.assemble([{"role": "user", "content": "Which pet does Mira have at home?"}], budget=4000)
+    assert set(context.report.notes) == {kitten, venue}

@@ -1,21 +1,25 @@
 """What is searched for: a caller's text, or a short query made from the state of a session."""
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+import numpy as np
 
 from tercet_server.knowledge.embedder import Embedder, Vectors
 from tercet_server.knowledge.terms import passage_terms, terms
 
 _MAX_CHARACTERS, _MAX_TERMS = 2000, 64
-_IMPLICIT_TOKENS, _SURE_TOKENS = 32, 8
+_PART_TOKENS = 28  # of each text in a default query
+_STANDING_WEIGHT = 0.5  # of the open step and the goal, beside the newest message's 1
 
 
 @dataclass(frozen=True)
 class Query:
     vector: Vectors
     terms: list[str]
-    exact: str  # the terms of a passage that has the query's very words
-    parts: tuple[frozenset[str], ...] = ()  # the terms of each text that it was made from
+    exact: str = ""  # the terms of a passage that has the query's very words
+    parts: tuple["Query", ...] = ()  # what it was made from
 
 
 def explicit(embedder: Embedder, text: str) -> Query:
@@ -23,24 +27,24 @@ def explicit(embedder: Embedder, text: str) -> Query:
     return Query(embedder.query(text), list(dict.fromkeys(terms(text)))[:_MAX_TERMS], passage_terms(text))
 
 
-def implicit(embedder: Embedder, texts: Sequence[str]) -> Query:
-    """`texts` come most important first. Each is sure of a few tokens, and the rest go to them in order."""
-    texts = [_ends(text) for text in dict.fromkeys(filter(str.strip, texts))]
-    starts = [embedder.token_starts(text) for text in texts]
-    spare = max(0, _IMPLICIT_TOKENS - sum(min(len(offsets), _SURE_TOKENS) for offsets in starts))
-    parts = []
-    for text, offsets in zip(texts, starts, strict=True):
-        extra = min(spare, max(0, len(offsets) - _SURE_TOKENS))
-        spare -= extra
-        parts.append(_shorten(text, offsets, _SURE_TOKENS + extra))
-    return replace(explicit(embedder, "\n".join(parts)), parts=tuple(frozenset(terms(part)) for part in parts))
+def implicit(embedder: Embedder, newest: str, *standing: str) -> Query:
+    """Each text is embedded on its own, so that a long goal does not drown a question about something else."""
+    weighed = [(1.0, _part(embedder, newest))] if newest.strip() else []
+    weighed += [(_STANDING_WEIGHT, _standing_part(embedder, text)) for text in dict.fromkeys(standing) if text.strip()]
+    vector = np.sum([weight * part.vector for weight, part in weighed], axis=0)
+    all_terms = dict.fromkeys(term for _, part in weighed for term in part.terms)
+    return Query(vector / np.linalg.norm(vector), list(all_terms)[:_MAX_TERMS], parts=tuple(p for _, p in weighed))
 
 
-def _ends(text: str) -> str:
-    """Tokenising more of a long text would be wasted."""
-    text, reach = text.strip(), _IMPLICIT_TOKENS * 6
+def _part(embedder: Embedder, text: str) -> Query:
+    text, reach = text.strip(), _PART_TOKENS * 6  # tokenising more of a long text would be wasted
     text = text if len(text) <= 2 * reach else f"{text[:reach]} {text[-reach:]}"
-    return " ".join(text.encode(errors="replace").decode().split())
+    text = " ".join(text.encode(errors="replace").decode().split())
+    return explicit(embedder, _shorten(text, embedder.token_starts(text), _PART_TOKENS))
+
+
+_standing_part = functools.lru_cache(256)(_part)
+forget_cached = _standing_part.cache_clear
 
 
 def _shorten(text: str, starts: Sequence[int], tokens: int) -> str:

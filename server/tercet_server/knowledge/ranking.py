@@ -11,6 +11,7 @@ from tercet_server.knowledge.queries import Query
 
 _KEYWORD_WEIGHT = 0.75  # beside the cosine's 1
 _COVERAGE_SHARE = 1 / 3  # of relevance; the cosine has the rest
+_SUBJECT_TERMS = 3  # a slighter part of a query, such as "Answer the question", makes no passage relevant on its own
 _UNSEEN_PASSAGES = 100  # without them, every term of a tiny space would look common
 
 
@@ -41,28 +42,26 @@ def measure(
     if not (held := [(number, *passage) for number in numbers if (passage := index.passages.get(number))]):
         return
     _, _, windows, _, packed = zip(*held, strict=True)
-    cosines = np.einsum("ij,j", unpack(packed, len(query.vector)), query.vector)
-    best = np.maximum.reduceat(cosines, np.cumsum(windows) - windows).tolist()  # of each passage's windows
+    subjects = [query, *(part for part in query.parts if len(part.terms) >= _SUBJECT_TERMS)]
+    cosines = np.einsum("ij,kj", unpack(packed, len(query.vector)), np.array([s.vector for s in subjects]))
+    best = np.maximum.reduceat(cosines, np.cumsum(windows) - windows)  # of each passage's windows
+    similarities = np.minimum((best - unrelated) / (1 - unrelated), 1).tolist()
 
-    subjects = _subjects(index, query)
+    shares = [_shares(index, subject) for subject in subjects]
     ideal, exact = sum(index.keywords.rarities(query.terms)) or 1, query.exact and f" {query.exact} "
-    for (number, note_id, _, terms, _), cosine in zip(held, best, strict=True):
-        similarity = min((cosine - unrelated) / (1 - unrelated), 1)
-        coverage = max([sum([share for term, share in shares if term in terms]) for shares in subjects])
-        relevance = (1 - _COVERAGE_SHARE) * max(similarity, 0) + _COVERAGE_SHARE * coverage
-        yield Candidate(similarity, bm25.get(number, 0) / ideal, terms == exact, relevance, note_id, space, number)
+    for (number, note_id, _, terms, _), similar in zip(held, similarities, strict=True):
+        relevance = max(
+            (1 - _COVERAGE_SHARE) * max(similarity, 0) + _COVERAGE_SHARE * sum([s for t, s in weighed if t in terms])
+            for similarity, weighed in zip(similar, shares, strict=True)
+        )
+        yield Candidate(similar[0], bm25.get(number, 0) / ideal, terms == exact, relevance, note_id, space, number)
 
 
-def _subjects(index: SpaceIndex, query: Query) -> list[list[tuple[str, float]]]:
-    """What a passage may cover: the whole query, or one part of it. Each term has a share, by its rarity."""
-    *rarities, unknown = index.keywords.rarities([*query.terms, " "], _UNSEEN_PASSAGES)
-    whole = list(zip(query.terms, rarities, strict=True))
-    subjects = [(whole, sum(rarities))]
-    for part in query.parts:
-        weighed = [(term, rarity) for term, rarity in whole if term in part]
-        # A part as slight as "Answer the question" must not be covered by its two words.
-        subjects.append((weighed, max(sum(rarity for _, rarity in weighed), 3 * unknown)))
-    return [[(f" {term} ", rarity / total) for term, rarity in weighed] for weighed, total in subjects]
+def _shares(index: SpaceIndex, subject: Query) -> list[tuple[str, float]]:
+    """Each term with its share of the subject, by its rarity."""
+    rarities = index.keywords.rarities(subject.terms, _UNSEEN_PASSAGES)
+    total = sum(rarities)
+    return [(f" {term} ", rarity / total) for term, rarity in zip(subject.terms, rarities, strict=True)]
 
 
 def rank(candidates: Sequence[Candidate]) -> list[Match]:

@@ -54,7 +54,7 @@ class Knowledge(Keeping):
         names = [name for name in spaces if caller.may_use(name)]
         if not (names and any(map(str.strip, query)) and (rows := self._search.spaces(caller.tenant, names))):
             return None
-        asked = queries.implicit(self._embedder, query) if implicit else queries.explicit(self._embedder, query[0])
+        asked = queries.implicit(self._embedder, *query) if implicit else queries.explicit(self._embedder, query[0])
         return Recall(self._search, self._search.begin(rows, asked, limit, None), limit)
 
     def withdrawn(self, caller: Caller, spaces: Sequence[str], note_ids: Collection[str]) -> set[str]:
@@ -98,6 +98,7 @@ class Knowledge(Keeping):
         """After an erasure's commit, removes what the indexes and SQLite's files still hold of it."""
         self._indexes.drop_erased()
         duplicates.forget_cached()
+        queries.forget_cached()
         self._vectors.drop_stale()
         self._database.scrub()
 
