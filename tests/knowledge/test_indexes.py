@@ -17,7 +17,7 @@ from tercet.notes import Draft
 from tercet_server.access.caller import Caller
 from tercet_server.knowledge import candidates, models
 from tercet_server.knowledge.changes import find_space
-from tercet_server.knowledge.chroma import Embedded
+from tercet_server.knowledge.chroma.embedded import Embedded
 from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.settings import Settings

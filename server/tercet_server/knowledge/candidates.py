@@ -4,7 +4,7 @@ from collections.abc import Collection
 from concurrent.futures import Future
 from typing import Any
 
-from tercet_server.knowledge.chroma import Down
+from tercet_server.knowledge.chroma.collection import Down
 from tercet_server.knowledge.index import SpaceIndex
 from tercet_server.knowledge.queries import Query
 from tercet_server.knowledge.ranking import Candidate, measure

@@ -11,7 +11,8 @@ from tercet.notes import Hits
 from tercet_server.access.caller import Caller
 from tercet_server.knowledge import catalogue, duplicates, erasure, models, queries, tables
 from tercet_server.knowledge.changes import COLLECTION_FROM, check_model
-from tercet_server.knowledge.chroma import Embedded, Remote
+from tercet_server.knowledge.chroma.embedded import Embedded
+from tercet_server.knowledge.chroma.remote import Remote
 from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.knowledge.index import Indexes
 from tercet_server.knowledge.keeping import Keeping, granted

@@ -13,7 +13,9 @@ from typing import Any
 from sqlalchemy import or_, select
 
 from tercet_server.knowledge.changes import COLLECTION_FROM
-from tercet_server.knowledge.chroma import Collection, Down, Embedded, Lost, Remote
+from tercet_server.knowledge.chroma.collection import Collection, Down, Lost
+from tercet_server.knowledge.chroma.embedded import Embedded
+from tercet_server.knowledge.chroma.remote import Remote
 from tercet_server.knowledge.embedder import Vectors
 from tercet_server.knowledge.index import CHANGES
 from tercet_server.knowledge.passages import unpack

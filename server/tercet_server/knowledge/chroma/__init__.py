@@ -1,0 +1,1 @@
+"""Collections of vectors in Chroma, embedded or on a server. They hold numbers and vectors, and never text."""
