@@ -110,6 +110,18 @@ def long_session(server, folder):
     yield "Its first turn after a restart, against turn 100", first, early, 10
 
 
+def two_calls(server, folder):
+    """The README's loop stores the reply when it comes, and sends the results with the next turn."""
+    agent, usual = Agent(server.operator()), Agent(server.operator())
+
+    def turn():
+        (reply, result), query = tool_round(next(_NUMBERS)), question()
+        stored = milliseconds(agent.session.append, reply)
+        return stored + milliseconds(lambda: agent.session.assemble(result, query=query).messages)
+
+    yield "`append` and then `assemble`, against one call", *map(median, _side_by_side(turn, usual.turn)), None
+
+
 def large_budgets(server, folder):
     usual = Agent(server.operator())
     for budget, target in ((167_000, 2), (900_000, 6)):
@@ -224,6 +236,7 @@ def _until_quiet(server):
 
 
 GROUPS = (
+    two_calls,
     large_budgets,
     large_reads,
     many_agents,
