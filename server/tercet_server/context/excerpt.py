@@ -102,7 +102,8 @@ def _lines(text: str, room: int) -> str:
 
 
 def _error_lines(text: str, room: int) -> list[str]:
-    lowered = text.encode(errors="replace").lower()  # searching bytes is many times quicker than a pattern
+    source = text.encode(errors="replace")
+    lowered = source.lower()  # searching bytes is many times quicker than a pattern
     places = set()
     for word in _ERROR_WORDS:
         at = -1
@@ -110,7 +111,7 @@ def _error_lines(text: str, room: int) -> list[str]:
             if (at := lowered.find(word.encode(), at + 1)) < 0:
                 break
             places.add(max(lowered.rfind(b"\n", max(0, at - 100), at) + 1, at - 100))
-    source, lines = text.encode(errors="replace"), dict[str, None]()
+    lines = dict[str, None]()
     for at in sorted(places):
         line = source[at : at + 240].partition(b"\n")[0].decode(errors="ignore")
         if line not in lines and len(line) <= room:

@@ -56,7 +56,7 @@ class Logged:
 
     def _decode(self, provider: Provider) -> list[Part]:
         raw = self.parsed or json.loads(self.body)
-        if b"\\ud" in self.body:
+        if b"\\ud" in self.body and b"\\ud" in self.body.replace(b"\\\\", b""):  # an escape, and not text about one
             raw = jsontext.well_formed(raw)
         parts, details = provider.decode(raw), self.details
         if details.get("cut_off") and parts and parts[-1].kind == "call":
