@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Container
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from datetime import timedelta
 from typing import Any
 
@@ -23,6 +23,7 @@ from tercet_server.knowledge.tables import passages, spaces, stale_collections
 from tercet_server.storage.database import Database
 from tercet_server.storage.queries import batched
 from tercet_server.storage.schema import now
+from tercet_server.workers import Workers
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class VectorIndex:
         self._opening = threading.RLock()
         self._behind: dict[tuple[str, str], None] = {}  # spaces to feed, in turn
         self._replica, self._wake, self._stopping = uuid.uuid4().hex, threading.Event(), False
-        self._searches = ThreadPoolExecutor(16, "nearest")
+        self._searches = Workers(16, "nearest")
         self._feeder = threading.Thread(target=self._run, name="feeder", daemon=True)
         self._feeder.start()
 

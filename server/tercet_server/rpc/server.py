@@ -1,7 +1,6 @@
 """The gRPC server: Tercet's services, health and reflection."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import grpc
@@ -19,6 +18,7 @@ from tercet_server.rpc.readiness import Readiness
 from tercet_server.rpc.routing import Handlers, Router
 from tercet_server.rpc.sessions import SessionsHandlers
 from tercet_server.rpc.tasks import TasksHandlers
+from tercet_server.workers import Workers
 
 MAX_CALLS = 1024  # running or waiting; gRPC refuses the next at once
 _WORKERS = 128
@@ -43,9 +43,10 @@ class RpcServer:
         self._settings, self.readiness = backend.settings, Readiness(backend, metrics, names)
         self._metrics = metrics
         self._router = Router(backend.tokens, metrics, backend.settings.rate_limit)
-        self._workers = ThreadPoolExecutor(_WORKERS, "rpc")
+        self._workers = Workers(_WORKERS, "rpc")
         routes = [self._router.route(handlers) for handlers in services]
-        self._server = grpc.server(self._workers, routes, options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
+        pool: Any = self._workers  # gRPC asks for the standard one, but calls only `submit`
+        self._server = grpc.server(pool, routes, options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
         health_pb2_grpc.add_HealthServicer_to_server(self.readiness.health, self._server)
         described = _Reflection([*names, health.SERVICE_NAME], self._router)
         reflection_pb2_grpc.add_ServerReflectionServicer_to_server(described, self._server)
