@@ -128,6 +128,28 @@ def test_a_deferred_tool_is_a_name_until_the_model_loads_it(memory, format):
     assert "tercet_load_tools" not in rules.text(after.tools)
 
 
+def test_odd_names_of_tools_to_load_do_not_stop_the_session(memory):
+    session = memory.session("worker")
+    session.assemble([talk.user("Export it.")], model="gpt-4o", tools=DEFERRED)
+    assert session.run_tool("tercet_load_tools", {"names": "export"}).failed
+    assert talk.prose(600) in rules.text(use(session, "tercet_load_tools", names=["x\ud83d", "export"]).tools)
+
+
+def test_a_complete_call_is_answered_though_the_next_was_cut_off(memory):
+    def call(id, status, arguments):
+        return {
+            "type": "function_call",
+            "call_id": id,
+            "name": "tercet_search",
+            "arguments": arguments,
+            "status": status,
+        }
+
+    output = [call("whole", "completed", '{"query": "door"}'), call("cut", "incomplete", '{"que')]
+    reply = {"object": "response", "incomplete_details": {"reason": "max_output_tokens"}, "output": output}
+    assert [result["call_id"] for result in memory.session("worker", format="responses").answer(reply)] == ["whole"]
+
+
 def test_anthropics_own_search_loads_a_deferred_tool_without_a_rewrite(memory):
     session = memory.session("worker", format="anthropic")
     before = session.assemble([talk.user("Export it.")], budget=9000, tools=DEFERRED)

@@ -36,6 +36,10 @@ class Model:
         return any(family in self.name.lower() for family in families)
 
     @property
+    def takes_gpt_cache_marks(self) -> bool:
+        return (self.gpt or (0, 0)) >= (5, 6)
+
+    @property
     def starting_factor(self) -> float:
         """The model's tokens for each o200k_base token, until reported usage says better."""
         if self.claude:

@@ -40,7 +40,7 @@ class Chat(Provider):
         # DeepSeek refuses a reply without its reasoning, and most others ignore it. Claude's rules are its own.
         self.needs_reasoning = not model.claude
         self.binds_reasoning = (model.claude or (0, 0)) >= (5, 1)
-        self._marks_cache = (model.gpt or (0, 0)) >= (5, 6)
+        self._marks_cache = model.takes_gpt_cache_marks
         if model.is_one_of(*_MISTRAL):
             self._valid_id = re.compile(r"[a-zA-Z0-9]{9}")
 

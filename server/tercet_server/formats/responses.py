@@ -129,7 +129,7 @@ class Responses(Provider):
             elif first.raw is not None and first.origin and first.origin.raw.get("type", "message") != "message":
                 items.append(first.raw)
             else:
-                marked = breakpoint and (self.model.gpt or (0, 0)) >= (5, 6)
+                marked = breakpoint and self.model.takes_gpt_cache_marks
                 items.append(without(_message(run, marked), *(() if reasoned else ("id",))))
         return items
 

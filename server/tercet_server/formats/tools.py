@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from tercet import jsontext
 from tercet.errors import InvalidInput
 from tercet_server.context.format import Toolset
 from tercet_server.formats.base import CACHE_KEYS, Json, json_text, without
@@ -71,6 +72,8 @@ def requested(name: str, arguments: str) -> tuple[str, ...]:
     if name != LOAD_TOOL:
         return ()
     try:
-        return tuple(name for name in json.loads(arguments)["names"][:200] if isinstance(name, str) and len(name) < 200)
+        names = jsontext.well_formed(json.loads(arguments)["names"])
     except (ValueError, TypeError, KeyError, RecursionError):
         return ()  # the call's result tells the model what was wrong
+    listed = names[:200] if isinstance(names, list) else []
+    return tuple(name for name in listed if isinstance(name, str) and len(name) < 200)

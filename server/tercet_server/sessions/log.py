@@ -59,8 +59,7 @@ class Logged:
         if b"\\ud" in self.body and b"\\ud" in self.body.replace(b"\\\\", b""):  # an escape, and not text about one
             raw = jsontext.well_formed(raw)
         parts, details = provider.decode(raw), self.details
-        if details.get("cut_off") and parts and parts[-1].kind == "call":
-            parts.pop()  # its arguments are incomplete
+        parts = without_open_end(parts) if details.get("cut_off") else parts
         if not parts and details.get("category", "").startswith("prompt"):
             parts = [Part("text", "system")]  # an empty prompt replaces the last one too
         marks = details.get("category", ""), details.get("pinned", False), details.get("usage", 0)
@@ -68,6 +67,11 @@ class Logged:
         for i, part in enumerate(parts, 1):
             part.origin, part.ref = origin, f"m{self.number}" if len(parts) == 1 else f"m{self.number}.{i}"
         return parts
+
+
+def without_open_end(parts: list[Part]) -> list[Part]:
+    """Of the last message of a reply that was cut off: a call at its end has incomplete arguments."""
+    return parts[:-1] if parts and parts[-1].kind == "call" else parts
 
 
 def in_session(session: Session) -> ColumnElement[bool]:

@@ -17,6 +17,7 @@ from tercet_server.formats.tools import LOAD_TOOL, requested
 from tercet_server.sessions import intake, lookup
 from tercet_server.sessions.assembly import Zones
 from tercet_server.sessions.desk import provider_for
+from tercet_server.sessions.log import without_open_end
 from tercet_server.sessions.records import Recorded
 from tercet_server.sessions.store import Session
 from tercet_server.tasks.tools import TOOLS as TASK_TOOLS
@@ -123,11 +124,12 @@ def answer(zones: Zones, caller: Caller, session: Session, messages_json: str, l
     provider, calls = provider_for(session.format, Model()), list[Part]()
     for i, element in enumerate(intake.unwrapped(messages_json, provider)):
         try:
-            parts = [part for message in element.messages for part in provider.decode(message)]
+            decoded = list(map(provider.decode, element.messages))
         except InvalidInput as error:
             raise intake.malformed(i, error) from None
-        complete = parts[:-1] if element.cut_off else parts
-        calls += [part for part in complete if part.kind == "call" and part.name in _NAMES]
+        if element.cut_off and decoded:
+            decoded[-1] = without_open_end(decoded[-1])
+        calls += [part for parts in decoded for part in parts if part.kind == "call" and part.name in _NAMES]
     if len(calls) > _MAX_CALLS:
         raise InvalidInput(f"At most {_MAX_CALLS} calls are answered at once.")
     results = []
