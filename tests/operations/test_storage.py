@@ -15,7 +15,7 @@ from tercet import Conflict
 from tercet.v1 import sessions_pb2 as pb
 from tercet_server.access.tokens import Tokens
 from tercet_server.settings import Settings
-from tercet_server.storage import migrate
+from tercet_server.storage import compression, migrate
 from tercet_server.storage.database import Database
 from tercet_server.storage.schema import metadata
 
@@ -130,3 +130,15 @@ def test_turns_on_alternating_replicas_match_turns_on_one(server, replica, token
 
     task = server.client(token).create_task("Stay the same")
     assert list(turns("alternating", [server, replica])) == list(turns("one", [server]))
+
+
+def test_no_flipped_bit_in_a_compressed_text_gives_another_error_than_damage():
+    stored, refused = compression.pack(talk.prose(400).encode()), 0
+    for bit in range(8 * 32):
+        damaged = bytearray(stored)
+        damaged[bit // 8] ^= 1 << bit % 8
+        try:
+            compression.unpack(bytes(damaged))
+        except ValueError:
+            refused += 1
+    assert refused

@@ -5,6 +5,7 @@ import threading
 import zstandard
 
 _FROM_BYTES = 600
+_MOST_BYTES = 2**29  # several times the largest request
 _PACKED = zstandard.FRAME_HEADER  # no JSON starts with it
 
 
@@ -24,7 +25,11 @@ def pack(json: bytes) -> bytes:
 
 def unpack(stored: bytes) -> bytes:
     """Raises ValueError if it is damaged."""
+    if stored[:4] != _PACKED:
+        return stored
     try:
-        return _CODECS.decompressor.decompress(stored) if stored[:4] == _PACKED else stored
+        if zstandard.frame_content_size(stored) > _MOST_BYTES:
+            raise ValueError("it claims to be larger than any text")
+        return _CODECS.decompressor.decompress(stored)
     except zstandard.ZstdError as error:
         raise ValueError(str(error)) from None
