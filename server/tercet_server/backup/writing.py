@@ -2,7 +2,7 @@
 
 import gzip
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,8 +12,10 @@ from tercet.errors import NotFound
 from tercet_server.access.tables import tenants
 from tercet_server.backup import files
 from tercet_server.errors import Exhausted
+from tercet_server.knowledge.erasure import about
 from tercet_server.knowledge.tables import notes
 from tercet_server.sessions.tables import sessions
+from tercet_server.storage import compression
 from tercet_server.storage.database import Database
 from tercet_server.storage.migrate import NEWEST
 from tercet_server.storage.schema import now
@@ -51,8 +53,14 @@ def _write(database: Database, file: IO[bytes], tenant: str | None, subject: str
             query = select(table).where(_of_tenant(table, tenant), _about(table, tenant, subject))
             with connection.execute(query, execution_options={"yield_per": 100}) as rows:
                 for some in rows.mappings().partitions():
-                    packed.writelines(files.line({"table": table.name, "row": dict(row)}) for row in some)
+                    written = map(dict if subject is None else _readable, some)
+                    packed.writelines(files.line({"table": table.name, "row": row}) for row in written)
                     yield None
+
+
+def _readable(row: Mapping[Any, Any]) -> dict[str, Any]:
+    """A subject's export is for a person to read, and is never loaded."""
+    return {**row, "body": compression.unpack(row["body"])} if row.get("body") else dict(row)
 
 
 def _of_tenant(table: Table, tenant: str | None) -> Any:
@@ -67,8 +75,11 @@ def _of_tenant(table: Table, tenant: str | None) -> Any:
 def _about(table: Table, tenant: str | None, subject: str | None) -> Any:
     if subject is None:
         return true()
-    if "subject" in table.c:
+    if "subject" in table.c and table.name != "notes":
         return table.c.subject == subject
-    owners = union(*(select(kind.c.id).filter_by(tenant=tenant, subject=subject) for kind in (sessions, tasks, notes)))
-    owner = {"entries": "session_id", "texts": "owner"}.get(table.name)
+    owners = union(
+        *(select(kind.c.id).filter_by(tenant=tenant, subject=subject) for kind in (sessions, tasks)),
+        select(notes.c.id).where(notes.c.tenant == tenant, about(tenant, subject)).correlate(None),
+    )
+    owner = {"entries": "session_id", "texts": "owner", "notes": "id"}.get(table.name)
     return table.c[owner].in_(owners) if owner else false()

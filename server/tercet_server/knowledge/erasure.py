@@ -36,7 +36,7 @@ def erase(
     if note:
         which.append(_history(connection, tenant, note))
     if subject:
-        which.append(_about(tenant, subject))
+        which.append(about(tenant, subject))
     if keys is not None:
         which.append(notes.c.key.in_(keys))
     if stored_before:
@@ -62,7 +62,7 @@ def _history(connection: Connection, tenant: str, note: str) -> ColumnElement[bo
     return and_(*versions_of(row)) if row else notes.c.lineage == note
 
 
-def _about(tenant: str, subject: str) -> ColumnElement[bool]:
+def about(tenant: str | None, subject: str) -> ColumnElement[bool]:
     """With the versions from before a note was given its subject, but none that is about someone else."""
     named = select(notes.c.lineage).filter_by(tenant=tenant, subject=subject).correlate(None)
     return and_(notes.c.lineage.in_(named), or_(notes.c.subject == subject, notes.c.subject.is_(None)))
