@@ -104,6 +104,35 @@ def test_a_note_leaves_the_contexts_that_showed_it(server, replica, token, memor
     assert verified(memory)
 
 
+@pytest.mark.parametrize("copied_first", [True, False])
+def test_a_message_that_copies_a_shown_note_outlives_the_note(memory, copied_first):
+    note = memory.remember("The door code is 4711", space="team")
+    question = talk.user("What is the door code?")
+    copy = memory.session("first", spaces=["team"]).assemble([question], budget=4000).messages
+    fork = memory.session("fork", spaces=["team"])
+    for messages in (copy, [question]) if copied_first else ([question], copy):
+        fork.assemble(messages, budget=4000, compact="now")
+
+    memory.erase(note=note)
+
+    assert copy[0] in fork.messages()
+    assert "[erased]" not in fork.assemble([talk.user("Go on")]).request_json
+    assert verified(memory)
+
+
+def test_a_subjects_export_is_readable_and_has_all_that_an_erasure_would_take(memory, tmp_path):
+    long = " ".join(talk.prose(400).split())
+    memory.session("chat", subject="ann").append([talk.user(long)])
+    memory.remember("Prefers the post", space="team", key="contact")
+    memory.remember("Prefers e-mail", space="team", key="contact", subject="ann")
+    memory.remember("Of no one in particular", space="team")
+    memory.export_tenant(tmp_path / "ann.gz", subject="ann")
+    exported = gzip.decompress((tmp_path / "ann.gz").read_bytes()).decode()
+    assert all(text in exported for text in (long, "Prefers the post", "Prefers e-mail"))
+    assert exported.count('{"table":"notes"') == 2
+    assert "no one in particular" not in exported
+
+
 def test_a_note_that_returns_is_stored_once_for_each_session(server, memory, word):
     note = memory.remember(f"The door code is {word}", space="team")
     memory.remember("Invoices are sent on the first Monday of the month", space="team")

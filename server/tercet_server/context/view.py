@@ -41,6 +41,11 @@ class Fragment:
     def is_round(self) -> bool:
         return self.kind in ("opening", "round")
 
+    @property
+    def held(self) -> list[str]:
+        """The ids of the task, constraints or note that it shows. Its other sources are refs."""
+        return [source for source in self.sources if "_" in source]
+
 
 @dataclass(frozen=True)
 class State:

@@ -17,7 +17,7 @@ from tercet_server.formats import FORMATS
 from tercet_server.formats.base import Provider
 from tercet_server.sessions import log, records
 from tercet_server.sessions.log import Logged
-from tercet_server.sessions.records import Recorded
+from tercet_server.sessions.records import Recorded, Shown, shown_in
 from tercet_server.sessions.setups import SentSetup
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries
@@ -37,10 +37,10 @@ def provider_for(format: str, model: Model, template: str = "auto") -> Provider:
 class Desk:
     context: Recorded | None = None
     messages: dict[int, Logged] = field(default_factory=dict)
-    text_ids: dict[bytes, str] = field(default_factory=dict)  # so that what is stored already is not stored again
+    text_ids: dict[Shown, str] = field(default_factory=dict)  # so that what is stored already is not stored again
     setup: tuple[str | None, SentSetup] = (None, SentSetup())  # each with the id of its text
     digest: tuple[str | None, Digest] = (None, Digest())
-    message_bytes: int = 0
+    message_bytes: int = 0  # in memory, with their parts and values
 
     def catch_up(self, connection: Connection, session: Session) -> None:
         """Reads what another replica, or an earlier process, has added."""
@@ -64,8 +64,8 @@ class Desk:
     def keep(self, messages: Iterable[Logged]) -> None:
         for message in messages:
             self.messages[message.number] = message
-            self.text_ids[message.body] = message.text_id
-            self.message_bytes += len(message.body)
+            self.text_ids[Shown(message.body)] = message.text_id
+            self.message_bytes += 5 * len(message.body) + min(12 * len(message.body), 100_000)
 
     def read_digest(self, database: Database, session: Session) -> Digest:
         if session.digest != self.digest[0]:
@@ -83,7 +83,7 @@ class Desk:
             kept = [
                 m for number, m in self.messages.items() if number in needed and len(m.body) <= _LARGE_MESSAGE_BYTES
             ]
-            self.text_ids = {body: self.text_ids[body] for fragment in view.fragments for body in fragment.bodies}
+            self.text_ids = {text: self.text_ids[text] for fragment in view.fragments for text in shown_in(fragment)}
             self.messages, self.message_bytes = {}, 0
             self.keep(kept)
 
@@ -91,9 +91,7 @@ class Desk:
         """An estimate, allowing for Python's own overhead."""
         view = self.context.view if self.context else None
         shown = 2 * view.size_bytes + 2500 * len(view.fragments) if view else 0
-        return (
-            5000 + shown + 5 * self.message_bytes + 6 * len(self.setup[1].tools_json) + 400 * len(self.digest[1].values)
-        )
+        return 5000 + shown + self.message_bytes + 6 * len(self.setup[1].tools_json) + 400 * len(self.digest[1].values)
 
 
 class Desks:

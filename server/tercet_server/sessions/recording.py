@@ -7,7 +7,7 @@ from tercet_server.formats.base import Provider
 from tercet_server.sessions import records
 from tercet_server.sessions.ask import Sizing
 from tercet_server.sessions.desk import Desk
-from tercet_server.sessions.records import Frame, Recorded
+from tercet_server.sessions.records import Frame, Recorded, Shown, shown_in
 from tercet_server.sessions.report import scaled
 from tercet_server.sessions.store import Change
 
@@ -29,16 +29,16 @@ def record(
     parent = None if outcome.rewrite else desk.context
     context = records.following(parent, change.current("length") + 1, view, outcome.added, frame)
 
-    def text_id(body: bytes, seed: bytes = b"") -> str:
-        if body not in desk.text_ids:
-            desk.text_ids[body] = change.text(body, seed)
-        return desk.text_ids[body]
+    def text_id(text: Shown, seed: bytes = b"") -> str:
+        if text not in desk.text_ids:
+            desk.text_ids[text] = change.text(text.body, seed)
+        return desk.text_ids[text]
 
     # A note that returns to this session is stored once. Its own salt is in the seed, and goes when it is erased.
     seeds = {passage.note_id: passage.salt + change.session.id.encode() for passage in turn.recalled().passages}
     for fragment in outcome.added:
         if fragment.kind == "note":
-            text_id(fragment.bodies[0], seeds.get(fragment.sources[0], b""))
+            text_id(shown_in(fragment)[0], seeds.get(fragment.sources[0], b""))
 
     details = {
         "base": context.base,
@@ -53,9 +53,8 @@ def record(
     record_id = change.text(records.written(context, text_id))
     change.columns["context"] = change.entry("context", parent.number if parent else 0, record_id, details)
     for fragment in outcome.added:
-        for source in fragment.sources:
-            if "_" in source:  # the id of a task, constraint or note, and not a ref
-                change.holding(source, text_id(fragment.bodies[0]))
+        for source in fragment.held:
+            change.holding(source, text_id(shown_in(fragment)[0]))
     for cut in view.omitted if outcome.rewrite else outcome.omitted:
         if cut.stage == "omit":
             change.holding(cut.source, None)

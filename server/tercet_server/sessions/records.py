@@ -7,7 +7,7 @@ them. It holds no text of a task or note, which can be erased on their own.
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from sqlalchemy import Connection, and_, select
@@ -28,6 +28,17 @@ _RECORDS = (
     .where(entries.c.kind == "context")
     .order_by(entries.c.number)
 )
+
+
+class Shown(NamedTuple):
+    """A text that is stored once. One that goes with its task or note shares no row with a message that quotes it."""
+
+    body: bytes
+    erased_alone: bool = False
+
+
+def shown_in(fragment: Fragment) -> list[Shown]:
+    return [Shown(body, bool(fragment.held)) for body in fragment.bodies]
 
 
 @dataclass(frozen=True)
@@ -85,10 +96,10 @@ def unpack(body: bytes) -> Any:
     return orjson.loads(compression.unpack(body))
 
 
-def written(context: Recorded, text_id: Callable[[bytes], str]) -> bytes:
+def written(context: Recorded, text_id: Callable[[Shown], str]) -> bytes:
     fragments = [
         {name: value for name in _STORED if (value := getattr(fragment, name))}
-        | {"cuts": _rows(fragment.cuts), "texts": [text_id(body) for body in fragment.bodies]}
+        | {"cuts": _rows(fragment.cuts), "texts": list(map(text_id, shown_in(fragment)))}
         for fragment in context.added
     ]
     frame = vars(context.frame) | {"unshown": _rows(context.frame.unshown)}
@@ -98,7 +109,7 @@ def written(context: Recorded, text_id: Callable[[bytes], str]) -> bytes:
 
 def read(
     connection: Connection, session: Session, number: int, known: Recorded | None = None
-) -> tuple[Recorded | None, dict[bytes, str]]:
+) -> tuple[Recorded | None, dict[Shown, str]]:
     """The context, or None if it is erased, with the ids of the texts read. An earlier context, `known`, saves work."""
     this = (in_session(session), entries.c.number == number, entries.c.kind == "context")
     details = connection.execute(select(entries.c.details).where(*this)).scalar()
@@ -119,7 +130,9 @@ def read(
     view = (known.view if known else View(omitted=_cuts(records[0]["omitted"]))).extended(added, state)
     frame = Frame(**records[-1]["frame"] | {"unshown": _cuts(records[-1]["frame"]["unshown"])})
     messages = following(known, number, view, added, frame).messages
-    return Recorded(number, base, view, tails[-1], frame, messages), {body: id for id, body in shown.items()}
+    in_order = (text for fragment in added for text in shown_in(fragment))
+    text_ids = {text: id for text, id in zip(in_order, ids, strict=True) if id in shown}
+    return Recorded(number, base, view, tails[-1], frame, messages), text_ids
 
 
 def _fragment(stored: dict[str, Any], shown: Mapping[str, bytes]) -> Fragment:
