@@ -121,6 +121,24 @@ def test_the_index_is_rebuilt_after_kill_9(data):
         assert (best(knowledge), best(knowledge, "火车")) == (CAT, "The train leaves at dawn")
 
 
+def test_a_distinct_note_is_found_among_many_look_alikes(data):
+    distinct = {
+        "火车": "The train leaves at dawn",
+        "揉面团": "Knead the dough for ten minutes",
+        "小提琴考试": "My sister passed her violin exam",
+        "冰川": "Glaciers carve valleys",
+        "吃药": "Take one tablet twice a day",
+    }
+    texts = [f"Invoice {n}" for n in range(319, 1500)]
+    texts[-64:-64] = distinct.values()  # late, but not so late that Chroma lacks them
+    with opened(data) as knowledge:
+        for batch in (texts[:600], texts[600:]):
+            knowledge.remember(ANN, "s", list(map(Draft, batch)))
+        served_by_chroma(knowledge)
+        assert {query: best(knowledge, query) for query in distinct} == distinct
+        assert best(knowledge) == CAT
+
+
 def test_an_index_that_is_ahead_of_a_restored_database_is_not_trusted(data, filled):
     with opened(data) as knowledge:
         knowledge.forget(ANN, None, "s", NoteFilter(subject="zed"), NO_RETRY)

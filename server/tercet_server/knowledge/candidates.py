@@ -55,8 +55,11 @@ class Gathering:
         numbers = set(bm25 if self._nearest else self._allowed)
         try:
             if self._nearest:
+                unusual = self._index.outliers.flat.nearest(query.vector, self._limit, self._allowed)
                 nearest, reached = self._nearest.result()
-                numbers.update(nearest, self._index.nearest(reached, query.vector, self._depth, self._allowed))
+                numbers.update(
+                    unusual, nearest, self._index.since(reached).nearest(query.vector, self._depth, self._allowed)
+                )
         except Down:
             self.missed_chroma = True
         if len(bm25) == self._depth and (unscored := numbers - bm25.keys()):

@@ -2,15 +2,12 @@
 
 import itertools
 import threading
-from collections.abc import Container
 from typing import Any
 
-import numpy as np
 from sqlalchemy import bindparam, select
 
-from tercet_server.knowledge.embedder import Vectors
+from tercet_server.knowledge.flat import Flat, Held, Outliers
 from tercet_server.knowledge.keywords import Keywords
-from tercet_server.knowledge.passages import unpack
 from tercet_server.knowledge.tables import passages, spaces
 from tercet_server.storage.database import Database
 
@@ -23,8 +20,6 @@ CHANGES = (
     .order_by(passages.c.change)
 )
 
-Held = tuple[str, int, str, bytes]  # a passage's note, its number of windows, its terms between spaces, its vectors
-
 
 class SpaceIndex:
     def __init__(self, database: Database, dimension: int, collection: str) -> None:
@@ -32,7 +27,7 @@ class SpaceIndex:
         self.keywords, self.version, self.collection = Keywords(), 0, collection
         self.passages: dict[int, Held] = {}  # by number, in rising order
         self._removed = 0
-        self._tail = np.empty(0, np.int64), unpack([], dimension)  # each vector's passage, and the vectors
+        self.outliers, self._tail = Outliers(dimension), Flat.empty(dimension)
         self._tail_after = self._tail_until = 0
 
     def catch_up(self, space: Any) -> None:
@@ -52,41 +47,26 @@ class SpaceIndex:
                 del self.passages[number]
             self.passages |= added
             self._removed += len(removed)
+            self.outliers.take(list(added), self.passages)
             keywords = self.keywords
             if self._removed * 4 > len(self.passages):  # removed passages still count in the terms' statistics
                 keywords, added, removed, self._removed = Keywords(), self.passages, [], 0
             keywords.apply(((number, held[2]) for number, held in added.items()), removed)
             self.keywords, self.version = keywords, space.version
 
-    def nearest(self, after: int, vector: Vectors, limit: int, among: Container[int]) -> list[int]:
-        """The nearest of the passages added after the change `after`, which Chroma lacks, by comparing them all."""
-        numbers, vectors = self._since(after)
-        found: dict[int, None] = {}
-        # einsum, because a matrix product would wake the BLAS threads, which then spin.
-        for number in numbers[np.argsort(-np.einsum("ij,j", vectors, vector))].tolist():
-            if number in among:
-                found[number] = None
-                if len(found) == limit:
-                    break
-        return list(found)
-
-    def _since(self, after: int) -> tuple[Any, Vectors]:
+    def since(self, after: int) -> Flat:
+        """The passages added after this change, which Chroma lacks."""
         with self._lock:
-            numbers, vectors = self._tail
+            tail = self._tail
             if after < self._tail_after:
-                numbers, vectors, self._tail_until = numbers[:0], vectors[:0], after
+                tail, self._tail_until = Flat.empty(self._dimension), after
             elif after > self._tail_after:
-                kept = numbers > after
-                numbers, vectors, self._tail_until = numbers[kept], vectors[kept], max(after, self._tail_until)
+                tail, self._tail_until = tail.only(tail.numbers > after), max(after, self._tail_until)
             if self._tail_until < self.version:
-                kept = np.array([number in self.passages for number in numbers.tolist()], bool)
                 new = list(itertools.takewhile(lambda number: number > self._tail_until, reversed(self.passages)))
-                windows = [self.passages[number][1] for number in new]
-                numbers = np.append(numbers[kept], np.repeat(np.array(new, np.int64), windows))
-                vectors = np.vstack([vectors[kept], unpack((self.passages[n][3] for n in new), self._dimension)])
-                self._tail_until = self.version
-            self._tail, self._tail_after = (numbers, vectors), after
-            return self._tail
+                tail, self._tail_until = tail.plus(new, self.passages), self.version
+            self._tail, self._tail_after = tail, after
+            return tail
 
 
 class Indexes:
