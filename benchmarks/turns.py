@@ -142,8 +142,8 @@ def large_reads(server, folder):
         return median(times[1:])
 
     yield "A compaction at 160,000, against one at 16,000", compaction(160_000), compaction(BUDGET), 10
-    agent = Agent(server.operator())
-    sizes = [median(agent.turn("", characters) for _ in range(3)) for characters in (10_000_000, 1_000_000)]
+    agents = {characters: Agent(server.operator()) for characters in (10_000_000, 1_000_000)}
+    sizes = [median(agent.turn("", characters) for _ in range(9)) for characters, agent in agents.items()]
     yield "A turn with a 10 MB result, against 1 MB", *sizes, 10
 
 

@@ -42,13 +42,10 @@ def question():
 
 
 def source_text(characters, seed=0):
-    joined = _joined()
-    start = random.Random(seed).randrange(len(joined))
-    return (
-        (joined[start:] + joined * (1 + characters // len(joined)))[:characters]
-        if start + characters > len(joined)
-        else joined[start : start + characters]
-    )
+    """Past a million characters it repeats, so that a larger text has the same mix of ASCII and wider ones."""
+    joined, piece = _joined(), min(characters, 1_000_000)
+    start = random.Random(seed).randrange(len(joined) - piece)
+    return joined[start : start + piece] * (characters // piece)
 
 
 @functools.cache
