@@ -133,6 +133,7 @@ class _Check:
         if expected := {pair for pair in held | omitted if pair[0].startswith(("con_", "note_"))}:
             place = {"tenant": entry.tenant, "time": entry.time, "session_id": entry.session_id, "number": entry.number}
             rows = select(holdings.c.source, holdings.c.held).filter_by(**place)
+            # Naming both values of `held` lets the rest of the primary key serve.
             rows = rows.where(holdings.c.held.in_([True, False]), holdings.c.held == holdings.c.text_id.is_not(None))
             indexed = self._connection.execute(rows.where(holdings.c.source.in_([source for source, _ in expected])))
             if expected != {tuple(row) for row in indexed}:

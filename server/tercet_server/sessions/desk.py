@@ -23,9 +23,10 @@ from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries
 from tercet_server.storage import compression, texts
 from tercet_server.storage.database import Database
+from tercet_server.storage.queries import batched
 
 _CACHE_BYTES = 160 * 2**20
-_LARGE_MESSAGE_BYTES = 500_000  # it is read again if a compaction needs it
+LARGE_MESSAGE_BYTES = 500_000  # it is read again if a compaction needs it
 
 
 @functools.lru_cache(maxsize=256)
@@ -56,9 +57,9 @@ class Desk:
     def read(self, database: Database, session: Session, numbers: Iterable[int]) -> list[Logged]:
         numbers = list(numbers)
         missing = [number for number in numbers if number not in self.messages]
-        for start in range(0, len(missing), 1000):
+        for batch in batched(missing, 1000):
             with database.read() as connection:
-                self.keep(log.load(connection, session, entries.c.number.in_(missing[start : start + 1000])))
+                self.keep(log.load(connection, session, entries.c.number.in_(batch)))
         return [self.messages[number] for number in numbers]
 
     def keep(self, messages: Iterable[Logged]) -> None:
@@ -77,12 +78,10 @@ class Desk:
     def settle(self, context: Recorded, new: Iterable[Logged]) -> None:
         """Takes the new context, and lets go of the messages that it no longer needs."""
         self.context, view = context, context.view
-        if context.base == context.number or any(len(message.body) > _LARGE_MESSAGE_BYTES for message in new):
+        if context.base == context.number or any(len(message.body) > LARGE_MESSAGE_BYTES for message in new):
             rounds = [fragment for fragment in view.fragments if fragment.is_round]
             needed = {*view.state.prompt, *(number_of(ref) for fragment in rounds for ref in fragment.sources)}
-            kept = [
-                m for number, m in self.messages.items() if number in needed and len(m.body) <= _LARGE_MESSAGE_BYTES
-            ]
+            kept = [m for number, m in self.messages.items() if number in needed and len(m.body) <= LARGE_MESSAGE_BYTES]
             self.text_ids = {text: self.text_ids[text] for fragment in view.fragments for text in shown_in(fragment)}
             self.messages, self.message_bytes = {}, 0
             self.keep(kept)

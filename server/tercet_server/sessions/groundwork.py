@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Iterable
 
 from tercet_server.context.parts import Part
+from tercet_server.sessions.desk import LARGE_MESSAGE_BYTES
 
 _BACKLOG = 256  # parts; a server too busy for more leaves them to the compaction
-_LONGEST = 500_000  # characters; a longer part is not kept in memory between turns
 _HEAD_START_SECONDS = 0.0005
 
 
@@ -20,7 +20,8 @@ class Groundwork:
         self._thread.start()
 
     def add(self, parts: Iterable[Part]) -> None:
-        self._parts.extend(part for part in parts if len(part.text) <= _LONGEST and not part.is_prompt)
+        """A large message is not kept between turns, so its values would be found in vain."""
+        self._parts.extend(part for part in parts if len(part.text) <= LARGE_MESSAGE_BYTES and not part.is_prompt)
         self._wake.set()
 
     def close(self) -> None:
