@@ -35,7 +35,7 @@ class Page:
 
     def of(self, items: Sequence[T]) -> tuple[Sequence[T], str]:
         """The same for a short list in memory."""
-        start = number_in_token(self.token)
+        start = number_in_token(self.token, digits=9)
         end = start + self.checked_size()
         return items[start:end], str(end) if end < len(items) else ""
 
@@ -56,8 +56,8 @@ def token_after(*position: Any) -> str:
     return base64.urlsafe_b64encode(json.dumps(position, default=datetime.isoformat).encode()).decode()
 
 
-def number_in_token(text: str) -> int:
-    if text and not (text.isascii() and text.isdigit() and len(text) < 16):
+def number_in_token(text: str, digits: int = 15) -> int:
+    if text and not (text.isascii() and text.isdigit() and len(text) <= digits):
         raise InvalidInput("page_token is not one that this list returned.")
     return int(text or 0)
 
