@@ -22,9 +22,9 @@ from sqlalchemy import BigInteger, String, cast, create_engine, func, literal, m
 
 from tercet import Client
 from tercet.v1 import audit_pb2 as pb
-from tercet_server.process import serving
+from tercet_server.runtime.process import serving
+from tercet_server.runtime.settings import Settings
 from tercet_server.sessions.tables import entries, holdings, sessions
-from tercet_server.settings import Settings
 from tercet_server.storage.schema import microseconds
 from tercet_server.storage.texts import texts
 from tercet_server.tasks.tables import task_agents, task_events, tasks

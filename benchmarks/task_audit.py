@@ -14,10 +14,10 @@ import tempfile
 import time
 
 from tercet_server.access.caller import Caller
+from tercet_server.access.idempotency import NO_KEY
 from tercet_server.storage.database import Database
 from tercet_server.storage.migrate import migrate
 from tercet_server.storage.pages import Page
-from tercet_server.storage.retries import NO_RETRY
 from tercet_server.storage.schema import now
 from tercet_server.tasks import findings, terms
 from tercet_server.tasks.search import EventFilter, TaskFilter
@@ -40,7 +40,7 @@ def fill(tasks, events):
 
     def create(caller, edit, subject="", parent=""):
         return tasks.create(
-            caller, "Goal", edit, parent_id=parent, subject=subject, instructions="", reason="", retry=NO_RETRY
+            caller, "Goal", edit, parent_id=parent, subject=subject, instructions="", reason="", retry=NO_KEY
         )
 
     long = create(RARE, rules)

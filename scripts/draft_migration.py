@@ -5,7 +5,7 @@ import tempfile
 from alembic.autogenerate import produce_migrations, render_python_code
 from alembic.migration import MigrationContext
 
-import tercet_server.rpc.server  # noqa: F401  (declares every table)
+import tercet_server.transport.grpc.server  # noqa: F401  (declares every table)
 from tercet_server.storage.database import Database
 from tercet_server.storage.migrate import migrate
 from tercet_server.storage.schema import Name, Time, metadata

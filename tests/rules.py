@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 
-from tercet_server.context.meter import meter_for
+from tercet_server.context.tokens import token_counter
 
 _UNREAD = {"type", "role", "id", "call_id", "tool_call_id", "tool_use_id", "signature", "encrypted_content", "status"}
 _UNREAD |= {"cache_control", "prompt_cache_breakpoint", "source", "image_url", "extra_content"}
@@ -41,7 +41,7 @@ def text(value):
 
 @functools.lru_cache(maxsize=10_000)
 def count(string):
-    return meter_for().text(string)
+    return token_counter().text(string)
 
 
 def tokens(request):

@@ -9,7 +9,7 @@ from typing import IO, Any
 from tercet import wire
 from tercet.admin_records import Erasure, Token
 from tercet.arguments import listed
-from tercet.connection import Blocking
+from tercet.connection import SyncTransport
 from tercet.errors import InvalidInput
 from tercet.operation import Handle, HasId, Mode, Steps, ask, collect, id_of, operation
 from tercet.private_file import private_file
@@ -117,6 +117,6 @@ class AdminCalls(Handle[Mode]):
                 write(file, chunk)
 
         with private_file(target, "wb") as file:
-            receive = blocking if isinstance(connection, Blocking) else awaiting
+            receive = blocking if isinstance(connection, SyncTransport) else awaiting
             yield functools.partial(receive, file, connection.stream(request))
             return int(file.tell())

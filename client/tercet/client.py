@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tercet.admin import AdminCalls
 from tercet.audit import AuditCalls
-from tercet.connection import Awaiting, Blocking
+from tercet.connection import AsyncTransport, SyncTransport
 from tercet.knowledge import KnowledgeCalls
 from tercet.operation import Mode
 from tercet.sessions import SessionCalls
@@ -32,7 +32,7 @@ class _Calls(SessionCalls[Mode], TaskCalls[Mode], KnowledgeCalls[Mode], AuditCal
         return f"{type(self).__name__}({self.address!r})"
 
 
-class Client(_Calls[Blocking]):
+class Client(_Calls[SyncTransport]):
     """A connection to a Tercet server, safe to share between threads.
 
     With no arguments it reads TERCET_ADDRESS and TERCET_TOKEN, and else uses the local server and its token.
@@ -40,12 +40,12 @@ class Client(_Calls[Blocking]):
     file; by default it follows TERCET_TLS and TERCET_CA.
     """
 
-    _mode = Blocking
+    _mode = SyncTransport
 
     def asynchronous(self) -> "AsyncClient":
         """An `AsyncClient` for the same server and token, to be closed on its own."""
         twin = AsyncClient(self.address)
-        twin._connection = self._connection.twin(Awaiting)
+        twin._connection = self._connection.twin(AsyncTransport)
         return twin
 
     def close(self) -> None:
@@ -58,10 +58,10 @@ class Client(_Calls[Blocking]):
         self.close()
 
 
-class AsyncClient(_Calls[Awaiting]):
+class AsyncClient(_Calls[AsyncTransport]):
     """`Client` for asyncio: the same arguments and calls, each awaited."""
 
-    _mode = Awaiting
+    _mode = AsyncTransport
 
     async def close(self) -> None:
         await self._connection.close()

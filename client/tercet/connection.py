@@ -99,7 +99,7 @@ class Connection:
         raise kind(message) from None
 
 
-class Blocking(Connection):
+class SyncTransport(Connection):
     def _channel(self) -> Channel:
         return self._channels.get(None) or self._channels.setdefault(None, Channel(grpc, self.address, self._tls))
 
@@ -137,7 +137,7 @@ class Blocking(Connection):
             channel.close()
 
 
-class Awaiting(Connection):
+class AsyncTransport(Connection):
     def _channel(self) -> Channel:
         """A channel belongs to one event loop, and each `asyncio.run` has its own."""
         loop = asyncio.get_running_loop()

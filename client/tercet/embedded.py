@@ -39,8 +39,8 @@ class _Server:
         self.folder, self.settings, self._life, self._pid = folder, settings, contextlib.ExitStack(), os.getpid()
         with needs("server"):
             # By name, or every user's type checker would read the server's dependencies for minutes.
-            serving = import_module("tercet_server.process").serving
-            parse = import_module("tercet_server.settings").Settings.parse
+            serving = import_module("tercet_server.runtime.process").serving
+            parse = import_module("tercet_server.runtime.settings").Settings.parse
             self.address = self._life.enter_context(serving(parse(**{"port": 0, **settings, "data": folder})))
         self.token = (folder / "admin.token").read_text()
         # Weak, because a notebook cell that is run again drops its client without closing it.

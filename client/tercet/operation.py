@@ -12,12 +12,12 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, over
 from google.protobuf.message import Message
 
 from tercet import wire
-from tercet.connection import Awaiting, Blocking
+from tercet.connection import AsyncTransport, SyncTransport
 
 P = ParamSpec("P")
 R = TypeVar("R")
 M = TypeVar("M", bound=Message)
-Mode = TypeVar("Mode", bound=Blocking | Awaiting, covariant=True)
+Mode = TypeVar("Mode", bound=SyncTransport | AsyncTransport, covariant=True)
 
 # A step is a request to send, or a function of the caller's own to call.
 Steps = Generator[Message | Callable[[], Any], Any, R]
@@ -65,11 +65,11 @@ class operation(Generic[P, R]):
 
     def __init__(self, steps: Callable[Concatenate[Any, P], Steps[R]]) -> None:
         @functools.wraps(steps)
-        def blocking(handle: Handle[Blocking], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        def blocking(handle: Handle[SyncTransport], /, *args: P.args, **kwargs: P.kwargs) -> R:
             return run(steps(handle, *args, **kwargs), handle._connection)
 
         @functools.wraps(steps)
-        async def awaiting(handle: Handle[Awaiting], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        async def awaiting(handle: Handle[AsyncTransport], /, *args: P.args, **kwargs: P.kwargs) -> R:
             return await run_async(steps(handle, *args, **kwargs), handle._connection)
 
         self._blocking, self._awaiting = blocking, awaiting
@@ -77,15 +77,15 @@ class operation(Generic[P, R]):
     @overload
     def __get__(self, handle: None, owner: type) -> Callable[..., Any]: ...
     @overload
-    def __get__(self, handle: Handle[Blocking], owner: type) -> Callable[P, R]: ...
+    def __get__(self, handle: Handle[SyncTransport], owner: type) -> Callable[P, R]: ...
     @overload
-    def __get__(self, handle: Handle[Awaiting], owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...
+    def __get__(self, handle: Handle[AsyncTransport], owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...
     def __get__(self, handle: Any, owner: type) -> Any:
-        asynchronous = handle is not None and isinstance(handle._connection, Awaiting)
+        asynchronous = handle is not None and isinstance(handle._connection, AsyncTransport)
         return (self._awaiting if asynchronous else self._blocking).__get__(handle, owner)
 
 
-def run(steps: Steps[R], connection: Blocking) -> R:
+def run(steps: Steps[R], connection: SyncTransport) -> R:
     resume: Callable[[Any], Any] = steps.send
     outcome: Any = None
     while True:
@@ -99,7 +99,7 @@ def run(steps: Steps[R], connection: Blocking) -> R:
             resume, outcome = steps.throw, error
 
 
-async def run_async(steps: Steps[R], connection: Awaiting) -> R:
+async def run_async(steps: Steps[R], connection: AsyncTransport) -> R:
     resume: Callable[[Any], Any] = steps.send
     outcome: Any = None
     while True:
@@ -124,13 +124,13 @@ class Stream(Generic[R]):
         self._connection, self._request, self._read = connection, request, read
 
     def __iter__(self) -> Iterator[R]:
-        if isinstance(self._connection, Awaiting):
+        if isinstance(self._connection, AsyncTransport):
             raise TypeError("An AsyncClient's stream is read with `async for`.")
         for reply in self._connection.stream(self._request):
             yield from self._read(reply)
 
     async def __aiter__(self) -> AsyncIterator[R]:
-        if isinstance(self._connection, Blocking):
+        if isinstance(self._connection, SyncTransport):
             raise TypeError("A Client's stream is read with `for`; use AsyncClient for `async for`.")
         async for reply in self._connection.stream(self._request):
             for record in self._read(reply):

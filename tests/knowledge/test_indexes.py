@@ -15,15 +15,15 @@ from tercet import NotFound, PermissionDenied
 from tercet.defaults import DEFAULT_MODEL
 from tercet.notes import Draft
 from tercet_server.access.caller import Caller
+from tercet_server.access.idempotency import NO_KEY
 from tercet_server.knowledge import candidates, models
 from tercet_server.knowledge.changes import find_space
 from tercet_server.knowledge.chroma.embedded import Embedded
 from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.knowledge.service import Knowledge
-from tercet_server.settings import Settings
+from tercet_server.runtime.settings import Settings
 from tercet_server.storage.database import Database
 from tercet_server.storage.migrate import migrate
-from tercet_server.storage.retries import NO_RETRY
 
 ANN = Caller("default", "ann", "admin")
 CAT = "Our cat Zorblatt sleeps all winter"
@@ -94,7 +94,7 @@ def test_a_closed_index_is_used_again_and_later_writes_are_recalled_at_once(data
         assert best(knowledge) == CAT
         knowledge.remember(ANN, "s", [Draft("The train leaves at dawn")])
         assert best(knowledge, "火车") == "The train leaves at dawn"
-        knowledge.forget(ANN, None, "s", NoteFilter(subject="zed"), NO_RETRY)
+        knowledge.forget(ANN, None, "s", NoteFilter(subject="zed"), NO_KEY)
         assert CAT not in [hit.text for hit in knowledge.recall(ANN, ["s"], CAT, 200)]
     assert "rebuilding" not in caplog.text
 
@@ -141,7 +141,7 @@ def test_a_distinct_note_is_found_among_many_look_alikes(data):
 
 def test_an_index_that_is_ahead_of_a_restored_database_is_not_trusted(data, filled):
     with opened(data) as knowledge:
-        knowledge.forget(ANN, None, "s", NoteFilter(subject="zed"), NO_RETRY)
+        knowledge.forget(ANN, None, "s", NoteFilter(subject="zed"), NO_KEY)
         knowledge.remember(ANN, "s", [Draft(f"Bill {n}") for n in range(40)])
         served_by_chroma(knowledge)
     shutil.copy(filled / "tercet.db", data)
@@ -249,7 +249,7 @@ def test_notes_are_withdrawn_when_they_end_or_their_space_closes(tmp_path):
     with opened(tmp_path) as knowledge:
         ids = knowledge.remember(ANN, "team", [Draft(CAT), Draft("old", key="k"), Draft("forgotten")])
         knowledge.remember(ANN, "team", [Draft("new", key="k")])
-        knowledge.forget(ANN, ids[2], None, NoteFilter(), NO_RETRY)
+        knowledge.forget(ANN, ids[2], None, NoteFilter(), NO_KEY)
         assert knowledge.withdrawn(ANN, ["team"], ids) == set(ids[1:])
         assert knowledge.withdrawn(ANN, ["other"], ids) == knowledge.withdrawn(guest, ["team"], ids) == set(ids)
         assert knowledge.begin_recall(guest, ["team"], [CAT], implicit=False, limit=1) is None

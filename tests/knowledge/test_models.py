@@ -11,7 +11,7 @@ from servers import Server, free_port, tercet
 from tercet import InvalidInput
 from tercet_server.knowledge import models
 from tercet_server.knowledge.reindex import reindex
-from tercet_server.settings import Settings
+from tercet_server.runtime.settings import Settings
 
 MAKE_MODEL = """
 import json, string, sys, torch

@@ -10,8 +10,8 @@ from rpcs import fill
 from servers import Server, tercet
 from swarm import Swarm
 from tercet import AsyncClient, Conflict, InvalidInput, NotFound, PermissionDenied
-from tercet_server import offline
-from tercet_server.settings import Settings
+from tercet_server.runtime import offline
+from tercet_server.runtime.settings import Settings
 
 
 def quietly(*_):

@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 import talk
-import tercet_server.rpc.server  # noqa: F401  (declares every table)
+import tercet_server.transport.grpc.server  # noqa: F401  (declares every table)
 from servers import Server, eventually
 from tercet import InvalidInput, NotFound, PermissionDenied
 from tercet.v1 import admin_pb2 as pb

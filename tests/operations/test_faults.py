@@ -106,8 +106,8 @@ def test_a_full_disk_gives_a_clear_error_and_no_damage(tmp_path):
             fill()
         assert session.messages() == stored != []
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
-        session.assemble([talk.user("Room again")])
-        assert session.messages() == [*stored, talk.user("Room again")]
+        session.assemble([talk.user("ConcurrencyLimit again")])
+        assert session.messages() == [*stored, talk.user("ConcurrencyLimit again")]
         assert memory.verify(session).ok
         assert server.rows("PRAGMA integrity_check") == [("ok",)]
 

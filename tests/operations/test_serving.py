@@ -15,9 +15,9 @@ from servers import Server, eventually, free_port, tercet
 from tercet import Client, InvalidInput, Unavailable
 from tercet.defaults import MAX_REQUEST_BYTES
 from tercet.v1 import sessions_pb2
-from tercet_server.access.limits import Room
-from tercet_server.rpc.server import MAX_CALLS
-from tercet_server.settings import Settings
+from tercet_server.access.limits import ConcurrencyLimit
+from tercet_server.runtime.settings import Settings
+from tercet_server.transport.grpc.server import MAX_CALLS
 
 pytestmark = pytest.mark.setups("embedded")
 
@@ -138,7 +138,7 @@ def test_there_is_room_for_a_large_document_and_no_more(server, token, memory):
 
 
 def test_room_is_given_back_also_after_an_error():
-    room = Room(10, "Full")
+    room = ConcurrencyLimit(10, "Full")
     with pytest.raises(Unavailable, match="Full"), room.share(6), room.share(5):
         pass
     with room.share(10):

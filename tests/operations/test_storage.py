@@ -9,12 +9,12 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 import talk
-import tercet_server.rpc.server  # noqa: F401  (declares every table)
+import tercet_server.transport.grpc.server  # noqa: F401  (declares every table)
 from servers import Server, tercet
 from tercet import Conflict
 from tercet.v1 import sessions_pb2 as pb
 from tercet_server.access.tokens import Tokens
-from tercet_server.settings import Settings
+from tercet_server.runtime.settings import Settings
 from tercet_server.storage import compression, migrate
 from tercet_server.storage.database import Database
 from tercet_server.storage.schema import metadata

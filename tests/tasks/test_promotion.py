@@ -4,9 +4,9 @@ import dataclasses
 import pytest
 
 from tercet import Conflict, InvalidInput, NotFound, PermissionDenied
+from tercet_server.access.idempotency import NO_KEY
 from tercet_server.knowledge.service import Knowledge
-from tercet_server.settings import Settings
-from tercet_server.storage.retries import NO_RETRY
+from tercet_server.runtime.settings import Settings
 from tercet_server.tasks.service import Tasks
 
 
@@ -51,7 +51,7 @@ def test_a_refused_completion_neither_completes_nor_promotes(memory, task, repli
         task.complete(promote_to=" ")
     confined = dataclasses.replace(coder, spaces=frozenset({"own"}))
     with pytest.raises(PermissionDenied):
-        replica.complete(confined, task.id, False, "team", "", None, NO_RETRY)
+        replica.complete(confined, task.id, False, "team", "", None, NO_KEY)
     task.add_criterion("Tests pass")
     with pytest.raises(Conflict):
         task.complete(promote_to="team")
@@ -72,5 +72,5 @@ def test_an_erasure_during_promotion_leaves_no_note(memory, task, database, admi
     with contextlib.closing(ErasedMeanwhile(database, Settings(data=tmp_path))) as knowledge:
         archive = Tasks(database, knowledge)
         with pytest.raises(NotFound, match="erased"):
-            archive.complete(admin, task.id, False, "team", "", None, NO_RETRY)
+            archive.complete(admin, task.id, False, "team", "", None, NO_KEY)
     assert recalled(memory) == {}

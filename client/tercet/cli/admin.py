@@ -69,8 +69,8 @@ def revoke_token(memory: "Client", id_or_secret: str, as_json: bool) -> None:
 def reset_operator(data: Path, database: str | None) -> None:
     """Replace a lost or leaked operator's token. Run it where the server runs."""
     with needs("server"):
-        from tercet_server import offline
-        from tercet_server.settings import Settings
+        from tercet_server.runtime import offline
+        from tercet_server.runtime.settings import Settings
 
     settings = Settings.parse(data=data, database=database)
     offline.reset_operator(settings)

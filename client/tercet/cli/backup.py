@@ -36,8 +36,8 @@ def backup(memory: "Client", file: Path, as_json: bool) -> None:
 def restore(file: Path, data: Path, database: str | None, as_json: bool) -> None:
     """Fill a new data folder or an empty database from a backup."""
     with needs("server"):
-        from tercet_server import offline
-        from tercet_server.settings import Settings
+        from tercet_server.runtime import offline
+        from tercet_server.runtime.settings import Settings
 
     settings = Settings.parse(data=data, database=database)
     with progress_bar("Bytes") as progress:
@@ -71,8 +71,8 @@ def export(memory: "Client", file: Path, tenant: str | None, subject: str | None
 def import_(file: Path, data: Path, database: str | None, as_json: bool) -> None:
     """Add an exported tenant, with its tokens, to a database. Its servers may be running."""
     with needs("server"):
-        from tercet_server import offline
-        from tercet_server.settings import Settings
+        from tercet_server.runtime import offline
+        from tercet_server.runtime.settings import Settings
 
     with progress_bar("Bytes") as progress:
         name, rows = offline.import_tenant(Settings.parse(data=data, database=database), file, progress)

@@ -40,8 +40,8 @@ def reindex(**options: Any) -> None:
     """Embed every note with another model. Stop the server first. If interrupted, it goes on where it stopped."""
     with needs("server"):
         from tercet_server.knowledge.reindex import reindex
-        from tercet_server.process import claim
-        from tercet_server.settings import Settings
+        from tercet_server.runtime.process import claim
+        from tercet_server.runtime.settings import Settings
 
     settings = Settings.parse(**options)
     with claim(settings.data), progress_bar("Notes") as progress:

@@ -17,6 +17,7 @@ _PORT = click.IntRange(1, 65535)
 @click.option("--chroma", metavar="URL", help="A Chroma server, instead of Chroma in the data folder.")
 @click.option("--host", default="127.0.0.1", help="The IP address to listen on. Beyond loopback it needs TLS.")
 @click.option("--port", type=_PORT, default=DEFAULT_PORT, help="The gRPC port.")
+@click.option("--http-port", type=_PORT, help="Also serve the API as JSON over HTTP on this port.")
 @click.option("--tls-cert", metavar="FILE", help="The server's PEM certificate chain.")
 @click.option("--tls-key", metavar="FILE", help="Its PEM key.")
 @click.option("--allow-plaintext", is_flag=True, help="Listen beyond loopback without TLS.")
@@ -45,8 +46,8 @@ _PORT = click.IntRange(1, 65535)
 def serve(**options: Any) -> None:
     """Run the server. Each option can also be set as TERCET_<OPTION>."""
     with needs("server"):
-        from tercet_server.process import run
-        from tercet_server.settings import Settings
+        from tercet_server.runtime.process import run
+        from tercet_server.runtime.settings import Settings
 
         # Some packages are imported only while it starts.
         run(Settings.parse(**{name: value for name, value in options.items() if value is not None}))

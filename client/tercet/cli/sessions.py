@@ -13,7 +13,7 @@ from tercet.errors import InvalidInput, NotFound
 
 if TYPE_CHECKING:
     from tercet import Client
-    from tercet.connection import Blocking
+    from tercet.connection import SyncTransport
     from tercet.session_reader import SessionReader
 
 _PREVIEW = 200
@@ -121,7 +121,7 @@ def session_id(client: "Client", given: str, agent: str | None = None) -> str:
     return found[0].id
 
 
-def _open(client: "Client", given: str) -> "SessionReader[Blocking]":
+def _open(client: "Client", given: str) -> "SessionReader[SyncTransport]":
     """Unlike `Client.session`, this reaches other agents' sessions, and creates none for a mistyped name."""
     from tercet.session_reader import SessionReader
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from tercet import AsyncClient, Client, Conflict, NotFound, Policy, Session, Task, jsontext
 from tercet.arguments import listed
-from tercet.connection import Awaiting
+from tercet.connection import AsyncTransport
 from tercet.extras import needs
 from tercet.operation import run_async
 from tercet.sessions import SessionCalls
@@ -48,19 +48,19 @@ class TercetSession(SessionABC):
     ) -> None:
         self.session_id, self.session_settings = session_id, session_settings
         self._memory = memory  # a local server runs only while one of its clients lives
-        self._connection = memory._connection.twin(Awaiting)
+        self._connection = memory._connection.twin(AsyncTransport)
         self._calls = SessionCalls(self._connection)
         spaces = None if spaces is None else listed(spaces)
         self._open = partial(
             self._calls.session, task=task, spaces=spaces, format="responses", subject=subject, policy=policy
         )
         self._budget, self._model, self._window = budget, model, window
-        self._session: Session[Awaiting] | None = None
+        self._session: Session[AsyncTransport] | None = None
         self._items: list[Any] = []
         self._numbers: list[int] = []
         # A streamed run reads the items, filters, and only then adds its input. The filter stores that input ahead.
         self._just_read, self._ahead = False, list[Any]()
-        self._sides: dict[str, Session[Awaiting]] = {}  # by agent, while its input is not the session's items
+        self._sides: dict[str, Session[AsyncTransport]] = {}  # by agent, while its input is not the session's items
         self._locks: dict[asyncio.AbstractEventLoop, asyncio.Lock] = {}
 
     def __repr__(self) -> str:
@@ -134,7 +134,7 @@ class TercetSession(SessionABC):
             for t in await session.tools()
         ]
 
-    async def _assemble(self, session: Session[Awaiting], agent: str, items: list[Any], options: Any) -> Any:
+    async def _assemble(self, session: Session[AsyncTransport], agent: str, items: list[Any], options: Any) -> Any:
         """A handoff's filter, a limit or a nested run gives the model other items. They get a log of their own."""
         if items == self._items:
             self._sides.pop(agent, None)
@@ -164,7 +164,7 @@ class TercetSession(SessionABC):
                     return removed
         raise Conflict("Too many writers are changing this session at once; try again.")
 
-    async def _refresh(self) -> Session[Awaiting]:
+    async def _refresh(self) -> Session[AsyncTransport]:
         """Reads the log again if another writer has changed it."""
         opened = await self._open(self.session_id)
         if self._session is None or (self._session.id, self._session._version) != (opened.id, opened._version):

@@ -11,7 +11,7 @@ from typing import Any
 
 from tercet import AsyncClient, Client, Conflict, NotFound, Policy, Session, Task
 from tercet.arguments import listed
-from tercet.connection import Awaiting, Blocking
+from tercet.connection import AsyncTransport, SyncTransport
 from tercet.extras import needs
 from tercet.operation import Steps, run, run_async
 from tercet.sessions import SessionCalls
@@ -56,7 +56,7 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
         tools: bool = True,
     ) -> None:
         self._memory = memory  # a local server runs only while one of its clients lives
-        self._blocking, self._awaiting = memory._connection.twin(Blocking), memory._connection.twin(Awaiting)
+        self._blocking, self._awaiting = memory._connection.twin(SyncTransport), memory._connection.twin(AsyncTransport)
         spaces = None if spaces is None else listed(spaces)
         self._opening: Json = {"task": task, "spaces": spaces, "subject": subject, "policy": policy}
         self._sizing = {"budget": budget, "window": window}

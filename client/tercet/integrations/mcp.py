@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tercet import AsyncClient, InvalidInput, NotFound, Session, TercetError
-from tercet.connection import Awaiting
+from tercet.connection import AsyncTransport
 from tercet.extras import needs
 from tercet.task_records import TaskState
 
@@ -30,7 +30,7 @@ _TASK_FIELDS = {
 }
 
 
-async def build(memory: AsyncClient, session: Session[Awaiting]) -> Server[Any]:
+async def build(memory: AsyncClient, session: Session[AsyncTransport]) -> Server[Any]:
     """The tools reach only the session's log, task and spaces, whatever the model passes."""
     own = {tool["name"]: tool for tool in _own_tools(session)}
     tools = [
@@ -60,14 +60,14 @@ async def build(memory: AsyncClient, session: Session[Awaiting]) -> Server[Any]:
     )
 
 
-async def serve(memory: AsyncClient, session: Session[Awaiting]) -> None:
+async def serve(memory: AsyncClient, session: Session[AsyncTransport]) -> None:
     """Serves one client on standard input and output, until it leaves."""
     server = await build(memory, session)
     async with stdio_server() as (reading, writing):
         await server.run(reading, writing, server.create_initialization_options())
 
 
-def _own_tools(session: Session[Awaiting]) -> list[dict[str, Any]]:
+def _own_tools(session: Session[AsyncTransport]) -> list[dict[str, Any]]:
     """An MCP client gets no assembled context, so it needs a way to see the task and to write notes."""
 
     def tool(name: str, description: str, *required: str, **properties: Any) -> dict[str, Any]:
@@ -100,7 +100,7 @@ def _checked(arguments: Mapping[str, Any], schema: Mapping[str, Any]) -> dict[st
     return given
 
 
-async def _run_own(memory: AsyncClient, session: Session[Awaiting], name: str, given: dict[str, str]) -> str:
+async def _run_own(memory: AsyncClient, session: Session[AsyncTransport], name: str, given: dict[str, str]) -> str:
     if name == "tercet_remember":
         space = given.get("space", session.spaces[0])
         return f"Remembered as {await memory.remember(given['text'], space=space, key=given.get('key'))}."

@@ -6,13 +6,13 @@ import time
 from collections.abc import Iterator
 
 from tercet.errors import Unavailable
-from tercet_server.errors import Exhausted
+from tercet_server.common.errors import Exhausted
 
 _BURST_SECONDS = 2
 _MAX_TRACKED = 10_000
 
 
-class Rates:
+class RateLimiter:
     """A bucket for each token, kept as the time at which it will be full again."""
 
     def __init__(self, per_second: int) -> None:
@@ -30,7 +30,7 @@ class Rates:
             self._full_at[token_id] = full_at
 
 
-class Room:
+class ConcurrencyLimit:
     """A quantity that calls share while they run: `with room.share(amount):`."""
 
     def __init__(self, capacity: int, refusal: str, error: type[Unavailable] = Exhausted) -> None:

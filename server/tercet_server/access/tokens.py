@@ -14,19 +14,18 @@ from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from tercet.admin_records import Token
 from tercet.errors import Conflict, InvalidInput, NotFound, PermissionDenied, Unauthenticated
-from tercet_server import checks
 from tercet_server.access.caller import EVERYONE, Caller
 from tercet_server.access.tables import tenants, tokens
+from tercet_server.common import checks
 from tercet_server.storage.database import Database, insert_if_new
 from tercet_server.storage.pages import Page
-from tercet_server.storage.precompiled import Precompiled
 from tercet_server.storage.schema import new_id, now
 
 MAX_GRANTS = 1000
 
 _OPERATOR = {"tenant": "default", "agent": "operator", "role": "admin", "operator": True}
 _COLUMNS = tokens.c["tenant", "agent", "role", "operator", "spaces", "id", "expires_at", "revoked_at"]
-_CALLER = Precompiled(select(*_COLUMNS).where(tokens.c.hash == bindparam("hash")))
+_CALLER = select(*_COLUMNS).where(tokens.c.hash == bindparam("hash"))
 
 
 class Tokens:
@@ -36,7 +35,7 @@ class Tokens:
     def authenticate(self, secret: str) -> Caller:
         """Asks SQL every time, so that a revocation holds at once on every replica."""
         with self._database.read() as connection:
-            row = _CALLER.first(connection, {"hash": _hash(secret)})
+            row = connection.execute(_CALLER, {"hash": _hash(secret)}).first()
         if row is None:
             cause = "This server does not know the token" if secret else "No token was sent"
             raise Unauthenticated(

@@ -12,11 +12,11 @@ from tercet_server.access.caller import Caller
 from tercet_server.audit.search import CONTEXTS, context_summary, damaged
 from tercet_server.context.models import Model
 from tercet_server.context.view import Cut, Fragment
-from tercet_server.formats.base import ERASED, Provider
+from tercet_server.formats import format_for
+from tercet_server.formats.base import ERASED, MessageFormat
 from tercet_server.sessions import records, store
-from tercet_server.sessions.desk import provider_for
 from tercet_server.sessions.log import in_session
-from tercet_server.sessions.records import Recorded
+from tercet_server.sessions.records import ContextRecord
 from tercet_server.sessions.tables import entries
 
 REWRITES = {
@@ -65,7 +65,7 @@ def explain(connection: Connection, caller: Caller, context_id: str) -> Explanat
         context, _ = records.read(connection, session, number)
         if context is None:
             return _tombstone(summary)
-        return Explanation(summary, _parts(context, provider_for(session.format, Model())), _omissions(context))
+        return Explanation(summary, _parts(context, format_for(session.format, Model())), _omissions(context))
     except (ValueError, LookupError, TypeError):
         raise damaged(session_id) from None
 
@@ -77,7 +77,7 @@ def _tombstone(summary: ContextSummary) -> Explanation:
     return Explanation(summary, [ContextPart("erased", "", [], summary.tokens, reason, True, blocks)], [])
 
 
-def _parts(context: Recorded, provider: Provider) -> list[ContextPart]:
+def _parts(context: ContextRecord, provider: MessageFormat) -> list[ContextPart]:
     fragments = context.view.fragments
     carried = len(fragments) - len(context.added)
     return [
@@ -102,7 +102,7 @@ def _reason(fragment: Fragment) -> str:
     return _PRESENT[fragment.kind]
 
 
-def _blocks(slot: str, value: Any, provider: Provider) -> list[TextBlock]:
+def _blocks(slot: str, value: Any, provider: MessageFormat) -> list[TextBlock]:
     if slot == "tools":
         return [_block("", "text", "", json.dumps(value, ensure_ascii=False, indent=2))]
     if slot == "system":
@@ -111,7 +111,7 @@ def _blocks(slot: str, value: Any, provider: Provider) -> list[TextBlock]:
     return blocks_of(value, provider)
 
 
-def blocks_of(message: Any, provider: Provider) -> list[TextBlock]:
+def blocks_of(message: Any, provider: MessageFormat) -> list[TextBlock]:
     return [
         _block(
             part.role,
@@ -128,7 +128,7 @@ def _block(role: str, kind: str, name: str, text: str) -> TextBlock:
     return TextBlock(role, kind, name.encode(errors="replace").decode(), text.encode(errors="replace").decode())
 
 
-def _omissions(context: Recorded) -> list[Omission]:
+def _omissions(context: ContextRecord) -> list[Omission]:
     view = context.view
     left_out = (cut for cut in (*view.omitted, *context.frame.unshown) if cut.source not in view.notes)
     cuts: Iterable[Cut] = dict.fromkeys([*left_out, *(cut for fragment in view.fragments for cut in fragment.cuts)])

@@ -8,11 +8,11 @@ from sqlalchemy import Connection, select
 from tercet.audit_records import ContextSummary, Explanation, RuleFinding, Told
 from tercet.errors import InvalidInput, NotFound
 from tercet.task_records import TaskEvent
-from tercet_server import checks
 from tercet_server.access.caller import Caller
 from tercet_server.audit.explanation import explain
 from tercet_server.audit.holdings import check_source
 from tercet_server.audit.search import ContextFilter, find_contexts
+from tercet_server.common import checks
 from tercet_server.sessions.records import split_context_id
 from tercet_server.sessions.tables import entries, holdings
 from tercet_server.storage.pages import Page

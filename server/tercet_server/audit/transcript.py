@@ -12,8 +12,8 @@ from tercet.errors import InvalidInput
 from tercet_server.audit.explanation import REWRITES, blocks_of
 from tercet_server.audit.search import damaged
 from tercet_server.context.models import Model
-from tercet_server.formats.base import ERASED, Provider
-from tercet_server.sessions.desk import provider_for
+from tercet_server.formats import format_for
+from tercet_server.formats.base import ERASED, MessageFormat
 from tercet_server.sessions.log import in_session
 from tercet_server.sessions.records import context_id
 from tercet_server.sessions.store import Session
@@ -48,7 +48,7 @@ def read(connection: Connection, session: Session, page: Page, after: int) -> tu
     totals = itertools.accumulate(row.size or 0 for row in rows[:size])
     taken = rows[: max(1, sum(total <= _PAGE_BYTES for total in totals))]
     bodies = texts.load(connection, session.tenant, [row.text_id for row in taken if row.kind == "message"])
-    provider = provider_for(session.format, Model())
+    provider = format_for(session.format, Model())
     try:
         found = [_entry(row, bodies.get(row.text_id), provider, at) for row in taken]
     except (ValueError, TypeError, KeyError):
@@ -56,7 +56,7 @@ def read(connection: Connection, session: Session, page: Page, after: int) -> tu
     return found, ".".join(map(str, astuple(at))) if len(rows) > len(taken) else ""
 
 
-def _entry(row: Any, body: bytes | None, provider: Provider, at: _Position) -> TranscriptEntry:
+def _entry(row: Any, body: bytes | None, provider: MessageFormat, at: _Position) -> TranscriptEntry:
     role, message, details = "", None, json.loads(row.details)
     at.number = row.number
     if row.kind == "context":
@@ -76,7 +76,7 @@ def _entry(row: Any, body: bytes | None, provider: Provider, at: _Position) -> T
     return TranscriptEntry(row.session_id, row.number, row.kind, row.time, *fields)
 
 
-def _message(body: bytes | None, erasure: str | None, provider: Provider) -> tuple[str, str, Any]:
+def _message(body: bytes | None, erasure: str | None, provider: MessageFormat) -> tuple[str, str, Any]:
     """Its role, its text and itself. One that is damaged does not keep an auditor from reading the rest."""
     if body is None:
         return "", ERASED if erasure else DAMAGED, None

@@ -11,7 +11,7 @@ from sqlalchemy import Table, false, select, true, union
 from tercet.errors import NotFound
 from tercet_server.access.tables import tenants
 from tercet_server.backup import files
-from tercet_server.errors import Exhausted
+from tercet_server.common.errors import Exhausted
 from tercet_server.knowledge.erasure import about
 from tercet_server.knowledge.tables import notes
 from tercet_server.sessions.tables import sessions

@@ -16,7 +16,7 @@ def results(round: Round, turn: Turn) -> Round:
     def cleared(part: Part) -> Part:
         if part.kind not in ("result", "late") or is_exempt(part, turn):
             return part
-        if turn.meter.part(part, _STUB_TOKENS) <= _STUB_TOKENS:
+        if turn.counter.part(part, _STUB_TOKENS) <= _STUB_TOKENS:
             return part
         return part.shortened(f"[Result of {part.name or 'the call'} cleared. It is at ref {part.ref}]", "clear")
 

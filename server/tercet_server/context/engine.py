@@ -79,7 +79,7 @@ def _is_heavy(view: View, turn: Turn) -> bool:
 
 def _size_without_compacting(old: View, turn: Turn) -> float | None:
     """A rewrite for another reason keeps what the context held, unless that is as good as full."""
-    size = old.tokens + turn.meter.parts(turn.new, turn.trigger)
+    size = old.tokens + turn.counter.parts(turn.new, turn.trigger)
     if size > turn.trigger:
         return None
     return max(size, turn.trigger * turn.policy.target) if "summary" in old.by_zone else turn.trigger

@@ -57,7 +57,7 @@ def _arrivals(old: View, state: State, turn: Turn) -> list[Round] | None:
     room = turn.trigger - old.tokens
     for rounds_of_turn in turns(rounds):
         shown += (arrived := offload.on_arrival(rounds_of_turn, turn))
-        room -= total(arrived, turn.meter, room)
+        room -= total(arrived, turn.counter, room)
         if room < 0:
             return None
     return shown

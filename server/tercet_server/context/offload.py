@@ -5,35 +5,35 @@ from dataclasses import replace
 
 from tercet_server.context.delimit import delimited
 from tercet_server.context.excerpt import excerpt, short_arguments
-from tercet_server.context.meter import MESSAGE_TOKENS, Meter
 from tercet_server.context.parts import Part
 from tercet_server.context.rounds import Round, parts_of
+from tercet_server.context.tokens import MESSAGE_TOKENS, TokenCounter
 from tercet_server.context.turn import Turn
 
 READ_TOOL = "tercet_read"  # its pages are cut to fit already, and a ref to a page would lead in a circle
 _SMALLEST = 60  # tokens; below this an excerpt saves nothing
 
 
-def shorten(part: Part, tokens: float, meter: Meter, stage: str = "offload") -> Part:
+def shorten(part: Part, tokens: float, counter: TokenCounter, stage: str = "offload") -> Part:
     """The part within about `tokens`, or as short as it can be."""
     whole, tokens = part.whole or part, max(tokens, _SMALLEST)
-    if not part.ref or meter.part(part, tokens) <= tokens:
+    if not part.ref or counter.part(part, tokens) <= tokens:
         return part
     if (key := (int(tokens), stage)) not in whole.excerpts:
-        whole.excerpts = {key: _excerpted(whole, tokens, meter, stage)}
+        whole.excerpts = {key: _excerpted(whole, tokens, counter, stage)}
     short = whole.excerpts[key]
-    return short if meter.part(short) < meter.part(part, 2 * meter.part(short)) else part
+    return short if counter.part(short) < counter.part(part, 2 * counter.part(short)) else part
 
 
-def _excerpted(whole: Part, tokens: float, meter: Meter, stage: str) -> Part:
+def _excerpted(whole: Part, tokens: float, counter: TokenCounter, stage: str) -> Part:
     sample = whole.text[:2000]
     # An excerpt is denser than its source, and a first guess that fits saves making it twice.
-    characters = int(0.8 * (tokens - 35) * len(sample) / max(1, meter.text(sample)))
+    characters = int(0.8 * (tokens - 35) * len(sample) / max(1, counter.text(sample)))
     for _ in range(4):
         short = whole.shortened(_marked(whole, characters), stage)
-        if meter.part(short) <= tokens or characters <= 0:
+        if counter.part(short) <= tokens or characters <= 0:
             break
-        characters = int(characters * 0.9 * tokens / meter.part(short))
+        characters = int(characters * 0.9 * tokens / counter.part(short))
     return short
 
 
@@ -68,7 +68,7 @@ def squeeze(rounds: Sequence[Round], tokens: float, turn: Turn, *, forced: bool 
         return forced or not (is_exempt(part, turn) or part.name == READ_TOOL)
 
     free = [round for round in rounds if not round.pinned]
-    sizes = {part: turn.meter.part(part, tokens) for part in parts_of(rounds)}
+    sizes = {part: turn.counter.part(part, tokens) for part in parts_of(rounds)}
     flexible = sorted(sizes[part] for part in parts_of(free) if may_cut(part))
     left = tokens - MESSAGE_TOKENS * len(rounds) - (sum(sizes.values()) - sum(flexible))
     for i, size in enumerate(flexible):
@@ -80,7 +80,7 @@ def squeeze(rounds: Sequence[Round], tokens: float, turn: Turn, *, forced: bool 
         return list(rounds)
 
     def cut(part: Part) -> Part:
-        return shorten(part, level, turn.meter) if may_cut(part) else part
+        return shorten(part, level, turn.counter) if may_cut(part) else part
 
     return [round if round.pinned else round.changed(cut) for round in rounds]
 
@@ -89,12 +89,12 @@ def squeeze_request(request: Round, tokens: float, turn: Turn) -> Round:
     """A request of many blocks, each too small to cut, is cut as one text."""
     [squeezed] = squeeze([request], tokens, turn, forced=True)
     parts = request.parts
-    if len(parts) < 2 or squeezed.tokens(turn.meter) <= tokens:
+    if len(parts) < 2 or squeezed.tokens(turn.counter) <= tokens:
         return squeezed
     text, media = "\n".join(part.text for part in parts), tuple(media for part in parts for media in part.media)
     whole = Part("text", "user", text, media=media, origin=parts[0].origin, ref=parts[0].ref.partition(".")[0])
-    merged = replace(request, parts=(shorten(whole, tokens - MESSAGE_TOKENS, turn.meter),))
-    return merged if merged.parts[0].whole and merged.tokens(turn.meter) < squeezed.tokens(turn.meter) else squeezed
+    merged = replace(request, parts=(shorten(whole, tokens - MESSAGE_TOKENS, turn.counter),))
+    return merged if merged.parts[0].whole and merged.tokens(turn.counter) < squeezed.tokens(turn.counter) else squeezed
 
 
 def on_arrival(rounds: Sequence[Round], turn: Turn) -> list[Round]:
@@ -106,12 +106,12 @@ def on_arrival(rounds: Sequence[Round], turn: Turn) -> list[Round]:
 
     def limited(part: Part) -> Part:
         if part.kind == "result" and part.name in limits:
-            return shorten(part, limits[part.name] / turn.factor, turn.meter)
+            return shorten(part, limits[part.name] / turn.factor, turn.counter)
         return part
 
     rounds = [round if round.pinned or not limits else round.changed(limited) for round in rounds]
     third = turn.limit / 3
-    if turn.meter.content(parts_of(rounds), third) <= third:
+    if turn.counter.content(parts_of(rounds), third) <= third:
         return rounds
     others = [round for round in rounds if round.kind != "request"]
     squeezed = dict(zip(others, squeeze(others, turn.share("evidence") / 2, turn), strict=True))

@@ -33,7 +33,7 @@ class Origin:
 
 @dataclass(slots=True)
 class Tally:
-    """How far the meter has counted a part, so that no text is counted twice."""
+    """How far the counter has counted a part, so that no text is counted twice."""
 
     tokens: int = 0
     characters: int = -1

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from tercet_server.context.delimit import bullet, delimited, one_line
-from tercet_server.context.meter import Meter
 from tercet_server.context.sources import Brief, Progress
+from tercet_server.context.tokens import TokenCounter
 from tercet_server.context.view import Cut
 
 _TITLES = {"step": "Plan", "decision": "Decisions", "fact": "Facts", "evidence": "Evidence"}
@@ -23,7 +23,7 @@ class Folded:
     tokens: int = 0
 
 
-def fold(brief: Brief, tokens: float, meter: Meter) -> Folded:
+def fold(brief: Brief, tokens: float, counter: TokenCounter) -> Folded:
     """Finished steps and older facts and decisions go first, then open steps, low constraints and medium ones."""
     constraints = [c for priority in ("medium", "low") for c in brief.constraints if c.priority == priority]
     open_steps = [item for item in brief.progress if item.kind == "step" and not item.finished]
@@ -33,7 +33,7 @@ def fold(brief: Brief, tokens: float, meter: Meter) -> Folded:
     for stage, frame, items in (("omit", 10, constraints), ("fold", _FRAME_TOKENS, [*open_steps, *rest])):
         for item in items:
             # Once the room is gone the rest is estimated, so that a long task costs no more than a short one.
-            cost = _LINE_TOKENS + (meter.text(item.text) if left > 0 else len(item.text) // 4)
+            cost = _LINE_TOKENS + (counter.text(item.text) if left > 0 else len(item.text) // 4)
             if cost + frame <= left:
                 kept.add(item.id)
                 left, frame = left - cost - frame, 0

@@ -7,10 +7,10 @@ from typing import Any
 
 from tercet import jsontext
 from tercet_server.context.delimit import delimited
-from tercet_server.context.meter import MESSAGE_TOKENS
 from tercet_server.context.parts import Part
 from tercet_server.context.rounds import Round
 from tercet_server.context.sources import Passage
+from tercet_server.context.tokens import MESSAGE_TOKENS
 from tercet_server.context.turn import Turn
 from tercet_server.context.view import Cut, Fragment
 
@@ -21,7 +21,7 @@ def tools(turn: Turn, loaded: Collection[str]) -> list[Fragment]:
     if not turn.setup.tools:
         return []
     toolset = turn.format.toolset(turn.setup.tools, loaded)
-    tokens = turn.meter.text(toolset.billed_text) + toolset.surcharge
+    tokens = turn.counter.text(toolset.billed_text) + toolset.surcharge
     return [Fragment("tools", "tools", (jsontext.dump(toolset.definitions),), tokens, slot="tools")]
 
 
@@ -29,7 +29,7 @@ def system(turn: Turn, text: str, prompt: Sequence[Part], sources: Iterable[str]
     if not text:
         return []
     slot, values = turn.format.encode_system(text, prompt)
-    tokens = turn.meter.text(text) + MESSAGE_TOKENS + sum(part.surcharge for part in prompt)
+    tokens = turn.counter.text(text) + MESSAGE_TOKENS + sum(part.surcharge for part in prompt)
     fragment = Fragment("system", "system", _bodies(values), tokens, tuple(sources), slot, by_role={"system": tokens})
     return [replace(fragment, first_role="prompt", last_role="prompt")]
 
@@ -41,7 +41,7 @@ def said(turn: Turn, kind: str, zone: str, text: str, sources: Iterable[str] = (
 def own(turn: Turn, kind: str, zone: str, part: Part, sources: Iterable[str], passage: str = "") -> Fragment:
     """A message of Tercet's own."""
     role, bodies = part.role, _bodies(turn.format.encode([part]))
-    tokens = turn.meter.part(part) + MESSAGE_TOKENS + 12 * (role == "system")  # some formats wrap a late system text
+    tokens = turn.counter.part(part) + MESSAGE_TOKENS + 12 * (role == "system")  # some formats wrap a late system text
     return Fragment(
         kind,
         zone,
@@ -97,12 +97,12 @@ def rounds(turn: Turn, shown: Iterable[Round], taken: Collection[str], opening: 
 def _round(turn: Turn, round: Round, parts: list[Part], bodies: tuple[bytes, ...], kind: str) -> Fragment:
     by_role, by_tool, cuts = Counter[str](), Counter[str](), []
     for part in parts:
-        tokens = turn.meter.part(part) + 12 * (part.role == "system")
+        tokens = turn.counter.part(part) + 12 * (part.role == "system")
         by_role[part.role] += tokens
         if part.name:
             by_tool[part.name] += tokens
         if part.whole:
-            cuts.append(Cut(part.ref, part.stage, max(0, turn.meter.part(part.whole, turn.limit / 3) - tokens)))
+            cuts.append(Cut(part.ref, part.stage, max(0, turn.counter.part(part.whole, turn.limit / 3) - tokens)))
     kept = {part.ref for part in parts}
     cuts += [Cut(ref, "snip", 0) for ref in round.refs if ref not in kept]
     # A result's own message is in its framing.

@@ -53,7 +53,7 @@ def _laid_out(material: Material, allotment: Allotment) -> View:
     fragments = [*material.tools, *material.system(folded.constraints), *body, *material.late]
     omitted = [*folded.omitted, *allotment.unshown_notes]
     if gone:
-        omitted.append(Cut(f"{gone[0].refs[0]}-{gone[-1].refs[-1]}", "collapse", total(gone, turn.meter, 1000)))
+        omitted.append(Cut(f"{gone[0].refs[0]}-{gone[-1].refs[-1]}", "collapse", total(gone, turn.counter, 1000)))
     state = replace(material.state, open_hosted=tuple(open_hosted))
     return View(omitted=tuple(omitted)).extended(render.bridged(turn, "start", fragments, close=not open_hosted), state)
 
@@ -64,5 +64,5 @@ def _summary(material: Material, kept: list[Round], gone: list[Round], tokens: f
     covers = f"turns 1 to {max(1, count)}, from {digest.since}"
     if last := next((part.origin for part in reversed(parts_of(gone or material.rounds)) if part.origin), None):
         covers += f" to {last.time:%Y-%m-%d %H:%M} UTC, up to m{last.number}"
-    summary = write_summary(digest, parts_of(kept), covers, turn.narrative(), tokens - 10, turn.meter)
+    summary = write_summary(digest, parts_of(kept), covers, turn.narrative(), tokens - 10, turn.counter)
     return render.own(turn, "summary", "summary", summary, [f"m1-m{digest.upto}"])

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from tercet_server.context.delimit import delimited
-from tercet_server.context.meter import MESSAGE_TOKENS, Meter
 from tercet_server.context.parts import Part
+from tercet_server.context.tokens import MESSAGE_TOKENS, TokenCounter
 
 NO_RESULT = "[No result has arrived for this call yet.]"
 
@@ -22,8 +22,8 @@ class Round:
     category: str = ""
     pinned: bool = False
 
-    def tokens(self, meter: Meter, enough: float = float("inf")) -> int:
-        return MESSAGE_TOKENS + meter.parts(self.parts, enough)
+    def tokens(self, counter: TokenCounter, enough: float = float("inf")) -> int:
+        return MESSAGE_TOKENS + counter.parts(self.parts, enough)
 
     def changed(self, change: Callable[[Part], Part | None]) -> "Round":
         """Applies `change` to each part, and drops those for which it gives None."""
@@ -93,8 +93,8 @@ def parts_of(rounds: Iterable[Round]) -> list[Part]:
     return [part for round in rounds for part in round.parts]
 
 
-def total(rounds: Iterable[Round], meter: Meter, enough: float = float("inf")) -> int:
-    return sum(round.tokens(meter, enough) for round in rounds)
+def total(rounds: Iterable[Round], counter: TokenCounter, enough: float = float("inf")) -> int:
+    return sum(round.tokens(counter, enough) for round in rounds)
 
 
 def without_reasoning(round: Round) -> Round:

@@ -43,7 +43,7 @@ def chatter(round: Round, turn: Turn) -> Round:
 def finished_input(round: Round, turn: Turn) -> Round:
     def short(part: Part) -> Part:
         finished = part.kind == "call" and not is_exempt(part, turn)
-        return shorten(part, _ARGUMENT_TOKENS, turn.meter, "snip") if finished else part
+        return shorten(part, _ARGUMENT_TOKENS, turn.counter, "snip") if finished else part
 
     return round.changed(short)
 

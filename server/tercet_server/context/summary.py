@@ -5,8 +5,8 @@ from itertools import groupby
 
 from tercet_server.context.delimit import bullet, delimited, one_line
 from tercet_server.context.digest import Digest, Line, Value
-from tercet_server.context.meter import Meter
 from tercet_server.context.parts import Part, number_of
+from tercet_server.context.tokens import TokenCounter
 from tercet_server.context.values import joined
 
 BRIEFEST_SUMMARY, LARGEST_SUMMARY = 45, 12_000  # tokens
@@ -26,7 +26,7 @@ _SECTIONS = (
 
 
 def write_summary(
-    digest: Digest, shown: Sequence[Part], covers: str, narrative: str, tokens: float, meter: Meter
+    digest: Digest, shown: Sequence[Part], covers: str, narrative: str, tokens: float, counter: TokenCounter
 ) -> Part:
     """A summary within `tokens`, or the briefest. It repeats nothing from the parts that are `shown`."""
     if tokens < 120:
@@ -37,22 +37,22 @@ def write_summary(
     tools = ", ".join(
         f"{one_line(name, 64)} ×{count}" for name, count in list(digest.tools.items())[: int(tokens // 250)]
     )
-    head = [_PREFACE, *_section(_RULES, lines, tokens, meter), f"Covers {covers}."]
+    head = [_PREFACE, *_section(_RULES, lines, tokens, counter), f"Covers {covers}."]
     head += [f"Tools used: {tools}"] if tools else []
-    if narrative and meter.text(narrative) <= tokens / 2:
+    if narrative and counter.text(narrative) <= tokens / 2:
         head += ["Account written by a model:", bullet(narrative)]
     for section in _SECTIONS:
-        head += _section(section, lines, tokens, meter)
-    room = tokens - meter.part(_summary(head)) - 12
+        head += _section(section, lines, tokens, counter)
+    room = tokens - counter.part(_summary(head)) - 12
     if room < 0:
-        return write_summary(digest, shown, covers, "", tokens / 2, meter)
+        return write_summary(digest, shown, covers, "", tokens / 2, counter)
     hidden = [
         value
         for word, value in digest.values.items()
         if value.ref not in visible and value.last_ref not in visible and word not in excerpted
     ]
     hidden.sort(key=lambda value: _worth(value, digest), reverse=True)
-    return _with_key_values(head, hidden, digest, room, tokens, meter)
+    return _with_key_values(head, hidden, digest, room, tokens, counter)
 
 
 def _summary(lines: list[str]) -> Part:
@@ -60,7 +60,9 @@ def _summary(lines: list[str]) -> Part:
     return Part("text", "user", delimited("summary", "\n".join(lines), derived="true"))
 
 
-def _section(section: tuple[str, tuple[str, ...], float], lines: list[Line], tokens: float, meter: Meter) -> list[str]:
+def _section(
+    section: tuple[str, tuple[str, ...], float], lines: list[Line], tokens: float, counter: TokenCounter
+) -> list[str]:
     """As many of the section's lines as fit, the later kinds and the newest first."""
     title, kinds, share = section
     room, chosen = share * tokens, []
@@ -68,7 +70,7 @@ def _section(section: tuple[str, tuple[str, ...], float], lines: list[Line], tok
         if room < 8:
             break
         written = _written(line)
-        if (cost := meter.text(written) + 1) <= room:
+        if (cost := counter.text(written) + 1) <= room:
             chosen.append((number_of(line.ref), written))
             room -= cost
     chosen.reverse()
@@ -87,16 +89,16 @@ def _worth(value: Value, digest: Digest) -> float:
 
 
 def _with_key_values(
-    head: list[str], ranked: list[Value], digest: Digest, room: float, tokens: float, meter: Meter
+    head: list[str], ranked: list[Value], digest: Digest, room: float, tokens: float, counter: TokenCounter
 ) -> Part:
     """`room` is what the head leaves of `tokens`."""
     sample = "\n".join(_grouped(ranked[: int(room // 5) : 8], digest))
-    characters = 0.97 * room * len(sample) / max(1, meter.text(sample))
+    characters = 0.97 * room * len(sample) / max(1, counter.text(sample))
     for _ in range(4):
         if not (lines := _grouped(_within(ranked, digest, characters), digest)):
             break
         summary = _summary([*head, "Key values, under what produced them:", *lines])
-        if (excess := meter.part(summary) - tokens) <= 0:
+        if (excess := counter.part(summary) - tokens) <= 0:
             return summary
         characters = min(characters, sum(map(len, lines))) * 0.97 * room / (room + excess)
     return _summary(head)

@@ -12,8 +12,8 @@ _STAGES: tuple[Callable[[Round, Turn], Round], ...] = (snip.chatter, snip.finish
 
 def thin(older: Sequence[Round], later: Sequence[Round], tokens: float, turn: Turn) -> dict[Round, Round]:
     """Each round that stays, and the form in which it does. The rest collapse into the summary."""
-    meter, each = turn.meter, turn.share("evidence") / 4
-    sizes = {round: round.tokens(meter, tokens) for round in older}
+    counter, each = turn.counter, turn.share("evidence") / 4
+    sizes = {round: round.tokens(counter, tokens) for round in older}
     marked = clear.heavy([sizes[round] if round.calls() else 0 for round in older], turn.window)
     heavy = {older[i] for i in marked}
     if sum(sizes.values()) <= tokens and not (heavy and turn.policy.compact_when_heavy):
@@ -27,23 +27,23 @@ def thin(older: Sequence[Round], later: Sequence[Round], tokens: float, turn: Tu
     for round in reversed(older):
         if round in heavy:
             forms[round] = clear.results(forms[round], turn)
-        if min(forms[round].tokens(meter, each), each) > room:
+        if min(forms[round].tokens(counter, each), each) > room:
             break
         [forms[round]] = offload.squeeze([forms[round]], each, turn)
-        if forms[round].tokens(meter, room) > room:
+        if forms[round].tokens(counter, room) > room:
             break
         recent.add(round)
-        room -= forms[round].tokens(meter)
+        room -= forms[round].tokens(counter)
 
     rest = [round for round in older if round not in recent]
-    excess = total(forms.values(), meter, tokens) - tokens
+    excess = total(forms.values(), counter, tokens) - tokens
     for stage in _STAGES:
         for round in rest:
             if excess > 0:
                 before, forms[round] = forms[round], stage(forms[round], turn)
-                excess -= before.tokens(meter, tokens) - forms[round].tokens(meter, tokens)
+                excess -= before.tokens(counter, tokens) - forms[round].tokens(counter, tokens)
     # The current plan outlasts the rounds around it.
     for round in sorted(rest, key=lambda round: round.category == "plan"):
         if excess > 0:
-            excess -= forms.pop(round).tokens(meter, tokens)
+            excess -= forms.pop(round).tokens(counter, tokens)
     return forms

@@ -7,10 +7,10 @@ from typing import Any
 from tercet_server.context.budget import Budget
 from tercet_server.context.digest import Digest
 from tercet_server.context.format import Format
-from tercet_server.context.meter import Meter
 from tercet_server.context.parts import Part
 from tercet_server.context.policy import Policy
 from tercet_server.context.sources import Brief, Recalled
+from tercet_server.context.tokens import TokenCounter
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Turn:
     budget: Budget
     model: str
     format: Format
-    meter: Meter
+    counter: TokenCounter
     policy: Policy
     setup: Setup
     # Readers of what never changes, or is slow to come. A turn that needs none of it waits for none of it.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from tercet_server.context.digest import Digest
-from tercet_server.context.meter import REQUEST_TOKENS
+from tercet_server.context.tokens import REQUEST_TOKENS
 
 
 @dataclass(frozen=True)

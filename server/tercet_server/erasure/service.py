@@ -10,17 +10,17 @@ from sqlalchemy import Connection, select
 
 from tercet.admin_records import Erasure
 from tercet.errors import Unavailable
-from tercet_server import checks
 from tercet_server.access.caller import Caller
+from tercet_server.access.idempotency import IdempotencyKey
 from tercet_server.access.tables import tenants
+from tercet_server.common import checks
+from tercet_server.common.errors import Exhausted
 from tercet_server.erasure.sweep import Sweep
 from tercet_server.erasure.tables import erasures
-from tercet_server.errors import Exhausted
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.sessions.service import Sessions
 from tercet_server.storage.database import Database
 from tercet_server.storage.pages import Page
-from tercet_server.storage.retries import Retry
 from tercet_server.storage.schema import now
 from tercet_server.tasks.events import SERVER
 from tercet_server.tasks.service import Tasks
@@ -33,19 +33,19 @@ class Erasures:
         self._database, self._sessions, self._tasks, self._knowledge = database, sessions, tasks, knowledge
         self._purging = threading.Lock()
 
-    def erase(self, caller: Caller, kind: str, name: str, dry_run: bool, retry: Retry) -> Erasure:
+    def erase(self, caller: Caller, kind: str, name: str, dry_run: bool, idempotency: IdempotencyKey) -> Erasure:
         """`kind` is a scope of `Sweep`. A dry run is the same work rolled back, so its counts are the same."""
         checks.name(name, f"The {kind} to erase")
         tenant = caller.tenant_named(name if kind == "tenant" else "")
         with self._database.write() as connection:
-            if first := retry.first_result(connection):
+            if first := idempotency.first_result(connection):
                 row: Any = connection.execute(select(erasures).filter_by(tenant=tenant, id=first)).one()._mapping
             else:
                 row = self._sweep(connection, caller, tenant, kind, name)
                 if dry_run:
                     connection.rollback()
                     return _record(row | {"id": ""})
-                retry.record(connection, row["id"], row["id"])
+                idempotency.record(connection, row["id"], row["id"])
         _log(row)
         try:
             self.purge()

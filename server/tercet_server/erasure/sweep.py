@@ -10,14 +10,14 @@ from sqlalchemy import ColumnElement, Connection, exists, select
 from tercet.errors import InvalidInput, NotFound
 from tercet_server.access import tokens as access
 from tercet_server.access.caller import Caller
+from tercet_server.access.idempotency import retries
 from tercet_server.access.tables import tenants, tokens
+from tercet_server.common.batching import batched
 from tercet_server.knowledge import erasure as knowledge
 from tercet_server.knowledge.changes import find_space
 from tercet_server.knowledge.tables import notes, spaces
 from tercet_server.sessions.tables import holdings, sessions
 from tercet_server.storage import texts
-from tercet_server.storage.queries import batched
-from tercet_server.storage.retries import retries
 from tercet_server.storage.schema import new_id
 from tercet_server.tasks import promotion
 from tercet_server.tasks.erasure import select_ids

@@ -12,7 +12,7 @@ from tercet_server.context.parts import Part
 from tercet_server.formats import media, tools
 from tercet_server.formats.base import (
     Json,
-    Provider,
+    MessageFormat,
     Unwrapped,
     as_instruction,
     blocks_of,
@@ -31,7 +31,7 @@ _HIDDEN_TOOL_PROMPT = 450  # tokens before the model's factor; about 800 after i
 _MANY_IMAGES, _SIDE_OF_MANY = 20, 2000
 
 
-class Anthropic(Provider):
+class Anthropic(MessageFormat):
     system_key = "system"
     resumes_hosted_calls = True
     max_unstreamed_output = 21_000  # the SDK refuses more without streaming

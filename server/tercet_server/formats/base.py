@@ -35,7 +35,7 @@ class Unwrapped:
     paused: bool = False  # the provider wants the conversation sent again as it is
 
 
-class Provider(ABC):
+class MessageFormat(ABC):
     """The engine's `Format`, and the way in for messages."""
 
     messages_key = "messages"

@@ -11,7 +11,7 @@ from tercet_server.context.parts import Part
 from tercet_server.formats import media, tools
 from tercet_server.formats.base import (
     Json,
-    Provider,
+    MessageFormat,
     Unwrapped,
     as_instruction,
     blocks_of,
@@ -30,7 +30,7 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 EXPLICIT_BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 
 
-class Chat(Provider):
+class Chat(MessageFormat):
     def __init__(self, model: Model, template: str = "auto") -> None:
         super().__init__(model)
         if template == "auto":

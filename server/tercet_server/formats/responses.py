@@ -12,7 +12,7 @@ from tercet_server.formats import media, tools
 from tercet_server.formats.base import (
     MARK,
     Json,
-    Provider,
+    MessageFormat,
     Unwrapped,
     blocks_of,
     envelope,
@@ -30,7 +30,7 @@ _KNOWN = ("type", "role", "content", "id", "status", "phase")
 _CLIENT_CALLS = ("computer_call", "shell_call", "local_shell_call", "apply_patch_call", "tool_search_call")
 
 
-class Responses(Provider):
+class Responses(MessageFormat):
     messages_key = "input"
     system_key = "instructions"
     _valid_id = re.compile(r".{1,64}")

@@ -14,7 +14,7 @@ _COMPARE_ALL = 1000  # when a filter leaves no more passages than this, all of t
 _DEEPEST = 4096
 
 
-class Gathering:
+class CandidateSearch:
     """Starts at once. Chroma answers on another thread, so the caller has time for other work before `finish`."""
 
     def __init__(

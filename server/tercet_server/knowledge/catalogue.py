@@ -14,14 +14,13 @@ from tercet_server.knowledge.filters import is_live
 from tercet_server.knowledge.tables import notes, spaces
 from tercet_server.storage import texts
 from tercet_server.storage.pages import Page, token_after
-from tercet_server.storage.precompiled import Precompiled
 from tercet_server.storage.schema import now
 
 _PAGE_BYTES = 3_000_000  # under gRPC's default limit on a reply
 
 _IN_SPACE = (spaces.c.tenant == notes.c.tenant) & (spaces.c.id == notes.c.space_id)
 _NOTES = select(notes, spaces.c.name.label("space")).join(spaces, _IN_SPACE)
-_LIVE = Precompiled(
+_LIVE = (
     select(notes.c.id, spaces.c.name)
     .join(spaces, _IN_SPACE)
     .where(notes.c.tenant == bindparam("tenant"), notes.c.id.in_(bindparam("ids", expanding=True)))
@@ -44,7 +43,7 @@ def get(connection: Connection, caller: Caller, id: str) -> Note:
 
 def live_spaces(connection: Connection, tenant: str, ids: Collection[str]) -> dict[str, str]:
     """The space of each of these notes that is live."""
-    return dict(_LIVE.rows(connection, {"tenant": tenant, "ids": list(ids), "now": now()}))
+    return dict(connection.execute(_LIVE, {"tenant": tenant, "ids": list(ids), "now": now()}).all())
 
 
 def page(

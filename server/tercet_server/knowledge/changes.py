@@ -7,11 +7,11 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from tercet.errors import Conflict
+from tercet_server.common.batching import batched
 from tercet_server.knowledge.embedder import Card
 from tercet_server.knowledge.passages import Prepared
 from tercet_server.knowledge.tables import notes, passages, spaces, stale_collections
 from tercet_server.storage.database import insert_if_new
-from tercet_server.storage.queries import batched
 from tercet_server.storage.schema import new_id, now
 
 COLLECTION_FROM = 256  # passages; a smaller space is searched straight from its vectors in SQL
@@ -24,7 +24,7 @@ _REMOVE = (
 )
 
 
-class Change:
+class SpaceWrite:
     """Call `save` before the transaction ends."""
 
     def __init__(self, connection: Connection, tenant: str, space_id: str) -> None:

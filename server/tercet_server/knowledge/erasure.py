@@ -6,12 +6,12 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, Connection, Select, and_, or_, select
 
 from tercet.errors import InvalidInput
+from tercet_server.access.idempotency import retries
+from tercet_server.common.batching import batched
 from tercet_server.knowledge.catalogue import versions_of
-from tercet_server.knowledge.changes import Change
+from tercet_server.knowledge.changes import SpaceWrite
 from tercet_server.knowledge.tables import note_fields, notes, passages, spaces
 from tercet_server.storage import texts
-from tercet_server.storage.queries import batched
-from tercet_server.storage.retries import retries
 
 
 def erase(
@@ -47,7 +47,7 @@ def erase(
 
     # Spaces are locked first, in one order, so that no note arrives unseen and two erasures cannot deadlock.
     touched = set(connection.scalars(chosen if which else scope))
-    changes = [Change(connection, tenant, space_id) for space_id in sorted(touched)]
+    changes = [SpaceWrite(connection, tenant, space_id) for space_id in sorted(touched)]
     by_space = defaultdict(list)
     for space_id, id in connection.execute(chosen):
         by_space[space_id].append(id)
@@ -68,7 +68,7 @@ def about(tenant: str | None, subject: str) -> ColumnElement[bool]:
     return and_(notes.c.lineage.in_(named), or_(notes.c.subject == subject, notes.c.subject.is_(None)))
 
 
-def _destroy(change: Change, note_ids: list[str], erasure: str, whole_space: bool) -> None:
+def _destroy(change: SpaceWrite, note_ids: list[str], erasure: str, whole_space: bool) -> None:
     connection, tenant = change.connection, change.tenant
     for batch in batched(note_ids, 1000):
         texts.erase(connection, tenant, texts.texts.c.owner.in_(batch), erasure)

@@ -30,7 +30,7 @@ MAX_TOKENS = 512  # attention is quadratic, and a vector of more text than this 
 PROBES = [
     "When does the night train to Vienna leave?",
     "Knead the dough for ten minutes, then let it rest under a damp cloth.",
-    "def retry(call, attempts=3):\n    return next(filter(None, (call() for _ in range(attempts))))",
+    "def idempotency(call, attempts=3):\n    return next(filter(None, (call() for _ in range(attempts))))",
     "The tenant must give two months' notice in writing.",
     "Glaciers carve U-shaped valleys as they advance.",
     "My sister finally passed her violin exam!",

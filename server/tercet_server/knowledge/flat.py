@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tercet_server.common.batching import batched
 from tercet_server.knowledge.embedder import Vectors
 from tercet_server.knowledge.passages import unpack
-from tercet_server.storage.queries import batched
 
 Held = tuple[str, int, str, bytes]  # a passage's note, its number of windows, its terms between spaces, its vectors
 

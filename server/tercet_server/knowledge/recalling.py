@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tercet_server.context.sources import Passage, Recalled
-from tercet_server.knowledge.candidates import Gathering
+from tercet_server.knowledge.candidates import CandidateSearch
 from tercet_server.knowledge.duplicates import repeats
 from tercet_server.knowledge.search import Search
 
@@ -16,7 +16,7 @@ class Recall:
     """One that is under way."""
 
     search: Search
-    begun: Sequence[Gathering]
+    begun: Sequence[CandidateSearch]
     limit: int
 
     def finish(self, shown: Mapping[str, str]) -> Recalled:

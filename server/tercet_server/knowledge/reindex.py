@@ -8,11 +8,11 @@ from sqlalchemy import func, select
 
 from tercet.errors import InvalidInput
 from tercet_server.knowledge import catalogue, models
-from tercet_server.knowledge.changes import Change
+from tercet_server.knowledge.changes import SpaceWrite
 from tercet_server.knowledge.embedder import Embedder
 from tercet_server.knowledge.passages import prepare
 from tercet_server.knowledge.tables import notes, spaces
-from tercet_server.settings import Settings
+from tercet_server.runtime.settings import Settings
 from tercet_server.storage.database import Database
 from tercet_server.storage.migrate import migrate
 from tercet_server.storage.pages import Page
@@ -43,7 +43,7 @@ def reindex(settings: Settings, progress: Callable[[int, int], None]) -> int:
 def _reindex_space(database: Database, embedder: Embedder, space: Any) -> Iterator[int]:
     card = embedder.card
     with database.write() as connection:
-        Change(connection, space.tenant, space.id).save(model="", model_name=card.name)  # no server uses it now
+        SpaceWrite(connection, space.tenant, space.id).save(model="", model_name=card.name)  # no server uses it now
     which = [notes.c.tenant == space.tenant, notes.c.space_id == space.id, notes.c.state == "live"]
     which.append(notes.c.model != card.fingerprint)
     token = None
@@ -54,7 +54,7 @@ def _reindex_space(database: Database, embedder: Embedder, space: Any) -> Iterat
             )
         prepared = dict(zip((n.id for n in found), prepare(embedder, [n.text for n in found]), strict=True))
         with database.write() as connection:
-            change = Change(connection, space.tenant, space.id)
+            change = SpaceWrite(connection, space.tenant, space.id)
             marking = notes.update().where(*which, notes.c.id.in_(prepared)).values(model=card.fingerprint)
             still_live = set(connection.scalars(marking.returning(notes.c.id)))
             change.remove_passages(still_live)
@@ -62,6 +62,6 @@ def _reindex_space(database: Database, embedder: Embedder, space: Any) -> Iterat
             change.save()
         yield len(found)
     with database.write() as connection:
-        change = Change(connection, space.tenant, space.id)
+        change = SpaceWrite(connection, space.tenant, space.id)
         change.discard_collection()
         change.save(model=card.fingerprint)

@@ -8,8 +8,8 @@ from sqlalchemy import LargeBinary, bindparam, func, select
 
 from tercet.notes import NoteHit
 from tercet_server.context.sources import Passage
-from tercet_server.knowledge.candidates import Gathering
-from tercet_server.knowledge.changes import Change, check_model, is_due
+from tercet_server.knowledge.candidates import CandidateSearch
+from tercet_server.knowledge.changes import SpaceWrite, check_model, is_due
 from tercet_server.knowledge.embedder import Embedder
 from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.knowledge.index import Indexes
@@ -18,15 +18,14 @@ from tercet_server.knowledge.ranking import Match, rank
 from tercet_server.knowledge.tables import notes, passages, spaces
 from tercet_server.knowledge.vectors import VectorIndex
 from tercet_server.storage.database import Database
-from tercet_server.storage.precompiled import Precompiled
 from tercet_server.storage.texts import texts
 
-_SPACES = Precompiled(
-    select(spaces).where(spaces.c.tenant == bindparam("tenant"), spaces.c.name.in_(bindparam("names", expanding=True)))
+_SPACES = select(spaces).where(
+    spaces.c.tenant == bindparam("tenant"), spaces.c.name.in_(bindparam("names", expanding=True))
 )
 _OF_NOTE = (notes.c.tenant == passages.c.tenant) & (notes.c.id == passages.c.note_id)
 _TEXT = func.substr(texts.c.body, passages.c.start + 1, passages.c.length, type_=LargeBinary).label("text")
-_HITS = Precompiled(
+_HITS = (
     select(passages.c.number, _TEXT, texts.c.salt, *notes.c["key", "source", "metadata_json", "author", "time"])
     .select_from(passages)
     .join(notes, _OF_NOTE)
@@ -43,24 +42,24 @@ class Search:
     def spaces(self, tenant: str, names: Sequence[str]) -> list[Any]:
         """The rows of those that hold anything, after ending the notes that have expired."""
         with self._database.read() as connection:
-            rows: list[Any] = list(_SPACES.rows(connection, {"tenant": tenant, "names": names}))
+            rows: list[Any] = list(connection.execute(_SPACES, {"tenant": tenant, "names": names}).all())
         for position, space in enumerate(rows):
             check_model(space, self._embedder.card)
             if is_due(space):
                 with self._database.write() as connection:
-                    change = Change(connection, tenant, space.id)
+                    change = SpaceWrite(connection, tenant, space.id)
                     change.expire()
                     rows[position] = change.save()
         return [space for space in rows if space.size]
 
-    def begin(self, spaces: Sequence[Any], query: Query, limit: int, where: NoteFilter | None) -> list[Gathering]:
+    def begin(self, spaces: Sequence[Any], query: Query, limit: int, where: NoteFilter | None) -> list[CandidateSearch]:
         among = [self._passing(space, where) if where else None for space in spaces]
         return [
-            Gathering(self._vectors, space, self._indexes.of(space), query, limit, passing)
+            CandidateSearch(self._vectors, space, self._indexes.of(space), query, limit, passing)
             for space, passing in zip(spaces, among, strict=True)
         ]
 
-    def finish(self, begun: Sequence[Gathering]) -> tuple[list[Match], bool]:
+    def finish(self, begun: Sequence[CandidateSearch]) -> tuple[list[Match], bool]:
         """At least the best `limit` notes, best first, and whether Chroma was missed."""
         candidates = [found for gathering in begun for found in gathering.finish(self._embedder.card.unrelated)]
         return rank(candidates), any(gathering.missed_chroma for gathering in begun)
@@ -84,7 +83,9 @@ class Search:
         for space in {match.space.id: match.space for match in matches}.values():
             numbers = [match.number for match in matches if match.space is space]
             with self._database.read() as connection:
-                found = _HITS.rows(connection, {"tenant": space.tenant, "space_id": space.id, "numbers": numbers})
+                found = connection.execute(
+                    _HITS, {"tenant": space.tenant, "space_id": space.id, "numbers": numbers}
+                ).all()
             rows |= {(space.id, row.number): row for row in found}
         return [(m, bytes(row.text).decode(), row) for m in matches if (row := rows.get((m.space.id, m.number)))]
 

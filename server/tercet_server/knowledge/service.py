@@ -15,11 +15,11 @@ from tercet_server.knowledge.chroma.embedded import Embedded
 from tercet_server.knowledge.chroma.remote import Remote
 from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.knowledge.index import Indexes
-from tercet_server.knowledge.keeping import Keeping, granted
 from tercet_server.knowledge.recalling import Recall
 from tercet_server.knowledge.search import Search
+from tercet_server.knowledge.store import NoteStore, granted
 from tercet_server.knowledge.vectors import VectorIndex
-from tercet_server.settings import Settings
+from tercet_server.runtime.settings import Settings
 from tercet_server.storage.database import Database
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ MAX_SPACES, MAX_HITS = 32, 200
 _NO_FILTER = NoteFilter()
 
 
-class Knowledge(Keeping):
+class Knowledge(NoteStore):
     erase = staticmethod(erasure.erase)
 
     def __init__(self, database: Database, settings: Settings) -> None:

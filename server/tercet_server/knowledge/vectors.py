@@ -6,12 +6,13 @@ import threading
 import time
 import uuid
 from collections.abc import Container
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any
 
 from sqlalchemy import or_, select
 
+from tercet_server.common.batching import batched
 from tercet_server.knowledge.changes import COLLECTION_FROM
 from tercet_server.knowledge.chroma.collection import Collection, Down, Lost
 from tercet_server.knowledge.chroma.embedded import Embedded
@@ -21,9 +22,7 @@ from tercet_server.knowledge.index import CHANGES
 from tercet_server.knowledge.passages import unpack
 from tercet_server.knowledge.tables import passages, spaces, stale_collections
 from tercet_server.storage.database import Database
-from tercet_server.storage.queries import batched
 from tercet_server.storage.schema import now
-from tercet_server.workers import Workers
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ class VectorIndex:
         self._opening = threading.RLock()
         self._behind: dict[tuple[str, str], None] = {}  # spaces to feed, in turn
         self._replica, self._wake, self._stopping = uuid.uuid4().hex, threading.Event(), False
-        self._searches = Workers(16, "nearest")
+        self._searches = ThreadPoolExecutor(16, "nearest")
         self._feeder = threading.Thread(target=self._run, name="feeder", daemon=True)
         self._feeder.start()
 

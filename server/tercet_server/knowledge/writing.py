@@ -11,14 +11,14 @@ from tercet import jsontext
 from tercet.errors import Conflict, InvalidInput
 from tercet.notes import Draft, check
 from tercet_server.access.caller import Caller
+from tercet_server.access.idempotency import IdempotencyKey
 from tercet_server.knowledge import filters
-from tercet_server.knowledge.changes import Change, check_model, ensure_space, find_space
+from tercet_server.knowledge.changes import SpaceWrite, check_model, ensure_space, find_space
 from tercet_server.knowledge.embedder import Embedder
 from tercet_server.knowledge.passages import Prepared, prepare
 from tercet_server.knowledge.tables import note_fields, notes, passages
 from tercet_server.storage import texts
 from tercet_server.storage.database import Database
-from tercet_server.storage.retries import Retry
 from tercet_server.storage.schema import new_id, now
 
 MAX_CALL_NOTES, MAX_CALL_BYTES = 1000, 2_000_000
@@ -32,7 +32,7 @@ def write(
     caller: Caller,
     space: str,
     drafts: Sequence[Draft],
-    retry: Retry,
+    idempotency: IdempotencyKey,
     replacing: Sequence[str] = (),
 ) -> tuple[list[str], Any]:
     """Gives the notes' ids, and the space's row if it was written. `replacing` has each draft's older version."""
@@ -41,7 +41,7 @@ def write(
     bodies = [draft.text.encode(errors="replace") for draft in drafts]
     digests = [texts.digest(body) for body in bodies]
     with database.read() as connection:
-        if (ids := retry.first_result(connection)) is not None:
+        if (ids := idempotency.first_result(connection)) is not None:
             return ids, None
         known = find_space(connection, caller.tenant, space)
         prepared = _stored_passages(connection, known, digests, embedder) if known else {}
@@ -49,8 +49,8 @@ def write(
     prepared.update(zip(fresh, prepare(embedder, list(fresh.values())), strict=True))
 
     with database.write() as connection:
-        change = Change(connection, caller.tenant, ensure_space(connection, caller.tenant, space, embedder.card).id)
-        if (ids := retry.first_result(connection)) is not None:
+        change = SpaceWrite(connection, caller.tenant, ensure_space(connection, caller.tenant, space, embedder.card).id)
+        if (ids := idempotency.first_result(connection)) is not None:
             return ids, None
         check_model(change.space, embedder.card)
         change.expire()
@@ -58,7 +58,7 @@ def write(
         olders: Sequence[str | None] = replacing or [None] * len(drafts)
         ids = [batch.place(*parts) for parts in zip(drafts, bodies, digests, olders, strict=True)]
         batch.store(prepared, embedder.card.fingerprint)
-        retry.record(connection, change.space_id, ids)
+        idempotency.record(connection, change.space_id, ids)
         return ids, change.save()
 
 
@@ -81,7 +81,7 @@ class _Batch:
     """Places drafts in order, each seeing those before it, and then writes them together."""
 
     def __init__(
-        self, change: Change, agent: str, drafts: Sequence[Draft], digests: Sequence[str], replacing: Sequence[str]
+        self, change: SpaceWrite, agent: str, drafts: Sequence[Draft], digests: Sequence[str], replacing: Sequence[str]
     ) -> None:
         self._change, self._agent, self._now = change, agent, now()
         self._new: list[tuple[Row, texts.Text]] = []

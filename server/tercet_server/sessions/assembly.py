@@ -8,30 +8,31 @@ from tercet_server.access.caller import Caller
 from tercet_server.context import engine
 from tercet_server.context.budget import calibrated
 from tercet_server.context.digest import Digest
-from tercet_server.context.meter import meter_for
 from tercet_server.context.models import find_model
 from tercet_server.context.parts import Part
 from tercet_server.context.sources import Brief, Recalled
+from tercet_server.context.tokens import token_counter
 from tercet_server.context.turn import Setup, Turn
 from tercet_server.context.view import State, View
+from tercet_server.formats import format_for
 from tercet_server.knowledge.recalling import Recall
 from tercet_server.knowledge.service import Knowledge
-from tercet_server.sessions import intake, log, rewinds
-from tercet_server.sessions.ask import Ask, Sizing
-from tercet_server.sessions.desk import Desk, provider_for
-from tercet_server.sessions.log import Logged
+from tercet_server.runtime.settings import Settings
+from tercet_server.sessions import ingest, log, rewinds
+from tercet_server.sessions.cache import SessionState
+from tercet_server.sessions.log import StoredMessage
 from tercet_server.sessions.narrator import read_narrative
 from tercet_server.sessions.opening import policy_of
 from tercet_server.sessions.recording import record
-from tercet_server.sessions.records import Recorded
-from tercet_server.sessions.store import Change
-from tercet_server.settings import Settings
+from tercet_server.sessions.records import ContextRecord
+from tercet_server.sessions.request import AssembleRequest, Sizing
+from tercet_server.sessions.store import SessionWrite
 from tercet_server.storage.database import Database
 from tercet_server.tasks.service import Tasks
 
 
 @dataclass(frozen=True)
-class Zones:
+class Dependencies:
     database: Database
     settings: Settings
     tasks: Tasks
@@ -39,7 +40,9 @@ class Zones:
 
 
 class Assembly:
-    def __init__(self, zones: Zones, caller: Caller, desk: Desk, change: Change, ask: Ask) -> None:
+    def __init__(
+        self, zones: Dependencies, caller: Caller, desk: SessionState, change: SessionWrite, ask: AssembleRequest
+    ) -> None:
         self._zones, self._caller, self._desk, self._change, self._ask = zones, caller, desk, change, ask
         self._session = session = change.session
         self._last = last = desk.context
@@ -47,18 +50,18 @@ class Assembly:
         self._policy = policy_of(session.policy)
         self._sizing = ask.sizing.or_else(Sizing(**last.frame.sizing)) if last else ask.sizing
         self._model = find_model(self._sizing.model, self._sizing.window or 0, zones.settings.windows)
-        self._provider = provider_for(session.format, self._model, self._policy.template)
+        self._provider = format_for(session.format, self._model, self._policy.template)
         self._tokenizer = zones.settings.tokenizers.get(self._model.name)
         self._afresh = self._rewound = False
         self.brief: Brief | None = None
         self.numbers: list[int] = []
         self.new_parts: list[Part] = []
 
-    def context(self) -> Recorded:
+    def context(self) -> ContextRecord:
         ask, session, zones = self._ask, self._session, self._zones
         # A query given outright is searched for while the messages are parsed and counted.
         recall = self._begin_recall([ask.query]) if ask.query is not None else None
-        fresh, self.numbers = intake.take(self._change, ask.batch, self._provider)
+        fresh, self.numbers = ingest.append_messages(self._change, ask.batch, self._provider)
         new = [*self._unseen(), *fresh]
         self._desk.keep(new)
         self.new_parts = parts = [part for message in new for part in message.parts(self._provider)]
@@ -73,7 +76,7 @@ class Assembly:
             budget=budget,
             model=f"{self._model.name} {self._policy.template}",
             format=self._provider,
-            meter=meter_for(self._tokenizer),
+            counter=token_counter(self._tokenizer),
             policy=self._policy,
             setup=self._setup(),
             read=self._read,
@@ -96,7 +99,7 @@ class Assembly:
         self._desk.settle(context, new)
         return context
 
-    def _unseen(self) -> list[Logged]:
+    def _unseen(self) -> list[StoredMessage]:
         """Messages stored since the last context. After a rewind into what is summarised, the whole log."""
         session, database, now_to = self._session, self._zones.database, self._change.rewound_to
         if session.length == session.context and now_to is None:
@@ -131,7 +134,7 @@ class Assembly:
         shown = {id: passage for id, passage in self._view.notes.items() if id not in withdrawn}
         return recall.finish(shown)
 
-    def _corrected_state(self, new: list[Logged]) -> State:
+    def _corrected_state(self, new: list[StoredMessage]) -> State:
         """The engine's state, with what usage and errors have taught about the model."""
         state, last, correction = self._view.state, self._last, self._ask.correction
         same_sizing = last is not None and last.frame.sizing == vars(self._sizing)

@@ -1,15 +1,13 @@
 """Finds the values in new messages while the agent waits for its model, so that a compaction need not."""
 
 import threading
-import time
 from collections import deque
 from collections.abc import Iterable
 
 from tercet_server.context.parts import Part
-from tercet_server.sessions.desk import LARGE_MESSAGE_BYTES
+from tercet_server.sessions.cache import LARGE_MESSAGE_BYTES
 
 _BACKLOG = 256  # parts; a server too busy for more leaves them to the compaction
-_HEAD_START_SECONDS = 0.0005
 
 
 class Groundwork:
@@ -33,6 +31,5 @@ class Groundwork:
         while not self._stopping:
             self._wake.wait()
             self._wake.clear()
-            time.sleep(_HEAD_START_SECONDS)  # the turn's reply needs the interpreter first
             while self._parts:
                 self._parts.popleft().values()

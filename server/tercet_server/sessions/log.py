@@ -12,13 +12,12 @@ from sqlalchemy import ColumnElement, Connection, and_, bindparam, select
 from tercet import jsontext
 from tercet.errors import NotFound
 from tercet_server.context.parts import Origin, Part
-from tercet_server.formats.base import Provider
+from tercet_server.formats.base import MessageFormat
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries
 from tercet_server.storage import compression
 from tercet_server.storage.database import Database
 from tercet_server.storage.pages import Page, token_after
-from tercet_server.storage.precompiled import Precompiled
 from tercet_server.storage.texts import texts
 
 _MESSAGES = (
@@ -26,7 +25,7 @@ _MESSAGES = (
     .join(texts, and_(texts.c.tenant == entries.c.tenant, texts.c.id == entries.c.text_id))
     .where(entries.c.kind == "message")
 )
-_LIVE_BETWEEN = Precompiled(
+_LIVE_BETWEEN = (
     _MESSAGES.where(entries.c.tenant == bindparam("tenant"), entries.c.session_id == bindparam("session_id"))
     .where(entries.c.number.between(bindparam("first"), bindparam("last")), entries.c.live)
     .order_by(entries.c.number)
@@ -36,7 +35,7 @@ _PAGE_BYTES = 8_000_000
 
 
 @dataclass(slots=True)
-class Logged:
+class StoredMessage:
     """One message in the log."""
 
     number: int
@@ -46,15 +45,15 @@ class Logged:
     details: dict[str, Any]
     live: bool = True
     parsed: Any = None
-    _decoded: tuple[Provider, list[Part]] | None = field(default=None, repr=False)
+    _decoded: tuple[MessageFormat, list[Part]] | None = field(default=None, repr=False)
 
-    def parts(self, provider: Provider) -> list[Part]:
+    def parts(self, provider: MessageFormat) -> list[Part]:
         """Decoded once for each model, so that each part is also counted once."""
         if self._decoded is None or self._decoded[0] is not provider:
             self._decoded = provider, self._decode(provider)
         return self._decoded[1]
 
-    def _decode(self, provider: Provider) -> list[Part]:
+    def _decode(self, provider: MessageFormat) -> list[Part]:
         raw = self.parsed or json.loads(self.body)
         if b"\\ud" in self.body and b"\\ud" in self.body.replace(b"\\\\", b""):  # an escape, and not text about one
             raw = jsontext.well_formed(raw)
@@ -78,24 +77,24 @@ def in_session(session: Session) -> ColumnElement[bool]:
     return and_(entries.c.tenant == session.tenant, entries.c.session_id == session.id)
 
 
-def from_row(row: Any) -> Logged:
+def from_row(row: Any) -> StoredMessage:
     number, time, text_id, body, details, live = row
     if body is None:
         raise NotFound("The session was erased; open a new one.")
-    return Logged(number, time, text_id, compression.unpack(body), json.loads(details), live)
+    return StoredMessage(number, time, text_id, compression.unpack(body), json.loads(details), live)
 
 
-def load(connection: Connection, session: Session, *conditions: ColumnElement[bool]) -> list[Logged]:
+def load(connection: Connection, session: Session, *conditions: ColumnElement[bool]) -> list[StoredMessage]:
     query = _MESSAGES.where(in_session(session), *conditions).order_by(entries.c.number)
     return [from_row(row) for row in connection.execute(query)]
 
 
-def live_between(connection: Connection, session: Session, first: int, last: int) -> list[Logged]:
+def live_between(connection: Connection, session: Session, first: int, last: int) -> list[StoredMessage]:
     span = {"tenant": session.tenant, "session_id": session.id, "first": first, "last": last}
-    return [from_row(row) for row in _LIVE_BETWEEN.rows(connection, span)]
+    return [from_row(row) for row in connection.execute(_LIVE_BETWEEN, span).all()]
 
 
-def newest_first(database: Database, session: Session) -> Iterator[Logged]:
+def newest_first(database: Database, session: Session) -> Iterator[StoredMessage]:
     """Every message that was ever in the log. It holds neither a connection nor the whole log while it runs."""
     for end in range(session.length, 0, -_SCAN_PAGE):
         with database.read() as connection:
@@ -103,7 +102,7 @@ def newest_first(database: Database, session: Session) -> Iterator[Logged]:
         yield from reversed(page)
 
 
-def page(database: Database, session: Session, after: int, page: Page) -> tuple[list[Logged], str]:
+def page(database: Database, session: Session, after: int, page: Page) -> tuple[list[StoredMessage], str]:
     """A page of the log, which ends early where its messages are large."""
     sizes = _MESSAGES.with_only_columns(entries.c.number, texts.c.size).where(
         in_session(session), entries.c.live, entries.c.number > after

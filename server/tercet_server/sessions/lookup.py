@@ -13,9 +13,9 @@ from tercet_server.access.caller import Caller
 from tercet_server.context.models import Model
 from tercet_server.context.parts import Media, Part
 from tercet_server.context.rounds import group
+from tercet_server.formats import format_for
 from tercet_server.sessions import log, store
-from tercet_server.sessions.assembly import Zones
-from tercet_server.sessions.desk import provider_for
+from tercet_server.sessions.assembly import Dependencies
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries
 
@@ -31,7 +31,7 @@ class Whole:
     media: tuple[Media, ...] = ()
 
 
-def read(zones: Zones, caller: Caller, session: Session, ref: str, phrase: str = "") -> Whole:
+def read(zones: Dependencies, caller: Caller, session: Session, ref: str, phrase: str = "") -> Whole:
     ref = ref.strip()
     if ref.startswith("note_"):
         whole = Whole(zones.knowledge.read(caller, session.spaces, ref))
@@ -44,7 +44,7 @@ def read(zones: Zones, caller: Caller, session: Session, ref: str, phrase: str =
     return Whole(_lines_with(whole.text, phrase)) if phrase else whole
 
 
-def _task_items(zones: Zones, caller: Caller, session: Session) -> dict[str, str]:
+def _task_items(zones: Dependencies, caller: Caller, session: Session) -> dict[str, str]:
     """By ref, all of the task that a context may leave out."""
     if not session.task_id:
         return {}
@@ -53,7 +53,7 @@ def _task_items(zones: Zones, caller: Caller, session: Session) -> dict[str, str
     return constraints | {f"task:{item.id}": item.text for item in brief.progress}
 
 
-def _parts_at(zones: Zones, caller: Caller, session: Session, ref: str) -> list[Part]:
+def _parts_at(zones: Dependencies, caller: Caller, session: Session, ref: str) -> list[Part]:
     missing = NotFound(f"There is no ref {ref[:60]!r} in this session. A ref looks like m12 or m12.1.")
     if not (match := _REF.fullmatch(ref)):
         raise missing
@@ -66,7 +66,7 @@ def _parts_at(zones: Zones, caller: Caller, session: Session, ref: str) -> list[
         messages = log.load(connection, owner, entries.c.number == int(number)) if owner else []
     if not owner or not messages:
         raise missing
-    parts = messages[0].parts(provider_for(owner.format, Model()))
+    parts = messages[0].parts(format_for(owner.format, Model()))
     if "." in short and not (parts := [part for i, part in enumerate(parts, 1) if short == f"m{number}.{i}"]):
         raise missing
     return parts
@@ -90,7 +90,7 @@ def _lines_with(text: str, phrase: str) -> str:
     return "\n".join(found)
 
 
-def search(zones: Zones, caller: Caller, session: Session, query: str, limit: int) -> list[SessionHit]:
+def search(zones: Dependencies, caller: Caller, session: Session, query: str, limit: int) -> list[SessionHit]:
     if not query.strip() or len(query) > _MAX_QUERY or not 0 < limit <= _MAX_HITS:
         raise InvalidInput(f"A search takes a query of 1 to {_MAX_QUERY:,} characters, and a limit up to {_MAX_HITS}.")
     phrase = query.strip().lower()
@@ -111,7 +111,7 @@ def search(zones: Zones, caller: Caller, session: Session, query: str, limit: in
             best.append((len(words) + 1 if whole else len(matched), number, next(order), hit))
         return bool(whole)
 
-    provider, order = provider_for(session.format, Model()), itertools.count()
+    provider, order = format_for(session.format, Model()), itertools.count()
     exact = sum(consider(ref, text, session.length + 1) for ref, text in _task_items(zones, caller, session).items())
     for message in log.newest_first(zones.database, session):
         if exact >= limit:
@@ -132,8 +132,8 @@ def _passage(text: str, needle: str) -> str:
     return f"{'…' * (start > 0)}{text[start:end]}{'…' * (end < len(text))}"
 
 
-def open_calls(zones: Zones, session: Session) -> list[OpenCall]:
-    provider = provider_for(session.format, Model())
+def open_calls(zones: Dependencies, session: Session) -> list[OpenCall]:
+    provider = format_for(session.format, Model())
     parts: list[Any] = []
     for message in log.newest_first(zones.database, session):
         for part in reversed(message.parts(provider) if message.live else []):

@@ -15,14 +15,14 @@ from sqlalchemy import select
 
 from tercet.errors import InvalidInput
 from tercet_server.context.delimit import delimited
-from tercet_server.context.meter import meter_for
 from tercet_server.context.models import Model, find_model
 from tercet_server.context.offload import shorten
+from tercet_server.context.tokens import token_counter
+from tercet_server.formats import format_for
+from tercet_server.runtime.settings import Settings
 from tercet_server.sessions import log
-from tercet_server.sessions.desk import provider_for
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries, sessions
-from tercet_server.settings import Settings
 from tercet_server.storage import texts
 from tercet_server.storage.database import Database
 
@@ -96,7 +96,7 @@ class Narrator:
                 self._busy.discard(session.id)
 
     def _batches(self, session: Session, after: int, upto: int) -> Iterator[str]:
-        provider, meter = provider_for(session.format, Model()), meter_for()
+        provider, counter = format_for(session.format, Model()), token_counter()
         lines, tokens = list[str](), 0
         for start in range(after + 1, upto + 1, 200):
             with self._database.read() as connection:
@@ -105,12 +105,12 @@ class Narrator:
             for whole in (part for message in messages for part in message.parts(provider)):
                 if whole.kind == "reasoning" or whole.is_prompt:
                     continue
-                part = shorten(whole, self._batch_tokens / 4, meter)
-                if lines and tokens + meter.part(part) > self._batch_tokens:
+                part = shorten(whole, self._batch_tokens / 4, counter)
+                if lines and tokens + counter.part(part) > self._batch_tokens:
                     yield "\n".join(lines)
                     lines, tokens = [], 0
                 lines.append(f"[{part.ref} {part.role}{' calls ' + part.name if part.name else ''}] {part.text}")
-                tokens += meter.part(part) + 12
+                tokens += counter.part(part) + 12
         if lines:
             yield "\n".join(lines)
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from sqlalchemy import select
 
 from tercet.errors import Conflict, InvalidInput, PermissionDenied
-from tercet_server import checks
 from tercet_server.access.caller import Caller
+from tercet_server.common import checks
 from tercet_server.context.policy import Policy
 from tercet_server.formats import FORMATS
 from tercet_server.knowledge.service import MAX_SPACES
@@ -21,7 +21,7 @@ from tercet_server.tasks.service import Tasks
 
 
 @dataclasses.dataclass(frozen=True)
-class Wanted:
+class SessionOptions:
     """None leaves a stored value as it is."""
 
     name: str
@@ -32,7 +32,7 @@ class Wanted:
     policy: Policy | None = None
 
 
-def open_session(database: Database, tasks: Tasks, caller: Caller, wanted: Wanted) -> Session:
+def open_session(database: Database, tasks: Tasks, caller: Caller, wanted: SessionOptions) -> Session:
     checks.name(wanted.name, "A session's name")
     given = {
         "format": wanted.format and checks.one_of(wanted.format, FORMATS, "The format"),

@@ -3,18 +3,24 @@
 from tercet_server.context.budget import in_model_tokens
 from tercet_server.context.turn import Turn
 from tercet_server.context.view import Outcome
-from tercet_server.formats.base import Provider
+from tercet_server.formats.base import MessageFormat
 from tercet_server.sessions import records
-from tercet_server.sessions.ask import Sizing
-from tercet_server.sessions.desk import Desk
-from tercet_server.sessions.records import Frame, Recorded, Shown, shown_in
+from tercet_server.sessions.cache import SessionState
+from tercet_server.sessions.records import ContextRecord, Frame, Shown, shown_in
 from tercet_server.sessions.report import scaled
-from tercet_server.sessions.store import Change
+from tercet_server.sessions.request import Sizing
+from tercet_server.sessions.store import SessionWrite
 
 
 def record(
-    change: Change, desk: Desk, outcome: Outcome, turn: Turn, provider: Provider, sizing: Sizing, exact: bool
-) -> Recorded:
+    change: SessionWrite,
+    desk: SessionState,
+    outcome: Outcome,
+    turn: Turn,
+    provider: MessageFormat,
+    sizing: Sizing,
+    exact: bool,
+) -> ContextRecord:
     """`exact` says that the model's own vocabulary did the counting."""
     view, budget = outcome.view, turn.budget
     reused = in_model_tokens(_reused_tokens(desk.context, outcome), turn.factor)
@@ -61,7 +67,7 @@ def record(
     return context
 
 
-def _reused_tokens(last: Recorded | None, outcome: Outcome) -> int:
+def _reused_tokens(last: ContextRecord | None, outcome: Outcome) -> int:
     if last is None or outcome.rewrite == "model":
         return 0
     if not outcome.rewrite:

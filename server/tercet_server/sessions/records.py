@@ -54,7 +54,7 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Recorded:
+class ContextRecord:
     """A context, as it was just assembled or read back."""
 
     number: int
@@ -74,10 +74,12 @@ class Recorded:
         return b"".join((b'{%s"%s":[' % (head, frame.messages_key.encode()), self.messages, b"]}"))
 
 
-def following(parent: Recorded | None, number: int, view: View, added: tuple[Fragment, ...], frame: Frame) -> Recorded:
+def following(
+    parent: ContextRecord | None, number: int, view: View, added: tuple[Fragment, ...], frame: Frame
+) -> ContextRecord:
     bodies = [body for fragment in added if fragment.slot == "messages" for body in fragment.bodies]
     messages = b",".join([parent.messages, *bodies] if parent else bodies)
-    return Recorded(number, parent.base if parent else number, view, added, frame, messages)
+    return ContextRecord(number, parent.base if parent else number, view, added, frame, messages)
 
 
 def context_id(session_id: str, number: int) -> str:
@@ -96,7 +98,7 @@ def unpack(body: bytes) -> Any:
     return orjson.loads(compression.unpack(body))
 
 
-def written(context: Recorded, text_id: Callable[[Shown], str]) -> bytes:
+def written(context: ContextRecord, text_id: Callable[[Shown], str]) -> bytes:
     fragments = [
         {name: value for name in _STORED if (value := getattr(fragment, name))}
         | {"cuts": _rows(fragment.cuts), "texts": list(map(text_id, shown_in(fragment)))}
@@ -108,8 +110,8 @@ def written(context: Recorded, text_id: Callable[[Shown], str]) -> bytes:
 
 
 def read(
-    connection: Connection, session: Session, number: int, known: Recorded | None = None
-) -> tuple[Recorded | None, dict[Shown, str]]:
+    connection: Connection, session: Session, number: int, known: ContextRecord | None = None
+) -> tuple[ContextRecord | None, dict[Shown, str]]:
     """The context, or None if it is erased, with the ids of the texts read. An earlier context, `known`, saves work."""
     this = (in_session(session), entries.c.number == number, entries.c.kind == "context")
     details = connection.execute(select(entries.c.details).where(*this)).scalar()
@@ -132,7 +134,7 @@ def read(
     messages = following(known, number, view, added, frame).messages
     in_order = (text for fragment in added for text in shown_in(fragment))
     text_ids = {text: id for text, id in zip(in_order, ids, strict=True) if id in shown}
-    return Recorded(number, base, view, tails[-1], frame, messages), text_ids
+    return ContextRecord(number, base, view, tails[-1], frame, messages), text_ids
 
 
 def _fragment(stored: dict[str, Any], shown: Mapping[str, bytes]) -> Fragment:

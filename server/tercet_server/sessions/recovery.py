@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from tercet.errors import InvalidInput
-from tercet_server.formats.base import Provider, Unwrapped
+from tercet_server.formats.base import MessageFormat, Unwrapped
 from tercet_server.formats.failures import overflow_in
-from tercet_server.sessions.ask import MAX_TOKENS, Ask, Correction
-from tercet_server.sessions.records import Recorded
+from tercet_server.sessions.records import ContextRecord
+from tercet_server.sessions.request import MAX_TOKENS, AssembleRequest, Correction
 
 _MAX_OVERFLOWS = _MAX_RESUMES = 3
 _RESUME = "Your reply was cut off by the output limit. Go on from exactly where it stopped, in smaller steps."
@@ -26,11 +26,11 @@ class Attempts:
 @dataclass(frozen=True)
 class Step:
     attempts: Attempts
-    ask: Ask | None = None  # None ends the call
+    ask: AssembleRequest | None = None  # None ends the call
     keeps_reply: bool = False
 
 
-def after_error(error: str, last: Recorded, attempts: Attempts, instructions: str) -> Step:
+def after_error(error: str, last: ContextRecord, attempts: Attempts, instructions: str) -> Step:
     """Compacts and recalibrates, then tightens, then summarises fully."""
     overflow = overflow_in(error)
     if overflow is None or attempts.overflows >= _MAX_OVERFLOWS:
@@ -44,11 +44,13 @@ def after_error(error: str, last: Recorded, attempts: Attempts, instructions: st
         correction = Correction(min(10, measured), overflow.limit, 0 if explained else last.view.tokens)
     correction = replace(correction, raised_output=attempts.raised_output_tokens)
     compact = "full" if attempts.overflows == _MAX_OVERFLOWS - 1 else "now"
-    ask = Ask(query="", instructions=instructions, compact=compact, correction=correction)
+    ask = AssembleRequest(query="", instructions=instructions, compact=compact, correction=correction)
     return Step(replace(attempts, overflows=attempts.overflows + 1), ask)
 
 
-def after_reply(reply: Unwrapped, last: Recorded, provider: Provider, attempts: Attempts, instructions: str) -> Step:
+def after_reply(
+    reply: Unwrapped, last: ContextRecord, provider: MessageFormat, attempts: Attempts, instructions: str
+) -> Step:
     """Raises the output limit once, then asks the model to resume."""
     if not (reply.cut_off or reply.paused):
         return Step(attempts, keeps_reply=True)
@@ -58,10 +60,10 @@ def after_reply(reply: Unwrapped, last: Recorded, provider: Provider, attempts: 
         if used <= provider.max_unstreamed_output:
             most = min(most, provider.max_unstreamed_output)
         if used and (raised := min(4 * used, most)) > 1.2 * used:
-            ask = Ask(query="", instructions=instructions, correction=Correction(raised_output=raised))
+            ask = AssembleRequest(query="", instructions=instructions, correction=Correction(raised_output=raised))
             return Step(replace(attempts, raised_output_tokens=raised), ask)
     if attempts.resumes >= _MAX_RESUMES:
         return Step(attempts, keeps_reply=True)
     correction = Correction(raised_output=attempts.raised_output_tokens)
-    ask = Ask(query="", instructions=_RESUME if reply.cut_off else "", correction=correction)
+    ask = AssembleRequest(query="", instructions=_RESUME if reply.cut_off else "", correction=correction)
     return Step(replace(attempts, resumes=attempts.resumes + 1), ask, keeps_reply=True)

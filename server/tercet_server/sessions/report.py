@@ -5,12 +5,12 @@ from itertools import islice
 from typing import Any
 
 from tercet_server.context.budget import in_model_tokens
-from tercet_server.sessions.records import Recorded
+from tercet_server.sessions.records import ContextRecord
 
 _FOLDED_NAMED = 50
 
 
-def report(context: Recorded) -> dict[str, Any]:
+def report(context: ContextRecord) -> dict[str, Any]:
     """The fields of `Report` in the proto."""
     view, frame, factor = context.view, context.frame, context.view.state.factor
     folded = [cut for cut in view.omitted if cut.stage == "fold"]

@@ -8,9 +8,8 @@ from tercet_server.context.parts import number_of
 from tercet_server.context.view import State, View
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries
-from tercet_server.storage.precompiled import Precompiled
 
-_EARLIEST = Precompiled(
+_EARLIEST = (
     select(func.min(entries.c.parent))
     .filter_by(tenant=bindparam("tenant"), session_id=bindparam("session_id"), kind="rewind")
     .where(entries.c.number > bindparam("after"))
@@ -20,7 +19,7 @@ _EARLIEST = Precompiled(
 def earliest_since_context(connection: Connection, session: Session) -> int | None:
     """The furthest back that the log was rewound since the last context."""
     which = {"tenant": session.tenant, "session_id": session.id, "after": session.context}
-    target: int | None = _EARLIEST.first(connection, which)[0]
+    target: int | None = connection.execute(_EARLIEST, which).scalar()
     return target
 
 

@@ -5,79 +5,80 @@ from dataclasses import dataclass, field, replace
 
 from tercet.errors import BudgetTooSmall, InvalidInput
 from tercet_server.access.caller import Caller
-from tercet_server.context.meter import meter_for
+from tercet_server.access.idempotency import IdempotencyKey
 from tercet_server.context.models import Model, find_model
+from tercet_server.context.tokens import token_counter
+from tercet_server.formats import format_for
 from tercet_server.knowledge.service import Knowledge
-from tercet_server.sessions import intake, records, recovery, store
-from tercet_server.sessions.ask import Ask
-from tercet_server.sessions.assembly import Assembly, Zones
-from tercet_server.sessions.desk import Desks, provider_for
+from tercet_server.runtime.settings import Settings
+from tercet_server.sessions import ingest, records, recovery, store
+from tercet_server.sessions.assembly import Assembly, Dependencies
+from tercet_server.sessions.cache import SessionCache
 from tercet_server.sessions.groundwork import Groundwork
-from tercet_server.sessions.intake import Batch
+from tercet_server.sessions.ingest import Batch
 from tercet_server.sessions.narrator import Narrator
-from tercet_server.sessions.records import Recorded
+from tercet_server.sessions.records import ContextRecord
 from tercet_server.sessions.recovery import Attempts
-from tercet_server.sessions.store import Change, Session
-from tercet_server.settings import Settings
+from tercet_server.sessions.request import AssembleRequest
+from tercet_server.sessions.store import Session, SessionWrite
 from tercet_server.storage.database import Database
-from tercet_server.storage.retries import Retry
 from tercet_server.tasks.service import Tasks
 
 _NARRATE_FROM = 0.75  # of the trigger
 
 
 @dataclass(frozen=True)
-class Written:
+class WriteResult:
     version: int
     numbers: list[int]
-    context: Recorded | None = None
+    context: ContextRecord | None = None
     attempts: Attempts = field(default_factory=Attempts)
     cut_off: bool = False
 
 
 class Sessions:
     def __init__(self, database: Database, settings: Settings, tasks: Tasks, knowledge: Knowledge) -> None:
-        self.zones = Zones(database, settings, tasks, knowledge)
-        self._database, self._desks, self._groundwork = database, Desks(), Groundwork()
+        self.zones = Dependencies(database, settings, tasks, knowledge)
+        self._database, self._desks, self._groundwork = database, SessionCache(), Groundwork()
         self._narrator = Narrator(database, settings, settings.summariser) if settings.summariser else None
         for tokenizer in settings.tokenizers.values():
-            meter_for(tokenizer)
-        meter_for()
+            token_counter(tokenizer)
+        token_counter()
 
     def find(self, caller: Caller, session_id: str, *, own: bool = False, erased: bool = False) -> Session:
         with self._database.read() as connection:
             return store.find(connection, caller, session_id, own=own, erased=erased)
 
-    def append(self, caller: Caller, session_id: str, batch: Batch, request_id: str) -> Written:
-        retry = Retry.of(caller, session_id, request_id, batch.messages_json.encode())
+    def append(self, caller: Caller, session_id: str, batch: Batch, request_id: str) -> WriteResult:
+        idempotency = IdempotencyKey.of(caller, session_id, request_id, batch.messages_json.encode())
         with self._desks.lock(session_id):
             with self._database.read() as connection:
                 session = store.find(connection, caller, session_id, own=True)
-                if first := retry.first_result(connection):
-                    return Written(first["version"], first["numbers"])
-                intake.check_position(connection, session, batch)
-            change = Change(session)
-            _, numbers = intake.take(change, batch, provider_for(session.format, Model()))
-            return self._commit(change, retry, numbers)
+                if first := idempotency.first_result(connection):
+                    return WriteResult(first["version"], first["numbers"])
+                ingest.check_position(connection, session, batch)
+            change = SessionWrite(session)
+            _, numbers = ingest.append_messages(change, batch, format_for(session.format, Model()))
+            return self._commit(change, idempotency, numbers)
 
-    def assemble(self, caller: Caller, session_id: str, ask: Ask, request_id: str) -> Written:
-        retry = Retry.of(caller, session_id, request_id, ask.batch.messages_json.encode())
+    def assemble(self, caller: Caller, session_id: str, ask: AssembleRequest, request_id: str) -> WriteResult:
+        idempotency = IdempotencyKey.of(caller, session_id, request_id, ask.batch.messages_json.encode())
         with self._desks.lock(session_id):
             with self._database.read() as connection:
                 session = store.find(connection, caller, session_id, own=True)
-                first = retry.first_result(connection)
+                first = idempotency.first_result(connection)
                 if first and first["context"]:
                     context, _ = records.read(connection, session, first["context"])
-                    return Written(first["version"], first["numbers"], context)
+                    return WriteResult(first["version"], first["numbers"], context)
                 if first:  # an append with this key has stored the messages
-                    ask, retry = replace(ask, batch=Batch()), replace(retry, key="")
-                intake.check_position(connection, session, ask.batch)
+                    ask, idempotency = replace(ask, batch=Batch()), replace(idempotency, key="")
+                ingest.check_position(connection, session, ask.batch)
                 desk = self._desks.take(session)
                 desk.catch_up(connection, session)
-            before, change = desk.context, Change(session)
+            before, change = desk.context, SessionWrite(session)
             assembly = Assembly(self.zones, caller, desk, change, ask)
             context = assembly.context()
-            written = self._commit(change, retry, assembly.numbers, context)
+            written = self._commit(change, idempotency, assembly.numbers, context)
             self._desks.put_back(session, desk)
         self._groundwork.add(assembly.new_parts)
         if (
@@ -90,13 +91,19 @@ class Sessions:
             self._narrator.prepare(session, change.current("head"), instructions, words)
         return written
 
-    def _commit(self, change: Change, retry: Retry, numbers: list[int], context: Recorded | None = None) -> Written:
+    def _commit(
+        self,
+        change: SessionWrite,
+        idempotency: IdempotencyKey,
+        numbers: list[int],
+        context: ContextRecord | None = None,
+    ) -> WriteResult:
         version = change.current("version")
         result = {"version": version, "numbers": numbers, "context": context and context.number}
         with self._database.write() as connection:
             change.commit(connection)
-            retry.record(connection, change.session.id, result)
-        return Written(version, numbers, context)
+            idempotency.record(connection, change.session.id, result)
+        return WriteResult(version, numbers, context)
 
     def report_outcome(
         self,
@@ -107,20 +114,20 @@ class Sessions:
         attempts: Attempts,
         instructions: str,
         request_id: str,
-    ) -> Written:
+    ) -> WriteResult:
         session = self.find(caller, session_id, own=True)
         if (last := self.newest_context(session)) is None:
             raise InvalidInput("The session has no context yet; assemble one before you call the model.")
         sizing = last.frame.sizing
         model = find_model(sizing["model"], sizing["window"] or 0, self.zones.settings.windows)
-        provider = provider_for(session.format, model)
-        replies = [] if error else intake.unwrapped(batch.messages_json, provider)
+        provider = format_for(session.format, model)
+        replies = [] if error else ingest.unwrapped(batch.messages_json, provider)
         if replies:
             step = recovery.after_reply(replies[-1], last, provider, attempts, instructions)
         else:
             step = recovery.after_error(error, last, attempts, instructions)
         written = (
-            self.append(caller, session_id, batch, request_id) if step.keeps_reply else Written(session.version, [])
+            self.append(caller, session_id, batch, request_id) if step.keeps_reply else WriteResult(session.version, [])
         )
         if step.ask:
             # With nothing left to give up, the provider's own error is the one to show.
@@ -131,14 +138,14 @@ class Sessions:
             written, attempts=step.attempts, cut_off=bool(replies and (replies[-1].cut_off or replies[-1].paused))
         )
 
-    def newest_context(self, session: Session) -> Recorded | None:
+    def newest_context(self, session: Session) -> ContextRecord | None:
         cached = self._desks.newest_context(session)
         if not session.context or (cached and cached.number == session.context):
             return cached
         with self._database.read() as connection:
             return records.read(connection, session, session.context, cached)[0]
 
-    def replay(self, caller: Caller, context_id: str) -> Recorded | None:
+    def replay(self, caller: Caller, context_id: str) -> ContextRecord | None:
         """None if the session is erased."""
         session_id, number = records.split_context_id(context_id)
         with self._database.read() as connection:
@@ -154,5 +161,5 @@ class Sessions:
             self._narrator.close()
 
 
-def _nearly_full(context: Recorded) -> bool:
+def _nearly_full(context: ContextRecord) -> bool:
     return bool(context.view.tokens * context.view.state.factor > _NARRATE_FROM * context.frame.report["trigger"])

@@ -6,9 +6,9 @@ from typing import Self
 
 from tercet import jsontext
 from tercet.errors import InvalidInput
-from tercet_server import checks
+from tercet_server.common import checks
 from tercet_server.context.turn import Setup
-from tercet_server.sessions.ask import Ask
+from tercet_server.sessions.request import AssembleRequest
 from tercet_server.storage import texts
 
 
@@ -27,7 +27,7 @@ class SentSetup:
         fields = {name: value for name, value in vars(self.setup).items() if name != "tools"}
         return jsontext.dump(fields | {"tools_json": self.tools_json})
 
-    def after(self, ask: Ask) -> "SentSetup":
+    def after(self, ask: AssembleRequest) -> "SentSetup":
         setup, tools_json = self.setup, ask.tools_json or self.tools_json
         if tools_json != self.tools_json:
             tools = checks.parse_json(tools_json, "`tools`")

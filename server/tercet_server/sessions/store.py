@@ -9,18 +9,15 @@ from sqlalchemy import Connection, bindparam, select
 
 from tercet.errors import NotFound, PermissionDenied, Unavailable
 from tercet_server.access.caller import Caller
-from tercet_server.sessions import standing
+from tercet_server.sessions import locking
 from tercet_server.sessions.tables import entries, holdings, sessions
 from tercet_server.storage import chain, texts
-from tercet_server.storage.precompiled import Precompiled
 from tercet_server.storage.schema import now
 
 _THIS = (sessions.c.tenant == bindparam("of_tenant"), sessions.c.id == bindparam("of_id"))
-_FIND = Precompiled(select(sessions).where(*_THIS))
-_ADVANCE = Precompiled(
-    sessions.update().where(*_THIS, sessions.c.length == bindparam("of_length"), sessions.c.erasure.is_(None))
-)
-_INSERT_ENTRIES, _INSERT_HOLDINGS = Precompiled(entries.insert()), Precompiled(holdings.insert())
+_FIND = select(sessions).where(*_THIS)
+_ADVANCE = sessions.update().where(*_THIS, sessions.c.length == bindparam("of_length"), sessions.c.erasure.is_(None))
+_INSERT_ENTRIES, _INSERT_HOLDINGS = entries.insert(), holdings.insert()
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +48,7 @@ class Session:
 
 
 def load(connection: Connection, tenant: str, session_id: str) -> Session | None:
-    row = _FIND.first(connection, {"of_tenant": tenant, "of_id": session_id})
+    row = connection.execute(_FIND, {"of_tenant": tenant, "of_id": session_id}).first()
     return Session(*row) if row else None
 
 
@@ -80,7 +77,7 @@ def first_hash(session_id: str, agent: str) -> str:
 
 
 @dataclass
-class Change:
+class SessionWrite:
     """What one call adds to a session. Nothing is stored until `commit`."""
 
     session: Session
@@ -132,9 +129,9 @@ class Change:
 
     def commit(self, connection: Connection) -> None:
         session = self.session
-        standing.hold(connection, session.tenant, (row["source"] for row in self._holdings if row["held"]))
+        locking.lock_sources(connection, session.tenant, (row["source"] for row in self._holdings if row["held"]))
         row = {"of_tenant": session.tenant, "of_id": session.id, "of_length": session.length, "updated": self.time}
-        if not _ADVANCE.write(connection, row | self.columns):
+        if not connection.execute(_ADVANCE, row | self.columns).rowcount:
             raise Unavailable("The session changed during the call; try again.")
         if self.rewound_to is not None:
             here = (entries.c.tenant == session.tenant, entries.c.session_id == session.id)
@@ -143,5 +140,6 @@ class Change:
         if self._replaced:
             texts.delete(connection, session.tenant, self._replaced)
         texts.store(connection, session.tenant, session.id, self._texts)
-        _INSERT_ENTRIES.write(connection, *self._entries)
-        _INSERT_HOLDINGS.write(connection, *self._holdings)
+        for insert, rows in ((_INSERT_ENTRIES, self._entries), (_INSERT_HOLDINGS, self._holdings)):
+            if rows:
+                connection.execute(insert, rows)

@@ -5,20 +5,20 @@ from dataclasses import dataclass
 from typing import Any
 
 from tercet.errors import Conflict, InvalidInput, NotFound, PermissionDenied
-from tercet_server import checks
 from tercet_server.access.caller import Caller
+from tercet_server.common import checks
 from tercet_server.context.delimit import bullet, delimited
-from tercet_server.context.meter import meter_for
 from tercet_server.context.models import Model
 from tercet_server.context.offload import READ_TOOL
 from tercet_server.context.parts import Media, Part
 from tercet_server.context.render import note_text
+from tercet_server.context.tokens import token_counter
+from tercet_server.formats import format_for
 from tercet_server.formats.tools import LOAD_TOOL, requested
-from tercet_server.sessions import intake, lookup
-from tercet_server.sessions.assembly import Zones
-from tercet_server.sessions.desk import provider_for
+from tercet_server.sessions import ingest, lookup
+from tercet_server.sessions.assembly import Dependencies
 from tercet_server.sessions.log import without_open_end
-from tercet_server.sessions.records import Recorded
+from tercet_server.sessions.records import ContextRecord
 from tercet_server.sessions.store import Session
 from tercet_server.tasks.tools import TOOLS as TASK_TOOLS
 
@@ -58,7 +58,9 @@ def definitions(session: Session) -> list[dict[str, Any]]:
     return [_READ, _SEARCH, *([_RECALL] if session.spaces else []), *(TASK_TOOLS if session.task_id else [])]
 
 
-def run(zones: Zones, caller: Caller, session: Session, name: str, arguments_json: str, page_tokens: int) -> Answer:
+def run(
+    zones: Dependencies, caller: Caller, session: Session, name: str, arguments_json: str, page_tokens: int
+) -> Answer:
     """A mistake of the model's is an answer that it can act on, and not an error."""
     try:
         arguments = checks.parse_json(arguments_json or "{}", "The arguments")
@@ -94,14 +96,14 @@ def _text(arguments: dict[str, Any], key: str, default: str | None = None) -> st
     return value.encode(errors="replace").decode()
 
 
-def _read(zones: Zones, caller: Caller, session: Session, arguments: dict[str, Any], page_tokens: int) -> Answer:
+def _read(zones: Dependencies, caller: Caller, session: Session, arguments: dict[str, Any], page_tokens: int) -> Answer:
     offset = arguments.get("offset") or 0
     if not isinstance(offset, int) or offset < 0:
         raise InvalidInput("`offset` must be a whole number, 0 or more.")
     ref = _text(arguments, "ref")
     whole = lookup.read(zones, caller, session, ref, _text(arguments, "phrase", ""))
     page = whole.text[offset : offset + 5 * page_tokens]
-    while (tokens := meter_for().text(page)) > page_tokens:
+    while (tokens := token_counter().text(page)) > page_tokens:
         page = page[: int(len(page) * 0.95 * page_tokens / tokens)]
     end, media = offset + len(page), () if offset else whole.media
     more = f"\n[{end:,} of {len(whole.text):,} characters. Go on with offset={end}]" if end < len(whole.text) else ""
@@ -110,7 +112,7 @@ def _read(zones: Zones, caller: Caller, session: Session, arguments: dict[str, A
     return Answer(page + more or ("Here it is." if media else "Nothing is there."), media=media)
 
 
-def page_tokens(last: Recorded | None) -> int:
+def page_tokens(last: ContextRecord | None) -> int:
     """A page is small enough to be shown whole beside what is pinned."""
     if last is None:
         return _PAGE_TOKENS
@@ -119,14 +121,16 @@ def page_tokens(last: Recorded | None) -> int:
     return max(50, int(min(_PAGE_TOKENS, limit / 5, (limit - pinned) / 2)))
 
 
-def answer(zones: Zones, caller: Caller, session: Session, messages_json: str, last: Recorded | None) -> list[Any]:
+def answer(
+    zones: Dependencies, caller: Caller, session: Session, messages_json: str, last: ContextRecord | None
+) -> list[Any]:
     """Messages with the results of the ready-made tools that the reply calls."""
-    provider, calls = provider_for(session.format, Model()), list[Part]()
-    for i, element in enumerate(intake.unwrapped(messages_json, provider)):
+    provider, calls = format_for(session.format, Model()), list[Part]()
+    for i, element in enumerate(ingest.unwrapped(messages_json, provider)):
         try:
             decoded = list(map(provider.decode, element.messages))
         except InvalidInput as error:
-            raise intake.malformed(i, error) from None
+            raise ingest.malformed(i, error) from None
         if element.cut_off and decoded:
             decoded[-1] = without_open_end(decoded[-1])
         calls += [part for parts in decoded for part in parts if part.kind == "call" and part.name in _NAMES]

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Table, create_engine, event, exc, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 
 from tercet.errors import InvalidInput, TercetError, Unavailable
-from tercet_server.errors import Exhausted
+from tercet_server.common.errors import Exhausted
 
 logger = logging.getLogger(__name__)
 

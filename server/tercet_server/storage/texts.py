@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 from sqlalchemy import Column, ColumnElement, Connection, Index, Integer, LargeBinary, Table, bindparam, select
 
+from tercet_server.common.batching import batched
 from tercet_server.storage import compression
 from tercet_server.storage.database import INSERTS
-from tercet_server.storage.precompiled import Precompiled
-from tercet_server.storage.queries import batched
 from tercet_server.storage.schema import Name, metadata
 
 texts = Table(
@@ -31,7 +30,7 @@ texts = Table(
     Index(None, "tenant", "owner"),
 )
 
-_INSERT = {name: Precompiled(insert(texts).on_conflict_do_nothing()) for name, insert in INSERTS.items()}
+_INSERT = {name: (insert(texts).on_conflict_do_nothing()) for name, insert in INSERTS.items()}
 _BODIES = select(texts.c.id, texts.c.body).where(
     texts.c.tenant == bindparam("tenant"), texts.c.id.in_(bindparam("ids", expanding=True))
 )
@@ -59,8 +58,8 @@ def digest(content: bytes) -> str:
 
 
 def store(connection: Connection, tenant: str, owner: str, sealed: Iterable[Text]) -> None:
-    rows = ({"tenant": tenant, "owner": owner, **text._asdict()} for text in sealed)
-    _INSERT[connection.dialect.name].write(connection, *rows)
+    if rows := [{"tenant": tenant, "owner": owner, **text._asdict()} for text in sealed]:
+        connection.execute(_INSERT[connection.dialect.name], rows)
 
 
 def load(connection: Connection, tenant: str, ids: Iterable[str]) -> dict[str, bytes | None]:

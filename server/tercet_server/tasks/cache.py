@@ -7,16 +7,13 @@ from cachetools import LRUCache
 from sqlalchemy import Connection, Row, bindparam, select
 
 from tercet_server.storage.database import Database
-from tercet_server.storage.precompiled import Precompiled
 from tercet_server.tasks.state import State, entries_of, events_between, live, load, task_row
 from tercet_server.tasks.tables import tasks
 
 _CACHE_BYTES = 64 * 2**20
 _ENTRY_BYTES = 1000  # the objects around an item's text
-_HEADS = Precompiled(
-    select(tasks.c.head, tasks.c.leases).where(
-        tasks.c.tenant == bindparam("tenant"), tasks.c.id.in_(bindparam("ids", expanding=True))
-    )
+_HEADS = select(tasks.c.head, tasks.c.leases).where(
+    tasks.c.tenant == bindparam("tenant"), tasks.c.id.in_(bindparam("ids", expanding=True))
 )
 
 
@@ -38,7 +35,7 @@ class States:
         with self._database.read() as connection:
             if known and not next_id:
                 wanted = {"tenant": tenant, "ids": [state.id for state in known]}
-                heads = {row.head: row for row in _HEADS.rows(connection, wanted)}
+                heads = {row.head: row for row in connection.execute(_HEADS, wanted).all()}
                 if all(state.head in heads for state in known):
                     return known, heads[known[0].head]
             row = task_row(connection, tenant, task_id)

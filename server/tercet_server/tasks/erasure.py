@@ -6,9 +6,9 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
+from tercet_server.access.idempotency import retries
+from tercet_server.common.batching import batched
 from tercet_server.storage import texts
-from tercet_server.storage.queries import batched
-from tercet_server.storage.retries import retries
 from tercet_server.tasks import events, writing
 from tercet_server.tasks.state import task_row
 from tercet_server.tasks.tables import task_events, tasks

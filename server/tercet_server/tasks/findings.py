@@ -6,7 +6,7 @@ from typing import Any
 from tercet import jsontext
 from tercet.errors import InvalidInput
 from tercet.task_records import Criterion, Decision, Evidence, Fact
-from tercet_server import checks
+from tercet_server.common import checks
 from tercet_server.tasks.draft import Draft, check_count, optional_text, required_text
 
 

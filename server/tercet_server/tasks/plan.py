@@ -4,7 +4,7 @@ import dataclasses
 
 from tercet.errors import Conflict, InvalidInput
 from tercet.task_records import STEP_STATUSES, Step
-from tercet_server import checks
+from tercet_server.common import checks
 from tercet_server.tasks.draft import Draft, optional_text, required_text
 from tercet_server.tasks.events import SERVER
 from tercet_server.tasks.items import FINISHED

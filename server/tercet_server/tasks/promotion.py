@@ -8,11 +8,11 @@ from tercet import notes
 from tercet.errors import NotFound
 from tercet.task_records import Decision, Fact, Item
 from tercet_server.access.caller import Caller
+from tercet_server.access.idempotency import NO_KEY
 from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.knowledge.writing import MAX_CALL_BYTES, MAX_CALL_NOTES
 from tercet_server.storage.database import Database
-from tercet_server.storage.retries import NO_RETRY
 from tercet_server.tasks.items import kind_of, ruling, value_of
 from tercet_server.tasks.state import State, events_between, task_row
 from tercet_server.tasks.tables import task_events
@@ -30,7 +30,7 @@ def promote(database: Database, knowledge: Knowledge, caller: Caller, state: Sta
         _follow_erasure(database, knowledge, caller.tenant, state.id)
     # A task that was reopened may have replaced a decision that it had promoted.
     for replaced in filter(None, (decision.replaces for decision in state.all(Decision))):
-        knowledge.forget(caller, None, space, NoteFilter(key=f"{state.id}/{replaced}"), NO_RETRY)
+        knowledge.forget(caller, None, space, NoteFilter(key=f"{state.id}/{replaced}"), NO_KEY)
     return ids
 
 

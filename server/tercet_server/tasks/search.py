@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Connection, Row, and_, exists, select
 
 from tercet.errors import InvalidInput
 from tercet.task_records import TASK_STATUSES, TaskEvent, TaskSummary
-from tercet_server import checks
+from tercet_server.common import checks
 from tercet_server.formats.base import ERASED
 from tercet_server.storage import pages
 from tercet_server.storage.pages import Page

@@ -8,12 +8,12 @@ from sqlalchemy import Connection, Row
 
 from tercet.errors import Conflict, InvalidInput, PermissionDenied
 from tercet.task_records import Evidence
-from tercet_server import checks
 from tercet_server.access.caller import WRITERS, Caller
+from tercet_server.access.idempotency import NO_KEY, IdempotencyKey
+from tercet_server.common import checks
 from tercet_server.context.sources import Brief
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.storage.database import Database
-from tercet_server.storage.retries import NO_RETRY, Retry
 from tercet_server.storage.schema import new_id
 from tercet_server.tasks import briefs, erasure, leases, promotion, refs, terms, tools, writing
 from tercet_server.tasks.audit import TaskAudit
@@ -46,7 +46,7 @@ class Tasks:
         subject: str,
         instructions: str,
         reason: str,
-        retry: Retry,
+        idempotency: IdempotencyKey,
     ) -> str:
         """`edit` adds what the task starts with."""
         about = checks.name(subject, "A subject") if subject else None
@@ -67,14 +67,14 @@ class Tasks:
         )
         edit(draft)
         with self._database.write() as connection:
-            if first := retry.first_result(connection):
+            if first := idempotency.first_result(connection):
                 return str(first)
             if parent_id:
                 parent = task_row(connection, caller.tenant, parent_id, lock=True)
                 # The reason may be about the subtask's subject, so it stays out of the parent.
                 self._edit(connection, caller, parent, lambda up: [up.add("subtask_added", Subtask, draft.task_id)])
             writing.store_new(connection, draft)
-            retry.record(connection, draft.task_id, draft.task_id)
+            idempotency.record(connection, draft.task_id, draft.task_id)
         return draft.task_id
 
     def change(
@@ -84,19 +84,19 @@ class Tasks:
         edit: Edit,
         reason: str = "",
         if_version: int | None = None,
-        retry: Retry = NO_RETRY,
+        idempotency: IdempotencyKey = NO_KEY,
     ) -> tuple[list[str], int]:
         """Applies `edit` to the newest state, all or nothing. Returns its ids and the new version."""
         if caller.role not in WRITERS:
             raise PermissionDenied("An auditor's token cannot change a task.")
         with self._database.write() as connection:
             row = task_row(connection, caller.tenant, task_id, lock=True)
-            if first := retry.first_result(connection):
+            if first := idempotency.first_result(connection):
                 return first[0], first[1]
             if if_version is not None and if_version != row.version:
                 raise Conflict(f"The task is at version {row.version}, not {if_version}; read it again, then decide.")
             result = self._edit(connection, caller, row, edit, reason)
-            retry.record(connection, task_id, result)
+            idempotency.record(connection, task_id, result)
         self.watchers.wake()
         return result
 
@@ -108,7 +108,7 @@ class Tasks:
         space: str,
         reason: str,
         if_version: int | None,
-        retry: Retry,
+        idempotency: IdempotencyKey,
     ) -> list[str]:
         """Returns the ids of the notes promoted to `space`, if one is named."""
         if space and not caller.may_use(checks.name(space, "A space's name")):
@@ -118,7 +118,7 @@ class Tasks:
             terms.complete(draft, override)
             return []
 
-        self.change(caller, task_id, finish, reason, if_version, retry)
+        self.change(caller, task_id, finish, reason, if_version, idempotency)
         if not space:
             return []
         return promotion.promote(self._database, self._knowledge, caller, self.lineage(caller, task_id)[0], space)

@@ -2,7 +2,7 @@
 
 from tercet.errors import Conflict, InvalidInput, NotFound
 from tercet.task_records import CRITERION_STATUSES, PRIORITIES, Constraint, Criterion, Evidence
-from tercet_server import checks
+from tercet_server.common import checks
 from tercet_server.storage.schema import new_id
 from tercet_server.tasks import plan
 from tercet_server.tasks.draft import Draft, optional_text, required_text

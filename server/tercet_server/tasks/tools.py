@@ -11,7 +11,7 @@ from jsonschema import Draft202012Validator
 from tercet import jsontext
 from tercet.errors import InvalidInput
 from tercet.task_records import CRITERION_STATUSES, STEP_STATUSES, Criterion, Evidence, Fact, Step
-from tercet_server import checks
+from tercet_server.common import checks
 from tercet_server.tasks import findings, plan, refs, terms
 from tercet_server.tasks.draft import Draft, check_count
 from tercet_server.tasks.items import FINISHED

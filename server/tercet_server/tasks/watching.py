@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from tercet.errors import InvalidInput, Unavailable
 from tercet.task_records import TaskEvent
 from tercet_server.access.caller import Caller
-from tercet_server.access.limits import Room
+from tercet_server.access.limits import ConcurrencyLimit
 from tercet_server.storage.database import Database
 from tercet_server.tasks.events import event_of
 from tercet_server.tasks.state import events_between, task_row
@@ -21,7 +21,7 @@ class Watchers:
     def __init__(self, database: Database, lapse_claims: Callable[[Caller, str], object]) -> None:
         self._database, self._lapse_claims = database, lapse_claims
         self._written = threading.Condition()
-        self._places = Room(MAX_WATCHERS, _FULL, Unavailable)
+        self._places = ConcurrencyLimit(MAX_WATCHERS, _FULL, Unavailable)
 
     def wake(self) -> None:
         with self._written:

@@ -10,18 +10,18 @@ from typing import Any
 from tercet import jsontext
 from tercet.errors import BudgetTooSmall, InvalidInput
 from tercet_server.access.caller import Caller
-from tercet_server.context.meter import MESSAGE_TOKENS, REQUEST_TOKENS, meter_for
 from tercet_server.context.models import Model
 from tercet_server.context.parts import Part
+from tercet_server.context.tokens import MESSAGE_TOKENS, REQUEST_TOKENS, token_counter
 from tercet_server.formats import FORMATS
 from tercet_server.formats.tools import name_of
-from tercet_server.sessions.ask import Ask, Sizing
-from tercet_server.sessions.intake import Batch
-from tercet_server.sessions.opening import Wanted, open_session
-from tercet_server.sessions.records import Recorded
+from tercet_server.runtime.settings import Settings
+from tercet_server.sessions.ingest import Batch
+from tercet_server.sessions.opening import SessionOptions, open_session
+from tercet_server.sessions.records import ContextRecord
 from tercet_server.sessions.report import report
+from tercet_server.sessions.request import AssembleRequest, Sizing
 from tercet_server.sessions.service import Sessions
-from tercet_server.settings import Settings
 from tercet_server.storage.database import Database
 from tercet_server.storage.migrate import migrate
 from tercet_server.trial.reading import Conversation
@@ -59,7 +59,7 @@ def replay(conversation: Conversation, budget: int, progress: Callable[[int, int
     with _scratch_session(conversation.format) as assemble:
         for messages, history in turns:
             try:
-                context = assemble(Ask(Batch(jsontext.dump(messages).decode()), sizing, tools_json))
+                context = assemble(AssembleRequest(Batch(jsontext.dump(messages).decode()), sizing, tools_json))
             except BudgetTooSmall as error:
                 raise InvalidInput(
                     f"Model call {len(calls) + 1} needs a --budget of {error.minimum} or more, because the system "
@@ -75,11 +75,11 @@ def replay(conversation: Conversation, budget: int, progress: Callable[[int, int
 
 def _turns(conversation: Conversation) -> Iterator[tuple[list[Any], Counter[str]]]:
     """For each model call, its new messages and the tokens of all that came before it, by kind."""
-    provider, meter = FORMATS[conversation.format](Model()), meter_for()
+    provider, counter = FORMATS[conversation.format](Model()), token_counter()
     history, names = Counter({"framing": REQUEST_TOKENS}), dict[str, str]()
     if conversation.tools:
         toolset = provider.toolset(conversation.tools, [name_of(t) for t in conversation.tools if isinstance(t, dict)])
-        history["tool schemas"] = meter.text(toolset.billed_text) + toolset.surcharge
+        history["tool schemas"] = counter.text(toolset.billed_text) + toolset.surcharge
     new: list[Any] = []
     previous = "system"
     for number, element in enumerate(conversation.messages, 1):
@@ -99,7 +99,7 @@ def _turns(conversation: Conversation) -> Iterator[tuple[list[Any], Counter[str]
         new += messages
         previous = previous if role == "system" else role
         for part in parts:
-            history[_kind(part, names)] += meter.part(part)
+            history[_kind(part, names)] += counter.part(part)
         history["framing"] += MESSAGE_TOKENS * any(part.kind != "result" for part in parts)
     if previous in ("user", "tool"):
         yield new, history
@@ -115,16 +115,16 @@ def _kind(part: Part, names: dict[str, str]) -> str:
 
 
 @contextlib.contextmanager
-def _scratch_session(format: str) -> Iterator[Callable[[Ask], Recorded]]:
+def _scratch_session(format: str) -> Iterator[Callable[[AssembleRequest], ContextRecord]]:
     unused: Any = None  # a session with no task and no spaces never calls those zones, so no embedding model loads
     with tempfile.TemporaryDirectory(prefix="tercet-try-") as folder:
         settings = Settings.parse(data=folder)
         with contextlib.closing(Database(settings.database_url)) as database:
             migrate(database)
             with contextlib.closing(Sessions(database, settings, unused, unused)) as sessions:
-                id = open_session(database, unused, _CALLER, Wanted("trial", format)).id
+                id = open_session(database, unused, _CALLER, SessionOptions("trial", format)).id
 
-                def assemble(ask: Ask) -> Recorded:
+                def assemble(ask: AssembleRequest) -> ContextRecord:
                     context = sessions.assemble(_CALLER, id, ask, "").context
                     assert context is not None
                     return context

@@ -1,0 +1,189 @@
+"""The Sessions service."""
+
+from typing import Any
+
+from tercet import jsontext, wire
+from tercet.errors import InvalidInput
+from tercet.v1 import sessions_pb2 as pb
+from tercet_server.access.caller import EVERYONE, WRITERS, Caller
+from tercet_server.api.routing import allow, page_of
+from tercet_server.common import checks
+from tercet_server.context.policy import Policy
+from tercet_server.formats.base import ERASED_MESSAGE, input_tokens
+from tercet_server.runtime.backend import Backend
+from tercet_server.sessions import log, lookup, records, tools
+from tercet_server.sessions.ingest import Batch
+from tercet_server.sessions.opening import SessionOptions, open_session
+from tercet_server.sessions.records import ContextRecord
+from tercet_server.sessions.recovery import Attempts
+from tercet_server.sessions.report import report
+from tercet_server.sessions.request import AssembleRequest, Sizing
+from tercet_server.sessions.service import WriteResult
+
+_PAGE_CHARACTERS = 1_000_000
+
+
+class SessionsHandlers:
+    service = pb.DESCRIPTOR.services_by_name["Sessions"]
+
+    def __init__(self, backend: Backend) -> None:
+        self._sessions, self._zones = backend.sessions, backend.sessions.zones
+
+    @allow(*WRITERS)
+    def open_session(self, caller: Caller, request: pb.OpenSessionRequest) -> pb.OpenSessionResponse:
+        spaces = list(request.spaces.names) if request.HasField("spaces") else None
+        policy = _policy(request.policy) if request.HasField("policy") else None
+        wanted = SessionOptions(
+            request.name, request.format or None, request.task_id or None, spaces, request.subject or None, policy
+        )
+        session = open_session(self._zones.database, self._zones.tasks, caller, wanted)
+        return pb.OpenSessionResponse(
+            id=session.id,
+            format=session.format,
+            task_id=session.task_id or "",
+            spaces=session.spaces,
+            version=session.version,
+        )
+
+    @allow(*WRITERS)
+    def assemble_context(self, caller: Caller, request: pb.AssembleContextRequest) -> pb.AssembleContextResponse:
+        written = self._sessions.assemble(caller, request.session_id, _ask(request), request.request_id)
+        response = pb.AssembleContextResponse(stored=_stored(written))
+        fill_context(response.context, request.session_id, written.context)
+        return response
+
+    @allow(*WRITERS)
+    def append_messages(self, caller: Caller, request: pb.AppendMessagesRequest) -> pb.AppendMessagesResponse:
+        written = self._sessions.append(
+            caller, request.session_id, wire.decode(Batch, request.batch), request.request_id
+        )
+        return pb.AppendMessagesResponse(stored=_stored(written))
+
+    @allow(*WRITERS)
+    def report_outcome(self, caller: Caller, request: pb.ReportOutcomeRequest) -> pb.ReportOutcomeResponse:
+        batch, attempts = wire.decode(Batch, request.batch), wire.decode(Attempts, request.attempts)
+        written = self._sessions.report_outcome(
+            caller, request.session_id, batch, request.error, attempts, request.instructions, request.request_id
+        )
+        attempted = wire.encode(pb.Attempts, written.attempts)
+        response = pb.ReportOutcomeResponse(stored=_stored(written), attempts=attempted, cut_off=written.cut_off)
+        if written.context:
+            fill_context(response.context, request.session_id, written.context)
+        return response
+
+    @allow(*EVERYONE)
+    def replay_context(self, caller: Caller, request: pb.ReplayContextRequest) -> pb.ReplayContextResponse:
+        response = pb.ReplayContextResponse(context=pb.Context(id=request.context_id))
+        context = self._sessions.replay(caller, request.context_id)
+        fill_context(response.context, records.split_context_id(request.context_id)[0], context)
+        return response
+
+    @allow(*EVERYONE)
+    def list_messages(self, caller: Caller, request: pb.ListMessagesRequest) -> pb.ListMessagesResponse:
+        session = self._sessions.find(caller, request.session_id)
+        found, token = log.page(self._zones.database, session, request.after, page_of(request))
+        messages = [
+            wire.encode(
+                pb.LoggedMessage, number=m.number, message_json=m.body, time=m.time, category=m.details.get("category")
+            )
+            for m in found
+        ]
+        return pb.ListMessagesResponse(messages=messages, next_page_token=token, version=session.version)
+
+    @allow(*EVERYONE)
+    def list_open_calls(self, caller: Caller, request: pb.ListOpenCallsRequest) -> pb.ListOpenCallsResponse:
+        calls = lookup.open_calls(self._zones, self._sessions.find(caller, request.session_id))
+        found, token = page_of(request).of(calls)
+        return wire.encode(pb.ListOpenCallsResponse, calls=found, next_page_token=token)
+
+    @allow(*EVERYONE)
+    def read_ref(self, caller: Caller, request: pb.ReadRefRequest) -> pb.ReadRefResponse:
+        session = self._sessions.find(caller, request.session_id)
+        if request.offset < 0 or request.limit < 0:
+            raise InvalidInput("`offset` and `limit` cannot be negative.")
+        whole = lookup.read(self._zones, caller, session, request.ref, request.phrase)
+        end = request.offset + min(request.limit or _PAGE_CHARACTERS, _PAGE_CHARACTERS)
+        return wire.encode(
+            pb.ReadRefResponse,
+            text=whole.text[request.offset : end],
+            next_offset=end if end < len(whole.text) else 0,
+            length=len(whole.text),
+            media=[] if request.offset else [media.raw for media in whole.media],
+        )
+
+    @allow(*EVERYONE)
+    def search_session(self, caller: Caller, request: pb.SearchSessionRequest) -> pb.SearchSessionResponse:
+        session = self._sessions.find(caller, request.session_id)
+        hits = lookup.search(self._zones, caller, session, request.query, request.limit or 10)
+        return wire.encode(pb.SearchSessionResponse, hits=hits)
+
+    @allow(*EVERYONE)
+    def list_tools(self, caller: Caller, request: pb.ListToolsRequest) -> pb.ListToolsResponse:
+        return wire.encode(
+            pb.ListToolsResponse, tools=tools.definitions(self._sessions.find(caller, request.session_id))
+        )
+
+    @allow(*WRITERS)
+    def answer_calls(self, caller: Caller, request: pb.AnswerCallsRequest) -> pb.AnswerCallsResponse:
+        session = self._sessions.find(caller, request.session_id, own=True)
+        last = self._sessions.newest_context(session)
+        return wire.encode(
+            pb.AnswerCallsResponse, messages=tools.answer(self._zones, caller, session, request.messages_json, last)
+        )
+
+    @allow(*WRITERS)
+    def run_tool(self, caller: Caller, request: pb.RunToolRequest) -> pb.RunToolResponse:
+        session = self._sessions.find(caller, request.session_id, own=True)
+        page_tokens = tools.page_tokens(self._sessions.newest_context(session))
+        answer = tools.run(self._zones, caller, session, request.name, request.arguments_json, page_tokens)
+        return wire.encode(
+            pb.RunToolResponse, text=answer.text, failed=answer.failed, media=[m.raw for m in answer.media]
+        )
+
+
+def fill_context(message: pb.Context, session_id: str, context: ContextRecord | None) -> None:
+    """Fills in place, because a context is too large to copy from message to message."""
+    if context is None:
+        message.request_json, message.messages_key = jsontext.dump({"messages": [ERASED_MESSAGE]}).decode(), "messages"
+        return
+    message.id = records.context_id(session_id, context.number)
+    message.request_json = context.request()  # type: ignore[assignment]  # protobuf takes UTF-8 for a string
+    message.messages_key, message.system_key = context.frame.messages_key, context.frame.system_key
+    message.report.CopyFrom(pb.Report(**report(context)))
+
+
+def _stored(written: WriteResult) -> pb.Stored:
+    return pb.Stored(version=written.version, numbers=written.numbers)
+
+
+def _given(message: Any, name: str) -> Any:
+    return getattr(message, name) if message.HasField(name) else None
+
+
+def _sections(listed: pb.SectionList | None) -> dict[str, str] | None:
+    return None if listed is None else {checks.name(s.name, "A section's name"): s.text for s in listed.sections}
+
+
+def _ask(request: pb.AssembleContextRequest) -> AssembleRequest:
+    budget, window, output = (_given(request, f"{name}_tokens") for name in ("budget", "window", "max_output"))
+    usage = input_tokens(checks.parse_json(request.usage_json, "`usage`")) if request.usage_json else 0
+    if request.usage_json and not usage:
+        raise InvalidInput("`usage` must be the provider's usage object, with `prompt_tokens` or `input_tokens`.")
+    return AssembleRequest(
+        wire.decode(Batch, request.batch),
+        Sizing(budget, request.model, window, output),
+        request.tools_json,
+        _sections(_given(request, "sections")),
+        _sections(_given(request, "dynamic_sections")),
+        _given(request, "query"),
+        usage,
+        request.instructions,
+        request.compact and checks.one_of(request.compact, ("now", "stage"), "`compact`"),
+    )
+
+
+def _policy(message: pb.Policy) -> Policy:
+    given: dict[str, Any] = {field.name: value for field, value in message.ListFields()}
+    given |= {"shares": dict(message.shares), "tool_limits": dict(message.tool_limits)}
+    given["exempt_tools"] = tuple(message.exempt_tools)
+    return Policy(**given)

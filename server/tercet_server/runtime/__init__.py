@@ -1,0 +1,1 @@
+"""The running process: settings, start and stop, logs, metrics and background jobs."""

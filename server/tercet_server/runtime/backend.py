@@ -1,0 +1,33 @@
+"""The server's parts, wired together."""
+
+import contextlib
+
+from tercet_server.access.tokens import Tokens
+from tercet_server.audit.service import Audit
+from tercet_server.erasure.service import Erasures
+from tercet_server.knowledge.service import Knowledge
+from tercet_server.runtime.settings import Settings
+from tercet_server.sessions.service import Sessions
+from tercet_server.storage.database import Database
+from tercet_server.storage.migrate import migrate
+from tercet_server.tasks.service import Tasks
+
+
+class Backend:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        with contextlib.ExitStack() as opened:  # a start that fails closes what it had opened
+            self.database = opened.enter_context(contextlib.closing(Database(settings.database_url)))
+            migrate(self.database)
+            self.tokens = Tokens(self.database)
+            self.tokens.ensure_operator(settings.token_file)
+            self.knowledge = opened.enter_context(contextlib.closing(Knowledge(self.database, settings)))
+            self.tasks = Tasks(self.database, self.knowledge)
+            self.sessions = Sessions(self.database, settings, self.tasks, self.knowledge)
+            opened.callback(self.sessions.close)
+            self.audit = Audit(self.database, self.sessions, self.tasks)
+            self.erasures = Erasures(self.database, self.sessions, self.tasks, self.knowledge)
+            self._opened = opened.pop_all()
+
+    def close(self) -> None:
+        self._opened.close()

@@ -1,0 +1,93 @@
+"""The server's life: claim the folder and the ports, serve, and drain."""
+
+import contextlib
+import gc
+import logging
+import os
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from tercet.errors import Conflict, InvalidInput
+from tercet_server.runtime import logs, metrics
+from tercet_server.runtime.backend import Backend
+from tercet_server.runtime.background import repeating
+from tercet_server.runtime.settings import Settings
+from tercet_server.transport.grpc.server import RpcServer
+
+logger = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """Holds the data folder. Two processes on one Chroma folder would diverge."""
+    lock = filelock.FileLock(folder / "tercet.lock", timeout=0)
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise Conflict(f"The data folder {folder} is in use by another server; stop it, or pass --data.") from None
+    except OSError as error:
+        raise InvalidInput(f"The data folder {folder} cannot be used: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def serving(settings: Settings, with_console: bool = False) -> Iterator[str]:
+    """Runs a server, and gives its address. The port opens only when the server is ready."""
+    # Now, rather than after fetching the model.
+    _check_port(settings.host, settings.port, "--port")
+    _check_port(settings.host, settings.metrics_port, "--metrics-port")
+    _check_port("127.0.0.1", settings.console_port, "--console-port")
+    with contextlib.ExitStack() as running:
+        running.enter_context(claim(settings.data))
+        backend = running.enter_context(contextlib.closing(Backend(settings)))
+        counted, erasures = metrics.Metrics(), backend.erasures
+        server = RpcServer(backend, counted)
+        running.enter_context(repeating("readiness check", 1, server.readiness.check))
+        running.enter_context(repeating("retention", 3600, lambda: erasures.apply_retention(settings.retention)))
+        running.enter_context(repeating("purge of erased bytes", 60, erasures.purge))
+        if settings.metrics_port is not None:
+            port = running.enter_context(
+                metrics.serving(counted, server.readiness.state, settings.host, settings.metrics_port)
+            )
+            logger.info("Metrics are at http://%s/metrics", settings.address(port))
+        if with_console:
+            from tercet_server.transport import console  # a server inside another program does without Flask
+
+            logger.info("The console is at %s", running.enter_context(console.serving(backend, settings.console_port)))
+        yield running.enter_context(contextlib.closing(server)).start()
+
+
+def run(settings: Settings) -> None:
+    logs.configure(settings)
+    if settings.database and not settings.chroma:
+        logger.warning("With no --chroma the vector index is this server's own, so run no second replica.")
+    received: list[int] = []
+    with serving(settings, with_console=True) as address:
+        # What is loaded by now lives for ever, and a turn should not pause while the collector walks it.
+        gc.freeze()
+        gc.set_threshold(20_000)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda number, _: received.append(number))
+        where = settings.token_file if settings.token_file.exists() else "the first replica's admin.token"
+        logger.info("Serving on %s. The operator's token is in %s.", address, where)
+        while not received:  # a signal that lands on another thread would not end a blocking wait
+            time.sleep(0.1)
+        logger.info("Draining.")
+    logger.info("Stopped.")
+
+
+def _check_port(host: str, port: int | None, flag: str) -> None:
+    try:
+        socket.create_server((host, port or 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise Conflict(f"Port {port} on {host} cannot be used ({cause}); pass another with {flag}.") from None

@@ -1,0 +1,33 @@
+"""Keeps a turn in flight from storing the text of a task or note that has just been erased."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import Connection, bindparam, select
+
+from tercet.errors import Unavailable
+from tercet_server.knowledge.tables import notes
+from tercet_server.tasks.tables import tasks
+
+_STANDING = {
+    prefix: (
+        query.where(
+            table.c.tenant == bindparam("tenant"), table.c.id.in_(bindparam("ids", expanding=True))
+        ).with_for_update(read=True)
+    )
+    for prefix, table, query in (
+        ("task_", tasks, select(tasks.c.id).where(tasks.c.status != "erased")),
+        ("note_", notes, select(notes.c.id)),
+    )
+}
+
+
+def lock_sources(connection: Connection, tenant: str, sources: Iterable[str]) -> None:
+    """Locks the sources until the commit, so that an erasure either came first and is seen, or sees this turn.
+
+    Call it before the session's row is locked: an erasure takes tasks, then notes, then sessions.
+    """
+    shown = set(sources)
+    for prefix, query in _STANDING.items():
+        ids = [source for source in shown if source.startswith(prefix)]
+        if ids and len(connection.execute(query, {"tenant": tenant, "ids": ids}).all()) < len(ids):
+            raise Unavailable("A task or note was erased during the call; try again.")

@@ -1,0 +1,1 @@
+"""The ways in. Each decodes a request, calls `api`, and encodes the reply."""

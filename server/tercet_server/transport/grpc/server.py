@@ -1,0 +1,91 @@
+"""The gRPC server: Tercet's services, health and reflection."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
+
+from tercet.defaults import MAX_REQUEST_BYTES
+from tercet.errors import Conflict
+from tercet_server.api.admin import AdminHandlers
+from tercet_server.api.audit import AuditHandlers
+from tercet_server.api.knowledge import KnowledgeHandlers
+from tercet_server.api.routing import Handlers, Router
+from tercet_server.api.sessions import SessionsHandlers
+from tercet_server.api.tasks import TasksHandlers
+from tercet_server.runtime.backend import Backend
+from tercet_server.runtime.metrics import Metrics
+from tercet_server.transport.grpc.readiness import Readiness
+
+MAX_CALLS = 1024  # running or waiting; gRPC refuses the next at once
+_WORKERS = 128
+_DRAIN_SECONDS = 20
+_OPTIONS = [
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    ("grpc.keepalive_time_ms", 60_000),  # frees the streams of a client that has vanished
+]
+
+
+class RpcServer:
+    def __init__(self, backend: Backend, metrics: Metrics) -> None:
+        services: list[Handlers] = [
+            SessionsHandlers(backend),
+            TasksHandlers(backend),
+            KnowledgeHandlers(backend),
+            AuditHandlers(backend),
+            AdminHandlers(backend),
+        ]
+        names = [handlers.service.full_name for handlers in services]
+        self._settings, self.readiness = backend.settings, Readiness(backend, metrics, names)
+        self._metrics = metrics
+        self._router = Router(backend.tokens, metrics, backend.settings.rate_limit)
+        self._workers = ThreadPoolExecutor(_WORKERS, "rpc")
+        routes = [self._router.route(handlers) for handlers in services]
+        self._server = grpc.server(self._workers, routes, options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
+        health_pb2_grpc.add_HealthServicer_to_server(self.readiness.health, self._server)
+        described = _Reflection([*names, health.SERVICE_NAME], self._router)
+        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(described, self._server)
+
+    def start(self) -> str:
+        """Opens the port, and gives the address."""
+        settings = self._settings
+        address = settings.address(settings.port)
+        try:
+            if settings.tls_cert and settings.tls_key:
+                pair = settings.tls_key.read_bytes(), settings.tls_cert.read_bytes()
+                port = self._server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+            else:
+                port = self._server.add_insecure_port(address)
+        except RuntimeError:
+            raise Conflict(f"gRPC cannot listen on {address}; the line above says why.") from None
+        self._server.start()
+        return settings.address(port)
+
+    def close(self) -> None:
+        """Refuses new calls, ends the streams, which clients resume elsewhere, and lets the other calls finish."""
+        self.readiness.drain()
+        self._router.draining.set()
+        stopped, idle_checks = self._server.stop(_DRAIN_SECONDS), 0
+        # gRPC would also wait for idle clients to hang up, which takes Python's own client five seconds.
+        while not stopped.wait(0.1):
+            idle_checks = 0 if self._metrics.calls_running() else idle_checks + 1
+            if idle_checks == 3:  # time for the last replies to leave
+                self._server.stop(0)
+        self._workers.shutdown(cancel_futures=True)
+
+
+class _Reflection:
+    """Reflection for callers that hold a token."""
+
+    def __init__(self, names: list[str], router: Router) -> None:
+        self._servicer, self._router = reflection.ReflectionServicer(names), router
+
+    def ServerReflectionInfo(self, requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
+        with self._router.call("ServerReflectionInfo", context):
+            self._router.authenticate(context)
+            with self._router.streams.share():
+                yield from self._servicer.ServerReflectionInfo(requests, context)
