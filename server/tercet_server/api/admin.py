@@ -9,7 +9,6 @@ from tercet.v1 import admin_pb2 as pb
 from tercet_server.access.caller import ADMINS, AUDITORS, Caller
 from tercet_server.access.limits import ConcurrencyLimit
 from tercet_server.api.routing import allow, idempotency_of, page_of
-from tercet_server.backup.writing import chunks
 from tercet_server.common import checks
 from tercet_server.runtime.backend import Backend
 
@@ -20,7 +19,7 @@ class AdminHandlers:
     service = pb.DESCRIPTOR.services_by_name["Admin"]
 
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._tokens, self._erasures = backend, backend.tokens, backend.erasures
+        self._backups, self._tokens, self._erasures = backend.backups, backend.tokens, backend.erasures
         self._exports = ConcurrencyLimit(
             4, "Four backups or exports are running on this server; try again when one has ended."
         )
@@ -80,8 +79,8 @@ class AdminHandlers:
 
     def _file(self, tenant: str | None, subject: str | None) -> Iterator[pb.FileChunk | None]:
         with self._exports.share():
-            for chunk in chunks(self._backend.database, self._backend.settings.data, tenant, subject):
-                yield chunk and pb.FileChunk(offset=chunk[0], content=chunk[1], total_bytes=chunk[2])
+            for chunk in self._backups.chunks(tenant, subject):
+                yield chunk and pb.FileChunk(**chunk._asdict())
 
 
 def _log(message: str, caller: Caller, **fields: str) -> None:

@@ -5,6 +5,7 @@ A time is microseconds since 1970. Bytes are `{"text": ...}` where they are UTF-
 
 import base64
 import contextlib
+import enum
 import gzip
 import json
 import zlib
@@ -18,8 +19,16 @@ from tercet.errors import InvalidInput
 FORMAT = "tercet-1"
 
 
+class Kind(enum.StrEnum):
+    """What a file holds."""
+
+    BACKUP = "backup"  # every tenant
+    TENANT = "tenant"
+    SUBJECT = "subject"  # what one tenant holds about one person
+
+
 def stored_tables(connection: Connection) -> list[Table]:
-    """As the database has them, so that no table can be forgotten and an older schema can be read."""
+    """Reads the tables from the database itself, so that none is forgotten and an older schema works too."""
     found = MetaData()
     found.reflect(connection)
     return [table for table in found.sorted_tables if table.name != "alembic_version"]

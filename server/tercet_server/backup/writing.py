@@ -2,11 +2,11 @@
 
 import gzip
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
-from sqlalchemy import Table, false, select, true, union
+from sqlalchemy import ColumnElement, Connection, Table, false, select, true, union
 
 from tercet.errors import NotFound
 from tercet_server.access.tables import tenants
@@ -24,46 +24,64 @@ from tercet_server.tasks.tables import tasks
 _CHUNK_BYTES = 2**20
 
 
-def chunks(
-    database: Database, folder: Path, tenant: str | None, subject: str | None = None
-) -> Iterator[tuple[int, bytes, int] | None]:
-    """Yields None while it writes, then each offset, content and the total size. With no tenant, it takes all.
-
-    It writes to a nameless file first, so that a slow client holds no snapshot open.
-    """
-    try:
-        with tempfile.TemporaryFile(dir=folder) as file:
-            yield from _write(database, file, tenant, subject)
-            total = file.tell()
-            file.seek(0)
-            for offset in range(0, total, _CHUNK_BYTES):
-                yield offset, file.read(_CHUNK_BYTES), total
-    except OSError as error:
-        raise Exhausted(f"The server has no room in its data folder to prepare the file: {error.strerror}.") from None
+class Chunk(NamedTuple):
+    offset: int
+    content: bytes
+    total_bytes: int
 
 
-def _write(database: Database, file: IO[bytes], tenant: str | None, subject: str | None) -> Iterator[None]:
-    kind = "backup" if tenant is None else "tenant" if subject is None else "subject"
-    header = {"format": files.FORMAT, "kind": kind, "schema": NEWEST, "tenant": tenant, "time": now().isoformat()}
-    with database.snapshot() as connection, gzip.GzipFile("", "wb", 3, file) as packed:
-        if tenant is not None and not connection.scalar(select(tenants.c.name).filter_by(name=tenant)):
-            raise NotFound(f"There is no tenant {tenant[:60]!r}.")
-        packed.write(files.line(header))
-        for table in files.stored_tables(connection):
-            query = select(table).where(_of_tenant(table, tenant), _about(table, tenant, subject))
-            with connection.execute(query, execution_options={"yield_per": 100}) as rows:
-                for some in rows.mappings().partitions():
-                    written = map(dict if subject is None else _readable, some)
-                    packed.writelines(files.line({"table": table.name, "row": row}) for row in written)
-                    yield None
+class Backups:
+    def __init__(self, database: Database, scratch: Path) -> None:
+        """Files are prepared in the folder `scratch`."""
+        self._database, self._scratch = database, scratch
+
+    def chunks(self, tenant: str | None, subject: str | None = None) -> Iterator[Chunk | None]:
+        """Yields None while it prepares the file, and then the file's chunks. With no tenant, it takes all of them.
+
+        It writes to a temporary file first, so that a slow client does not hold the database's snapshot open.
+        """
+        try:
+            with tempfile.TemporaryFile(dir=self._scratch) as file:
+                yield from self._write(file, tenant, subject)
+                total = file.tell()
+                file.seek(0)
+                for offset in range(0, total, _CHUNK_BYTES):
+                    yield Chunk(offset, file.read(_CHUNK_BYTES), total)
+        except OSError as error:
+            raise Exhausted(
+                f"The server has no room in its data folder to prepare the file: {error.strerror}."
+            ) from None
+
+    def _write(self, file: IO[bytes], tenant: str | None, subject: str | None) -> Iterator[None]:
+        kind = files.Kind.BACKUP if tenant is None else files.Kind.TENANT if subject is None else files.Kind.SUBJECT
+        header = {"format": files.FORMAT, "kind": kind, "schema": NEWEST, "tenant": tenant, "time": now().isoformat()}
+        with self._database.snapshot() as connection, gzip.GzipFile("", "wb", 3, file) as packed:
+            if tenant is not None and not connection.scalar(select(tenants.c.name).filter_by(name=tenant)):
+                raise NotFound(f"There is no tenant {tenant[:60]!r}.")
+            packed.write(files.line(header))
+            for batch in line_batches(connection, tenant, subject):
+                packed.writelines(batch)
+                yield None
+
+
+def line_batches(
+    connection: Connection, tenant: str | None, subject: str | None = None
+) -> Generator[list[bytes], None, None]:
+    """Yields the lines that follow a file's header, a hundred at a time."""
+    for table in files.stored_tables(connection):
+        query = select(table).where(_of_tenant(table, tenant), _about(table, tenant, subject))
+        with connection.execute(query, execution_options={"yield_per": 100}) as result:
+            for batch in result.mappings().partitions():
+                rows = map(dict if subject is None else _readable, batch)
+                yield [files.line({"table": table.name, "row": row}) for row in rows]
 
 
 def _readable(row: Mapping[Any, Any]) -> dict[str, Any]:
-    """A subject's export is for a person to read, and is never loaded."""
+    """Decompresses a text, because a subject's export is for a person to read and is never loaded."""
     return {**row, "body": compression.unpack(row["body"])} if row.get("body") else dict(row)
 
 
-def _of_tenant(table: Table, tenant: str | None) -> Any:
+def _of_tenant(table: Table, tenant: str | None) -> ColumnElement[bool]:
     if tenant is None:
         return true()
     if table.name == "tokens":
@@ -72,7 +90,7 @@ def _of_tenant(table: Table, tenant: str | None) -> Any:
     return false() if column is None else column == tenant
 
 
-def _about(table: Table, tenant: str | None, subject: str | None) -> Any:
+def _about(table: Table, tenant: str | None, subject: str | None) -> ColumnElement[bool]:
     if subject is None:
         return true()
     if "subject" in table.c and table.name != "notes":

@@ -4,6 +4,7 @@ import contextlib
 
 from tercet_server.access.tokens import Tokens
 from tercet_server.audit.service import Audit
+from tercet_server.backup.writing import Backups
 from tercet_server.erasure.service import Erasures
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.runtime.settings import Settings
@@ -27,6 +28,7 @@ class Backend:
             opened.callback(self.sessions.close)
             self.audit = Audit(self.database, self.sessions, self.tasks)
             self.erasures = Erasures(self.database, self.sessions, self.tasks, self.knowledge)
+            self.backups = Backups(self.database, settings.data)
             self._opened = opened.pop_all()
 
     def close(self) -> None:

@@ -25,7 +25,7 @@ def restore(settings: Settings, path: Path, progress: Progress) -> Counter[str]:
 
 def import_tenant(settings: Settings, path: Path, progress: Progress) -> tuple[str, Counter[str]]:
     with _opened(settings) as database, path.open("rb") as file:
-        return loading.import_tenant(database, file, _advance(file, path, progress))
+        return loading.import_tenant(database, file, settings.data, _advance(file, path, progress))
 
 
 def reset_operator(settings: Settings) -> None:
