@@ -1,5 +1,6 @@
 """A server inside this process, for scripts, notebooks and tests."""
 
+import atexit
 import contextlib
 import os
 import threading
@@ -28,7 +29,7 @@ def local(path: str | os.PathLike[str], **settings: Any) -> Client:
         if server and server.settings != settings and server.connections:
             raise Conflict(f"{folder} is open in this process with other settings; close that client first.")
         if server and (server.settings != settings or not (folder / "admin.token").exists()):
-            server.stop()  # or it would go on writing to files that were deleted
+            server.stop()  # Its settings are outdated, or its folder was deleted.
         if folder not in _servers:
             _servers[folder] = _Server(folder, settings)
         return _LocalClient(_servers[folder])
@@ -38,20 +39,19 @@ class _Server:
     def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
         self.folder, self.settings, self._life, self._pid = folder, settings, contextlib.ExitStack(), os.getpid()
         with needs("server"):
-            # By name, or every user's type checker would read the server's dependencies for minutes.
+            # Imported by name, because users' type checkers would otherwise spend minutes on the server's packages.
             serving = import_module("tercet_server.runtime.process").serving
             parse = import_module("tercet_server.runtime.settings").Settings.parse
             self.address = self._life.enter_context(serving(parse(**{"port": 0, **settings, "data": folder})))
         self.token = (folder / "admin.token").read_text()
         # Weak, because a notebook cell that is run again drops its client without closing it.
         self.connections: weakref.WeakSet[Any] = weakref.WeakSet()
-        # Private, but no public hook is early enough. Python joins the server's thread pools before it runs `atexit`
-        # or lets a thread join the main one, and a worker that serves an open stream never ends.
-        threading._register_atexit(self.stop)  # type: ignore[attr-defined]
+        atexit.register(self.stop)
 
     def stop(self) -> None:
-        if _servers.get(self.folder) is self and os.getpid() == self._pid:  # a forked child has none of its threads
+        if _servers.get(self.folder) is self and os.getpid() == self._pid:  # A forked child has no server to stop.
             del _servers[self.folder]
+            atexit.unregister(self.stop)
             for connection in list(self.connections):
                 connection.close()
             self._life.close()

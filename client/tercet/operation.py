@@ -7,7 +7,7 @@ handle it is a plain method, and from an asynchronous one a coroutine function.
 import functools
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast, overload
 
 from google.protobuf.message import Message
 
@@ -86,32 +86,38 @@ class operation(Generic[P, R]):
 
 
 def run(steps: Steps[R], connection: SyncTransport) -> R:
-    resume: Callable[[Any], Any] = steps.send
     outcome: Any = None
-    while True:
+    while not isinstance(step := _advance(steps, outcome), StopIteration):
         try:
-            step = resume(outcome)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
-        try:
-            resume, outcome = steps.send, step() if callable(step) else connection.call(step)
-        except BaseException as error:  # also a cancellation, after which a write may have landed
-            resume, outcome = steps.throw, error
+            outcome = step() if callable(step) else connection.call(step)
+        except BaseException as error:
+            outcome = _Raised(error)
+    return cast(R, step.value)
 
 
 async def run_async(steps: Steps[R], connection: AsyncTransport) -> R:
-    resume: Callable[[Any], Any] = steps.send
     outcome: Any = None
-    while True:
-        try:
-            step = resume(outcome)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
+    while not isinstance(step := _advance(steps, outcome), StopIteration):
         try:
             outcome = step() if callable(step) else connection.call(step)
-            resume, outcome = steps.send, await outcome if inspect.isawaitable(outcome) else outcome
-        except BaseException as error:  # also a cancellation, after which a write may have landed
-            resume, outcome = steps.throw, error
+            outcome = await outcome if inspect.isawaitable(outcome) else outcome
+        except BaseException as error:
+            outcome = _Raised(error)
+    return cast(R, step.value)
+
+
+class _Raised(NamedTuple):
+    """A step's error. The operation sees cancellations too, because a cancelled write may still have been stored."""
+
+    error: BaseException
+
+
+def _advance(steps: Steps[Any], outcome: Any) -> Message | Callable[[], Any] | StopIteration:
+    """Gives the operation the outcome of its last step, and returns its next step or its end."""
+    try:
+        return steps.throw(outcome.error) if isinstance(outcome, _Raised) else steps.send(outcome)
+    except StopIteration as end:
+        return end
 
 
 class Stream(Generic[R]):

@@ -2,12 +2,45 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import Enum
 from typing import Any
 
-PRIORITIES = ("high", "medium", "low")
-CRITERION_STATUSES = ("open", "met", "failed")
-STEP_STATUSES = ("pending", "active", "blocked", "done", "failed", "skipped")
-TASK_STATUSES = ("open", "blocked", "completed", "failed", "cancelled", "erased")
+
+class _Choice(str, Enum):
+    """Members are plain strings to whoever prints or compares them, like `StrEnum` from Python 3.11."""
+
+    __str__ = str.__str__
+    __repr__ = str.__repr__
+
+
+class CriterionStatus(_Choice):
+    OPEN = "open"
+    MET = "met"
+    FAILED = "failed"
+
+
+class StepStatus(_Choice):
+    PENDING = "pending"
+    ACTIVE = "active"
+    BLOCKED = "blocked"
+    DONE = "done"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+class TaskStatus(_Choice):
+    OPEN = "open"
+    BLOCKED = "blocked"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    ERASED = "erased"
+
+
+PRIORITIES = ("high", "medium", "low")  # in falling order
+CRITERION_STATUSES = tuple(map(str, CriterionStatus))
+STEP_STATUSES = tuple(map(str, StepStatus))
+TASK_STATUSES = tuple(map(str, TaskStatus))
 
 
 @dataclass(frozen=True)

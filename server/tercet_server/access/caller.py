@@ -1,20 +1,28 @@
 """The identity behind a call."""
 
+import enum
 from dataclasses import dataclass, field
 
 from tercet.errors import PermissionDenied
 
-ADMINS = ("admin",)
-WRITERS = ("admin", "agent")
-AUDITORS = ("admin", "auditor")
-EVERYONE = ("admin", "agent", "auditor")
+
+class Role(enum.StrEnum):
+    ADMIN = "admin"
+    AGENT = "agent"
+    AUDITOR = "auditor"
+
+
+ADMINS = (Role.ADMIN,)
+WRITERS = (Role.ADMIN, Role.AGENT)
+AUDITORS = (Role.ADMIN, Role.AUDITOR)
+EVERYONE = tuple(Role)
 
 
 @dataclass(frozen=True)
 class Caller:
     tenant: str
     agent: str
-    role: str
+    role: Role
     operator: bool = False
     spaces: frozenset[str] | None = None  # None grants every space in the tenant
     token_id: str = ""
@@ -24,7 +32,7 @@ class Caller:
         return self.spaces is None or space in self.spaces
 
     def tenant_named(self, name: str) -> str:
-        """The tenant that an admin's request names, which by default is its own."""
+        """Returns the tenant that a request names, or the caller's own if it names none."""
         if name and name != self.tenant and not self.operator:
             raise PermissionDenied("Only the operator manages another tenant.")
         return name or self.tenant

@@ -1,4 +1,4 @@
-"""What one replica takes on at once. Past a limit a call is refused, and does not wait."""
+"""Limits on the load of one replica. A call that is past a limit is refused at once."""
 
 import contextlib
 import threading
@@ -13,7 +13,7 @@ _MAX_TRACKED = 10_000
 
 
 class RateLimiter:
-    """A bucket for each token, kept as the time at which it will be full again."""
+    """A token bucket for each access token. Only the time at which the bucket will be full again is stored."""
 
     def __init__(self, per_second: int) -> None:
         self._per_second, self._lock = per_second, threading.Lock()
@@ -31,7 +31,7 @@ class RateLimiter:
 
 
 class ConcurrencyLimit:
-    """A quantity that calls share while they run: `with room.share(amount):`."""
+    """A capacity that running calls share. Each takes its part with `with limit.share(amount):`."""
 
     def __init__(self, capacity: int, refusal: str, error: type[Unavailable] = Exhausted) -> None:
         self._free, self._refusal, self._error, self._lock = capacity, refusal, error, threading.Lock()

@@ -10,11 +10,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, select
 
 from tercet.admin_records import Token
 from tercet.errors import Conflict, InvalidInput, NotFound, PermissionDenied, Unauthenticated
-from tercet_server.access.caller import EVERYONE, Caller
+from tercet_server.access.caller import EVERYONE, Caller, Role
 from tercet_server.access.tables import tenants, tokens
 from tercet_server.common import checks
 from tercet_server.storage.database import Database, insert_if_new
@@ -23,7 +23,7 @@ from tercet_server.storage.schema import new_id, now
 
 MAX_GRANTS = 1000
 
-_OPERATOR = {"tenant": "default", "agent": "operator", "role": "admin", "operator": True}
+_OPERATOR = {"tenant": "default", "agent": "operator", "role": Role.ADMIN, "operator": True}
 _COLUMNS = tokens.c["tenant", "agent", "role", "operator", "spaces", "id", "expires_at", "revoked_at"]
 _CALLER = select(*_COLUMNS).where(tokens.c.hash == bindparam("hash"))
 
@@ -46,7 +46,8 @@ class Tokens:
         if (state := _state(expires_at, revoked_at)) != "live":
             raise Unauthenticated(f"The token {id} is {state}; ask an admin for a new one.")
         granted = None if spaces is None else frozenset(spaces)
-        return Caller(tenant, agent, role, operator, granted, id, hashlib.sha256(b"key " + secret.encode()).digest())
+        key = hashlib.sha256(b"key " + secret.encode()).digest()
+        return Caller(tenant, agent, Role(role), operator, granted, id, key)
 
     def create(
         self,
@@ -59,7 +60,7 @@ class Tokens:
         expires_at: datetime | None,
         request_id: str,
     ) -> tuple[str, str]:
-        """Gives the secret and the id. The secret follows from the request and the caller's own, so a retry gets it."""
+        """Returns the secret and the id. The secret is derived from the request's id, so a retry gets the same one."""
         holder = {
             "tenant": checks.name(caller.tenant_named(tenant), "A tenant"),
             "agent": checks.name(agent, "An agent"),
@@ -105,7 +106,7 @@ class Tokens:
 
 
 def issue_operator(connection: Connection, path: Path) -> None:
-    """The file is on disk before the commit, so no crash leaves an operator whose secret nobody has."""
+    """Writes the file before the commit, so that a crash cannot leave an operator whose secret is lost."""
     secret = _secret(secrets.token_bytes(32))
     _issue(connection, secret, _OPERATOR)
     path.unlink(missing_ok=True)
@@ -121,7 +122,7 @@ def revoke(connection: Connection, *which: ColumnElement[bool]) -> int:
 
 
 def _checked_grant(role: str, spaces: Collection[str]) -> list[str]:
-    if role != "agent":
+    if role != Role.AGENT:
         raise InvalidInput("Spaces are granted to the role agent only; admins and auditors see their whole tenant.")
     if len(spaces) > MAX_GRANTS:
         raise InvalidInput(f"A token is granted at most {MAX_GRANTS:,} spaces by name.")
@@ -134,9 +135,9 @@ def _issue(connection: Connection, secret: str, holder: dict[str, Any]) -> None:
         connection.execute(tokens.insert(), {**holder, "hash": _hash(secret), "id": new_id("tok"), "created": now()})
 
 
-def _record(row: Any) -> Token:
-    times = row.created, row.expires_at, row.revoked_at
-    return Token(row.id, row.tenant, row.agent, row.role, row.operator, row.spaces, *times, _state(*times[1:]))
+def _record(row: Row[Any]) -> Token:
+    columns = {name: value for name, value in row._mapping.items() if name != "hash"}
+    return Token(**columns, state=_state(row.expires_at, row.revoked_at))
 
 
 def _state(expires_at: datetime | None, revoked_at: datetime | None) -> str:

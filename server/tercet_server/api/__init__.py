@@ -1,1 +1,1 @@
-"""gRPC: handlers convert and delegate."""
+"""The API that every transport calls: one dispatcher, and handlers that convert requests and delegate."""

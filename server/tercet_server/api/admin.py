@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from tercet import wire
 from tercet.errors import InvalidInput, PermissionDenied
 from tercet.v1 import admin_pb2 as pb
-from tercet_server.access.caller import ADMINS, AUDITORS, Caller
+from tercet_server.access.caller import ADMINS, AUDITORS, Caller, Role
 from tercet_server.access.limits import ConcurrencyLimit
 from tercet_server.api.routing import allow, idempotency_of, page_of
 from tercet_server.common import checks
+from tercet_server.erasure.tables import Scope
 from tercet_server.runtime.backend import Backend
 
 logger = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ class AdminHandlers:
             caller,
             tenant=request.tenant,
             agent=request.agent,
-            role=request.role or "agent",
+            role=request.role or Role.AGENT,
             spaces=request.spaces.names if request.HasField("spaces") else None,
             expires_at=wire.time(request.expires_at) if request.HasField("expires_at") else None,
             request_id=request.request_id,
@@ -54,7 +55,7 @@ class AdminHandlers:
         if (kind := request.WhichOneof("scope")) is None:
             raise InvalidInput("Say what to erase: a note, session, task, space, subject or tenant.")
         erasure = self._erasures.erase(
-            caller, kind, getattr(request, kind), request.dry_run, idempotency_of(caller, request)
+            caller, Scope(kind), getattr(request, kind), request.dry_run, idempotency_of(caller, request)
         )
         return wire.encode(pb.Erasure, erasure)
 

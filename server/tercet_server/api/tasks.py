@@ -12,7 +12,7 @@ from tercet_server.common import checks
 from tercet_server.runtime.backend import Backend
 from tercet_server.tasks import findings, plan, terms
 from tercet_server.tasks.audit import Moment
-from tercet_server.tasks.draft import Draft, check_count, optional_text
+from tercet_server.tasks.draft import TaskDraft, check_count, optional_text
 from tercet_server.tasks.search import EventFilter, TaskFilter
 
 # Each member of TaskChange has a rule of the same name, whose arguments are its fields.
@@ -47,7 +47,7 @@ class TasksHandlers:
             len(request.criteria) + len(request.constraints) + len(request.steps), "criteria, constraints and steps"
         )
 
-        def fill(draft: Draft) -> list[str]:
+        def fill(draft: TaskDraft) -> list[str]:
             return [
                 *(terms.add_criterion(draft, text) for text in request.criteria),
                 *(terms.add_constraint(draft, **_fields(constraint)) for constraint in request.constraints),

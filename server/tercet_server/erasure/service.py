@@ -10,13 +10,13 @@ from sqlalchemy import Connection, select
 
 from tercet.admin_records import Erasure
 from tercet.errors import Unavailable
-from tercet_server.access.caller import Caller
+from tercet_server.access.caller import Caller, Role
 from tercet_server.access.idempotency import IdempotencyKey
 from tercet_server.access.tables import tenants
 from tercet_server.common import checks
 from tercet_server.common.errors import Exhausted
-from tercet_server.erasure.sweep import Sweep
-from tercet_server.erasure.tables import erasures
+from tercet_server.erasure.eraser import Eraser
+from tercet_server.erasure.tables import ErasureRow, Scope, erasures
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.sessions.service import Sessions
 from tercet_server.storage.database import Database
@@ -27,31 +27,33 @@ from tercet_server.tasks.service import Tasks
 
 logger = logging.getLogger(__name__)
 
+_ROWS = select(*erasures.c[ErasureRow._fields])
+
 
 class Erasures:
     def __init__(self, database: Database, sessions: Sessions, tasks: Tasks, knowledge: Knowledge) -> None:
         self._database, self._sessions, self._tasks, self._knowledge = database, sessions, tasks, knowledge
         self._purging = threading.Lock()
 
-    def erase(self, caller: Caller, kind: str, name: str, dry_run: bool, idempotency: IdempotencyKey) -> Erasure:
-        """`kind` is a scope of `Sweep`. A dry run is the same work rolled back, so its counts are the same."""
+    def erase(self, caller: Caller, kind: Scope, name: str, dry_run: bool, idempotency: IdempotencyKey) -> Erasure:
+        """A dry run does the same work and rolls it back, so its counts are exact."""
         checks.name(name, f"The {kind} to erase")
-        tenant = caller.tenant_named(name if kind == "tenant" else "")
+        tenant = caller.tenant_named(name if kind == Scope.TENANT else "")
         with self._database.write() as connection:
             if first := idempotency.first_result(connection):
-                row: Any = connection.execute(select(erasures).filter_by(tenant=tenant, id=first)).one()._mapping
+                row = ErasureRow(*connection.execute(_ROWS.filter_by(tenant=tenant, id=first)).one())
             else:
-                row = self._sweep(connection, caller, tenant, kind, name)
+                row = self._erase(connection, caller, tenant, kind, name)
                 if dry_run:
                     connection.rollback()
-                    return _record(row | {"id": ""})
-                idempotency.record(connection, row["id"], row["id"])
+                    return _record(row._replace(id=""))
+                idempotency.record(connection, row.id, row.id)
         _log(row)
         try:
             self.purge()
         except Unavailable as error:
             raise Exhausted(
-                f"The erasure {row['id']} is done, but the database's files may still hold its bytes. "
+                f"The erasure {row.id} is done, but the database's files may still hold its bytes. "
                 f"The server tries again each minute. {error}"
             ) from error
         return _record(row)
@@ -62,8 +64,8 @@ class Erasures:
             names = connection.scalars(select(tenants.c.name)).all() if before else []
         for tenant in names:
             with self._database.write() as connection:
-                row = self._sweep(connection, Caller(tenant, SERVER, "admin"), tenant, "retention", before)
-                if not row["counts"]:
+                row = self._erase(connection, Caller(tenant, SERVER, Role.ADMIN), tenant, Scope.RETENTION, before)
+                if not row.counts:
                     connection.rollback()
                     continue
             _log(row)
@@ -77,32 +79,31 @@ class Erasures:
             if not pending:
                 return
             self._sessions.forget_cached()
-            self._knowledge.purge()  # which scrubs the whole database
+            self._knowledge.purge()  # This also scrubs the database's files.
             with self._database.write() as connection:
                 for tenant, id in pending:
                     connection.execute(erasures.update().filter_by(tenant=tenant, id=id).values(purged=True))
 
     def page(self, caller: Caller, tenant: str, page: Page) -> tuple[list[Erasure], str]:
-        query = select(erasures).filter_by(tenant=caller.tenant_named(tenant))
+        query = _ROWS.filter_by(tenant=caller.tenant_named(tenant))
         with self._database.read() as connection:
             rows, following = page.fetch(connection, query, erasures.c.time, erasures.c.id, newest_first=True)
-        return [_record(row._mapping) for row in rows], following
+        return [_record(ErasureRow(*row)) for row in rows], following
 
-    def _sweep(self, connection: Connection, caller: Caller, tenant: str, kind: str, scope: object) -> dict[str, Any]:
-        sweep = Sweep(connection, self._tasks, caller, tenant)
-        target = getattr(sweep, kind)(scope)
-        sweep.finish()
-        counts = dict(+sweep.counts)
-        row = {"tenant": tenant, "id": sweep.id, "kind": kind, "target": target, "author": caller.agent, "time": now()}
-        row |= {"counts": counts, "purged": not counts}
-        connection.execute(erasures.insert(), row)
+    def _erase(self, connection: Connection, caller: Caller, tenant: str, kind: Scope, which: object) -> ErasureRow:
+        eraser = Eraser(connection, self._tasks, caller, tenant)
+        target = getattr(eraser, kind)(which)
+        eraser.finish()
+        counts = {name: count for name, count in eraser.counts.items() if count}
+        row = ErasureRow(tenant, eraser.id, kind, target, caller.agent, now(), counts, purged=not counts)
+        connection.execute(erasures.insert(), row._asdict())
         return row
 
 
-def _record(row: Mapping[str, Any]) -> Erasure:
-    return Erasure(row["id"], row["kind"], row["target"], row["author"], row["time"], **row["counts"])
+def _record(row: ErasureRow) -> Erasure:
+    return Erasure(row.id, row.kind, row.target, row.author, row.time, **row.counts)
 
 
-def _log(row: Mapping[str, Any]) -> None:
-    fields = {"tenant": row["tenant"], "erasure": row["id"], "kind": row["kind"], **row["counts"]}
+def _log(row: ErasureRow) -> None:
+    fields = {"tenant": row.tenant, "erasure": row.id, "kind": row.kind, **row.counts}
     logger.info("Erased.", extra={"fields": fields})

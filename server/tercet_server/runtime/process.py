@@ -1,4 +1,4 @@
-"""The server's life: claim the folder and the ports, serve, and drain."""
+"""Starts and stops a server: its data folder, its ports and its background jobs."""
 
 import contextlib
 import gc
@@ -13,6 +13,7 @@ from pathlib import Path
 import filelock
 
 from tercet.errors import Conflict, InvalidInput
+from tercet_server.api.dispatch import Dispatcher
 from tercet_server.runtime import logs, metrics
 from tercet_server.runtime.backend import Backend
 from tercet_server.runtime.background import repeating
@@ -42,7 +43,7 @@ def claim(folder: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def serving(settings: Settings, with_console: bool = False) -> Iterator[str]:
     """Runs a server, and gives its address. The port opens only when the server is ready."""
-    # Now, rather than after fetching the model.
+    # Ports are checked first, so that a taken one is reported before the model's long download.
     _check_port(settings.host, settings.port, "--port")
     _check_port(settings.host, settings.metrics_port, "--metrics-port")
     _check_port("127.0.0.1", settings.console_port, "--console-port")
@@ -50,7 +51,8 @@ def serving(settings: Settings, with_console: bool = False) -> Iterator[str]:
         running.enter_context(claim(settings.data))
         backend = running.enter_context(contextlib.closing(Backend(settings)))
         counted, erasures = metrics.Metrics(), backend.erasures
-        server = RpcServer(backend, counted)
+        dispatcher = Dispatcher(backend, counted)
+        server = RpcServer(backend, dispatcher)
         running.enter_context(repeating("readiness check", 1, server.readiness.check))
         running.enter_context(repeating("retention", 3600, lambda: erasures.apply_retention(settings.retention)))
         running.enter_context(repeating("purge of erased bytes", 60, erasures.purge))
@@ -62,7 +64,8 @@ def serving(settings: Settings, with_console: bool = False) -> Iterator[str]:
         if with_console:
             from tercet_server.transport import console  # a server inside another program does without Flask
 
-            logger.info("The console is at %s", running.enter_context(console.serving(backend, settings.console_port)))
+            url = running.enter_context(console.serving(backend, dispatcher, settings.console_port))
+            logger.info("The console is at %s", url)
         yield running.enter_context(contextlib.closing(server)).start()
 
 

@@ -6,11 +6,11 @@ import zstandard
 
 _FROM_BYTES = 600
 _MOST_BYTES = 2**29  # several times the largest request
-_PACKED = zstandard.FRAME_HEADER  # no JSON starts with it
+_PACKED = zstandard.FRAME_HEADER  # No JSON text starts with these bytes.
 
 
 class _Codecs(threading.local):
-    """Making one takes longer than a message does, and threads cannot share it."""
+    """Each thread keeps its codecs. They are not thread-safe, and making one costs more than compressing a message."""
 
     def __init__(self) -> None:
         self.compressor, self.decompressor = zstandard.ZstdCompressor(level=1), zstandard.ZstdDecompressor()

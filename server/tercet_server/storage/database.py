@@ -31,7 +31,7 @@ _LIBPQ = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "
 _FULL = ("SQLITE_FULL", "53100")
 _EXCLUSIVE_LOCK = 7411
 
-INSERTS: dict[str, Any] = {"sqlite": sqlite.insert, "postgresql": postgresql.insert}  # which know ON CONFLICT
+INSERTS: dict[str, Any] = {"sqlite": sqlite.insert, "postgresql": postgresql.insert}  # These support ON CONFLICT.
 
 
 class Database:
@@ -90,7 +90,7 @@ class Database:
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[Connection]:
-        """A write that no other exclusive one runs beside, for what replicas that start together must do once."""
+        """A write that excludes other exclusive writes. Replicas that start together use it to do something once."""
         with self.write() as connection:
             if not self.is_sqlite:
                 connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_EXCLUSIVE_LOCK})")
@@ -117,6 +117,14 @@ class Database:
             if time.monotonic() > deadline:
                 raise Unavailable("A long read, such as a backup, still holds the database's log.")
             time.sleep(0.2)
+
+    def answers(self) -> bool:
+        try:
+            with self.read() as connection:
+                connection.exec_driver_sql("SELECT 1 FROM tenants LIMIT 1").all()
+        except Unavailable:
+            return False
+        return True
 
     def close(self) -> None:
         self.engine.dispose()

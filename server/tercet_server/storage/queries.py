@@ -1,4 +1,4 @@
-"""Pieces of queries that every zone shares."""
+"""Pieces of queries that the stores share."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -18,7 +18,7 @@ def within(time: ColumnElement[Any], since: datetime | None, until: datetime | N
 
 
 def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
-    """The same text in a form that no index serves, which keeps the planner on a narrower one."""
+    """Hides a column from the query planner, so that it uses a more selective index on other columns."""
     return column.concat("")
 
 

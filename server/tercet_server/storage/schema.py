@@ -1,4 +1,4 @@
-"""The column types and ids that every table shares. Each zone declares its tables in its own `tables.py`."""
+"""The column types and ids that every table shares. Each store declares its tables in its own `tables.py`."""
 
 import base64
 import secrets

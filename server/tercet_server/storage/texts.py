@@ -10,7 +10,20 @@ import os
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from sqlalchemy import Column, ColumnElement, Connection, Index, Integer, LargeBinary, Table, bindparam, select
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Dialect,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    TypeDecorator,
+    bindparam,
+    select,
+    type_coerce,
+)
 
 from tercet_server.common.batching import batched
 from tercet_server.storage import compression
@@ -30,7 +43,19 @@ texts = Table(
     Index(None, "tenant", "owner"),
 )
 
-_INSERT = {name: (insert(texts).on_conflict_do_nothing()) for name, insert in INSERTS.items()}
+
+class _Decompressed(TypeDecorator[bytes]):
+    impl = LargeBinary
+    cache_ok = True
+
+    def process_result_value(self, value: bytes | None, dialect: Dialect) -> bytes | None:
+        return value and compression.unpack(value)
+
+
+# Select this to read a text. The column `body` holds the stored bytes, which may be compressed.
+json_body = type_coerce(texts.c.body, _Decompressed()).label("body")
+
+_INSERT = {name: insert(texts).on_conflict_do_nothing() for name, insert in INSERTS.items()}
 _BODIES = select(texts.c.id, texts.c.body).where(
     texts.c.tenant == bindparam("tenant"), texts.c.id.in_(bindparam("ids", expanding=True))
 )
@@ -44,7 +69,7 @@ class Text(NamedTuple):
 
 
 def seal(content: bytes, *, packed: bool = False, seed: bytes = b"") -> Text:
-    """`packed` is for JSON that no query looks into. Read it back through `compression.unpack`.
+    """`packed` compresses JSON that no query looks into. Read it back with `load_json` or `json_body`.
 
     The same content and `seed` give the same text, which is stored once. A seed must be as secret as a salt.
     """
@@ -60,6 +85,11 @@ def digest(content: bytes) -> str:
 def store(connection: Connection, tenant: str, owner: str, sealed: Iterable[Text]) -> None:
     if rows := [{"tenant": tenant, "owner": owner, **text._asdict()} for text in sealed]:
         connection.execute(_INSERT[connection.dialect.name], rows)
+
+
+def load_json(connection: Connection, tenant: str, ids: Iterable[str]) -> dict[str, bytes | None]:
+    """The decompressed body of each text, or None where it is erased."""
+    return {id: body and compression.unpack(body) for id, body in load(connection, tenant, ids).items()}
 
 
 def load(connection: Connection, tenant: str, ids: Iterable[str]) -> dict[str, bytes | None]:

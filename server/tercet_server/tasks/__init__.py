@@ -1,1 +1,1 @@
-"""Zone 2, the task archive."""
+"""The task archive: goals, criteria, constraints, plans and findings, stored as a chain of events."""

@@ -22,17 +22,17 @@ from tercet_server.storage.database import Database
 from tercet_server.storage.pages import Page
 from tercet_server.storage.searching import searching
 from tercet_server.tasks import search, verification
-from tercet_server.tasks.events import Entry
+from tercet_server.tasks.events import ItemRecord
 from tercet_server.tasks.items import Subtask, describe, kind_of
 from tercet_server.tasks.search import EventFilter, TaskFilter
-from tercet_server.tasks.state import State, live, load, task_row
+from tercet_server.tasks.state import Snapshot, load, require_not_erased, task_row
 from tercet_server.tasks.tables import task_events
 
 Moment = int | datetime | None  # a version, a time, or now
 
 
 class TaskAudit:
-    def __init__(self, database: Database, current: Callable[[Caller, str], list[State]]) -> None:
+    def __init__(self, database: Database, current: Callable[[Caller, str], list[Snapshot]]) -> None:
         self._database, self._current = database, current
 
     def find_tasks(self, caller: Caller, wanted: TaskFilter, page: Page) -> tuple[list[TaskSummary], str]:
@@ -74,25 +74,25 @@ class TaskAudit:
         )
 
     def diff(self, caller: Caller, task_id: str, start: Moment, end: Moment) -> list[TaskDifference]:
-        before, after = (_entries(self._lineage(caller, task_id, moment)) for moment in (start, end))
+        before, after = (_records(self._lineage(caller, task_id, moment)) for moment in (start, end))
         differences = []
         for id in before | after:
             sides = before.get(id), after.get(id)
-            old, new = (describe(entry.item) if entry else None for entry in sides)
+            old, new = (describe(record.item) if record else None for record in sides)
             if old != new:
-                last = max(filter(None, sides), key=lambda entry: entry.item.version)
+                last = max(filter(None, sides), key=lambda record: record.item.version)
                 differences.append(TaskDifference(id, kind_of(last.item), old, new, last.author, last.reason))
         return differences
 
-    def _lineage(self, caller: Caller, task_id: str, at: Moment) -> list[State]:
-        """The task and its ancestors at one moment; empty before it was made."""
+    def _lineage(self, caller: Caller, task_id: str, at: Moment) -> list[Snapshot]:
+        """Returns the task and its ancestors at one moment, or nothing if the task did not exist yet."""
         if at is None:
             return self._current(caller, task_id)
         with searching(self._database) as connection:
-            row = live(task_row(connection, caller.tenant, task_id))
+            row = require_not_erased(task_row(connection, caller.tenant, task_id))
             if isinstance(at, int) and not 0 <= at <= row.version:
                 raise NotFound(f"The task has no version {at}; its newest is {row.version}.")
-            lineage: list[State] = []
+            lineage: list[Snapshot] = []
             state = _past(connection, caller.tenant, task_id, at)
             while state:
                 lineage.append(state)
@@ -101,7 +101,7 @@ class TaskAudit:
             return lineage
 
 
-def _past(connection: Connection, tenant: str, task_id: str, at: int | datetime) -> State | None:
+def _past(connection: Connection, tenant: str, task_id: str, at: int | datetime) -> Snapshot | None:
     events = task_events.c
     query = select(events.version, events.hash, events.time).where(events.tenant == tenant, events.task_id == task_id)
     if isinstance(at, int):
@@ -112,9 +112,9 @@ def _past(connection: Connection, tenant: str, task_id: str, at: int | datetime)
     return load(connection, tenant, task_id, *event) if event else None
 
 
-def _entries(lineage: Sequence[State]) -> dict[str, Entry]:
+def _records(lineage: Sequence[Snapshot]) -> dict[str, ItemRecord]:
     if not lineage:
         return {}
     state = lineage[0]
-    inherited = {id: entry for task in lineage[:0:-1] for id, entry in task.entries.items() if id.startswith("con_")}
-    return {"status": Entry(state.status, 1, state.goal.author, ""), **inherited, **state.entries}
+    inherited = {id: record for task in lineage[:0:-1] for id, record in task.records.items() if id.startswith("con_")}
+    return {"status": ItemRecord(state.status, 1, state.goal.author, ""), **inherited, **state.records}

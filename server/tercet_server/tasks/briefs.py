@@ -6,11 +6,11 @@ from tercet.task_records import Criterion, Evidence, Fact, Item
 from tercet_server.context import sources
 from tercet_server.context.sources import Brief
 from tercet_server.tasks.items import FINISHED
-from tercet_server.tasks.state import State
+from tercet_server.tasks.state import Snapshot
 
 
-def brief_of(lineage: Sequence[State], held_step: str) -> Brief:
-    """`lineage` runs from the task up to its root. The same object comes back until something in it changes."""
+def brief_of(lineage: Sequence[Snapshot], held_step: str) -> Brief:
+    """`lineage` is the task and then its ancestors. The same object is returned until one of them changes."""
     state, heads = lineage[0], tuple(ancestor.head for ancestor in lineage[1:])
     made_from, known = state.briefs.get(held_step, (None, None))
     if known and made_from == heads:
@@ -18,7 +18,7 @@ def brief_of(lineage: Sequence[State], held_step: str) -> Brief:
     steps = state.plan()
     unfinished = [step for step in steps if step.status not in FINISHED]
     open_step = next((step for step in unfinished if step.id == held_step), unfinished[0] if unfinished else None)
-    findings: list[Item] = [*state.standing_decisions(), *state.all(Fact), *state.all(Evidence)]
+    findings: list[Item] = [*state.current_decisions(), *state.all(Fact), *state.all(Evidence)]
     findings.sort(key=lambda item: item.version)
     brief = Brief(
         state.id,
@@ -30,7 +30,7 @@ def brief_of(lineage: Sequence[State], held_step: str) -> Brief:
             for task in reversed(lineage)
             for item in task.constraints
         ),
-        tuple(state.entries[item.id].progress for item in (*steps, *findings)),
+        tuple(state.records[item.id].progress for item in (*steps, *findings)),
         open_step.text if open_step else "",
         state.goal.summary_instructions,
         state.goal.subject,

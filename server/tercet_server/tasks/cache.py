@@ -1,33 +1,33 @@
 """The newest state of each task in use, checked against SQL on every read."""
 
 import threading
-from typing import Any
 
 from cachetools import LRUCache
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import Connection, bindparam, select
 
+from tercet.task_records import TaskStatus
 from tercet_server.storage.database import Database
-from tercet_server.tasks.state import State, entries_of, events_between, live, load, task_row
-from tercet_server.tasks.tables import tasks
+from tercet_server.tasks.state import Snapshot, events_between, load, records_of, require_not_erased, task_row
+from tercet_server.tasks.tables import TaskRow, tasks
 
 _CACHE_BYTES = 64 * 2**20
-_ENTRY_BYTES = 1000  # the objects around an item's text
-_HEADS = select(tasks.c.head, tasks.c.leases).where(
+_RECORD_BYTES = 1000  # Python's overhead for one item, besides its text.
+_ROWS = select(*tasks.c[TaskRow._fields]).where(
     tasks.c.tenant == bindparam("tenant"), tasks.c.id.in_(bindparam("ids", expanding=True))
 )
 
 
-class States:
-    """In a transaction, call it before writing to the task, so that it keeps only what is committed."""
+class TaskCache:
+    """Inside a transaction, use it before writing to the task, so that it caches only committed state."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._cache: LRUCache[tuple[str, str], State] = LRUCache(_CACHE_BYTES, _weight)
+        self._cache: LRUCache[tuple[str, str], Snapshot] = LRUCache(_CACHE_BYTES, _weight)
         self._lock = threading.Lock()
 
-    def lineage(self, tenant: str, task_id: str) -> tuple[list[State], Row[Any]]:
-        """The task and its ancestors, and a row with its leases. One SELECT if none of them has changed."""
-        known: list[State] = []
+    def lineage(self, tenant: str, task_id: str) -> tuple[list[Snapshot], TaskRow]:
+        """Returns the task with its ancestors, and the task's row. It takes one query if none of them has changed."""
+        known: list[Snapshot] = []
         next_id: str | None = task_id
         while next_id and (state := self._known(tenant, next_id)):
             known.append(state)
@@ -35,7 +35,7 @@ class States:
         with self._database.read() as connection:
             if known and not next_id:
                 wanted = {"tenant": tenant, "ids": [state.id for state in known]}
-                heads = {row.head: row for row in connection.execute(_HEADS, wanted).all()}
+                heads = {row.head: TaskRow(*row) for row in connection.execute(_ROWS, wanted).all()}
                 if all(state.head in heads for state in known):
                     return known, heads[known[0].head]
             row = task_row(connection, tenant, task_id)
@@ -48,10 +48,10 @@ class States:
         with self._lock:
             self._cache.pop((tenant, task_id), None)
 
-    def of(self, connection: Connection, row: Row[Any]) -> State:
-        if row.status == "erased":
+    def of(self, connection: Connection, row: TaskRow) -> Snapshot:
+        if row.status == TaskStatus.ERASED:
             self.forget(row.tenant, row.id)
-        known = self._known(live(row).tenant, row.id)
+        known = self._known(require_not_erased(row).tenant, row.id)
         if known and known.head == row.head:
             return known
         state = _caught_up(connection, known, row) if known else None
@@ -60,19 +60,19 @@ class States:
             self._cache[row.tenant, row.id] = state
         return state
 
-    def _known(self, tenant: str, task_id: str) -> State | None:
+    def _known(self, tenant: str, task_id: str) -> Snapshot | None:
         with self._lock:
             return self._cache.get((tenant, task_id))
 
 
-def _caught_up(connection: Connection, known: State, row: Row[Any]) -> State | None:
-    if row.version - known.version > len(known.entries) + 100:
-        return None  # loading afresh reads less
+def _caught_up(connection: Connection, known: Snapshot, row: TaskRow) -> Snapshot | None:
+    if row.version - known.version > len(known.records) + 100:
+        return None  # Loading the task anew reads fewer events.
     rows = events_between(connection, row.tenant, row.id, known.version, row.version)
     if not rows or rows[0].hash != known.head:
-        return None  # the database was restored to another history
-    return State(row.id, row.version, row.head, row.updated, {**known.entries, **entries_of(rows[1:])})
+        return None  # The database was restored from a backup with a different history.
+    return Snapshot(row.id, row.version, row.head, row.updated, {**known.records, **records_of(rows[1:])})
 
 
-def _weight(state: State) -> int:
-    return min(_CACHE_BYTES // 2, sum(2 * entry.size + _ENTRY_BYTES for entry in state.entries.values()))
+def _weight(state: Snapshot) -> int:
+    return min(_CACHE_BYTES // 2, sum(2 * record.size + _RECORD_BYTES for record in state.records.values()))

@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 
 from tercet.errors import Conflict, InvalidInput, NotFound, PermissionDenied
 from tercet.task_records import Item
-from tercet_server.access.caller import Caller
-from tercet_server.tasks.events import Entry
-from tercet_server.tasks.items import CLOSED, kind_of
-from tercet_server.tasks.state import Contents, State
+from tercet_server.access.caller import Caller, Role
+from tercet_server.tasks.events import ItemRecord
+from tercet_server.tasks.items import CLOSED, EventKind, kind_of
+from tercet_server.tasks.state import Snapshot, TaskItems
 
 T = TypeVar("T", bound=Item)
 
@@ -16,44 +16,44 @@ MAX_TEXT_CHARACTERS = 100_000
 MAX_CHANGES = 1000
 
 
-class Draft(Contents):
+class TaskDraft(TaskItems):
     """The rules in `terms`, `plan` and `findings` each take a draft, check one change and add its event."""
 
-    entries: dict[str, Entry]
+    records: dict[str, ItemRecord]
 
-    def __init__(self, caller: Caller, task_id: str, state: State | None, reason: str) -> None:
+    def __init__(self, caller: Caller, task_id: str, state: Snapshot | None, reason: str) -> None:
         self.caller, self.task_id, self.reason = caller, task_id, optional_text(reason, "The reason")
-        self.entries = dict(state.entries) if state else {}
+        self.records = dict(state.records) if state else {}
         self.version = state.version if state else 0
-        self.events: list[tuple[str, Entry]] = []
+        self.events: list[tuple[EventKind, ItemRecord]] = []
 
     def get(self, kind: type[T], id: str) -> T:
-        item = self.entries[id].item if id in self.entries else None
+        item = self.records[id].item if id in self.records else None
         if not isinstance(item, kind):
             raise NotFound(f"The task has no {kind.__name__.lower()} {id[:40]!r}.")
         return item
 
     def next_id(self, kind: type[Item]) -> str:
-        """Short, because a model passes it to tools: c1, s2, d3."""
+        """Ids are short, such as c1 or s2, because a model has to pass them to tools."""
         return f"{kind.__name__[0].lower()}{len(self.all(kind)) + 1}"
 
-    def add(self, event: str, kind: type[Item], id: str, **fields: Any) -> str:
+    def add(self, event: EventKind, kind: type[Item], id: str, **fields: Any) -> str:
         return self.change(event, kind(id, self.caller.agent, 0, **fields))
 
-    def change(self, event: str, item: Item, **fields: Any) -> str:
-        if self.entries and item.id != "status" and self.status.status in CLOSED:
+    def change(self, event: EventKind, item: Item, **fields: Any) -> str:
+        if self.records and item.id != "status" and self.status.status in CLOSED:
             raise Conflict(f"The task is {self.status.status}; set its status to open before changing it.")
         return self.record(event, dataclasses.replace(item, **fields), self.caller.agent, self.reason)
 
-    def record(self, event: str, item: Item, author: str, reason: str) -> str:
+    def record(self, event: EventKind, item: Item, author: str, reason: str) -> str:
         self.version += 1
-        origin = self.entries[item.id].origin if item.id in self.entries else self.version
-        self.entries[item.id] = Entry(dataclasses.replace(item, version=self.version), origin, author, reason)
-        self.events.append((event, self.entries[item.id]))
+        origin = self.records[item.id].origin if item.id in self.records else self.version
+        self.records[item.id] = ItemRecord(dataclasses.replace(item, version=self.version), origin, author, reason)
+        self.events.append((event, self.records[item.id]))
         return item.id
 
     def require_author(self, item: Item, verb: str) -> None:
-        if self.caller.role != "admin" and self.caller.agent != item.author:
+        if self.caller.role != Role.ADMIN and self.caller.agent != item.author:
             raise PermissionDenied(f"Only an admin or its author, {item.author}, may {verb} this {kind_of(item)}.")
 
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
-from typing import Any
 
 from sqlalchemy import Connection, select
 
+from tercet.task_records import TaskStatus
 from tercet_server.access.idempotency import retries
 from tercet_server.common.batching import batched
 from tercet_server.storage import texts
 from tercet_server.tasks import events, writing
+from tercet_server.tasks.items import EventKind
 from tercet_server.tasks.state import task_row
-from tercet_server.tasks.tables import task_events, tasks
+from tercet_server.tasks.tables import TaskRow, task_events, tasks
 
 
 def select_ids(
@@ -26,14 +27,14 @@ def select_ids(
 
     `idle_since` takes those that have not changed since then, and have no subtask that has. An unknown id is NotFound.
     """
-    query = select(tasks.c.id).where(tasks.c.tenant == tenant, tasks.c.status != "erased")
+    query = select(tasks.c.id).where(tasks.c.tenant == tenant, tasks.c.status != TaskStatus.ERASED)
     if subject is not None:
         query = query.where(tasks.c.subject == subject)
     if ids is None:
         chosen = set(connection.scalars(query))
     else:
         rows = (task_row(connection, tenant, id) for id in ids)
-        chosen = {row.id for row in rows if row.status != "erased" and subject in (None, row.subject)}
+        chosen = {row.id for row in rows if row.status != TaskStatus.ERASED and subject in (None, row.subject)}
     if idle_since is not None:
         chosen -= _busy(connection, tenant, idle_since)
     level = chosen
@@ -47,37 +48,28 @@ def erase(connection: Connection, tenant: str, task_ids: Iterable[str], erasure_
     erased, level = [], sorted(set(task_ids))
     while level:
         for id in level:
-            # Locked before its subtasks are listed, so that none can be added behind our back.
+            # The task is locked before its subtasks are listed, so that none can be added in between.
             task = task_row(connection, tenant, id, lock=True)
-            if task.status != "erased":
-                _erase_one(connection, task._asdict() | {"subject": None}, erasure_id, author)
+            if task.status != TaskStatus.ERASED:
+                _erase_one(connection, task, erasure_id, author)
                 erased.append(id)
         level = sorted(_children(connection, tenant, level))
     return erased
 
 
-def _erase_one(connection: Connection, task: dict[str, Any], erasure_id: str, author: str) -> None:
-    tenant, id = task["tenant"], task["id"]
+def _erase_one(connection: Connection, task: TaskRow, erasure_id: str, author: str) -> None:
+    tenant, id = task.tenant, task.id
     texts.erase(connection, tenant, texts.texts.c.owner == id, erasure_id)
     connection.execute(retries.delete().where(retries.c.tenant == tenant, retries.c.owner == id))
     own_events = task_events.update().where(task_events.c.tenant == tenant, task_events.c.task_id == id)
     connection.execute(own_events.values(subject=None))
-    event = {
-        "kind": "task_erased",
-        "author": author,
-        "item": erasure_id,
-        "origin": task["version"] + 1,
-        "text_id": None,
-    }
-    moved = events.append(connection, task, [event])
-    connection.execute(
-        tasks.update().where(tasks.c.tenant == tenant, tasks.c.id == id).values(subject=None, leases=None, **moved)
-    )
-    writing.set_status(connection, tenant, id, "erased")
+    event = events.NewEvent(EventKind.TASK_ERASED, author, erasure_id, task.version + 1, text_id=None)
+    emptied = task._replace(subject=None, leases=None, status=TaskStatus.ERASED)
+    writing.update(connection, task, events.append(connection, emptied, [event]))
 
 
 def _children(connection: Connection, tenant: str, parent_ids: Iterable[str]) -> Iterator[str]:
-    query = select(tasks.c.id).where(tasks.c.tenant == tenant, tasks.c.status != "erased")
+    query = select(tasks.c.id).where(tasks.c.tenant == tenant, tasks.c.status != TaskStatus.ERASED)
     for batch in batched(parent_ids, 1000):
         yield from connection.scalars(query.where(tasks.c.parent_id.in_(batch))).all()
 
@@ -85,7 +77,7 @@ def _children(connection: Connection, tenant: str, parent_ids: Iterable[str]) ->
 def _busy(connection: Connection, tenant: str, since: datetime) -> set[str]:
     """The tasks that changed at or after `since`, and their ancestors."""
     query = select(tasks.c.id, tasks.c.parent_id, tasks.c.updated)
-    rows = connection.execute(query.where(tasks.c.tenant == tenant, tasks.c.status != "erased")).all()
+    rows = connection.execute(query.where(tasks.c.tenant == tenant, tasks.c.status != TaskStatus.ERASED)).all()
     parents, busy = {row.id: row.parent_id for row in rows}, set()
     for row in rows:
         id = row.id if row.updated >= since else None

@@ -1,13 +1,13 @@
-"""An event as it is stored: a chained row, and an erasable text with the reason and the item."""
+"""How events are stored: a row in the hash chain, and an erasable text that holds the item and the reason."""
 
 import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Any
+from datetime import timedelta
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, and_, select
+from sqlalchemy import Connection, and_, select
 
 from tercet import jsontext
 from tercet.task_records import Item, Step, TaskEvent
@@ -16,10 +16,10 @@ from tercet_server.formats.base import ERASED
 from tercet_server.storage import chain
 from tercet_server.storage.schema import now
 from tercet_server.storage.texts import texts
-from tercet_server.tasks.items import FINISHED, ITEM_OF_EVENT, describe, kind_of
-from tercet_server.tasks.tables import task_events
+from tercet_server.tasks.items import FINISHED, ITEM_OF_EVENT, EventKind, describe, kind_of
+from tercet_server.tasks.tables import EventRow, TaskRow, task_events
 
-SERVER = "tercet"  # the author of what nobody asked for, such as a lapse
+SERVER = "tercet"  # The author of events that the server makes itself, such as the lapse of a claim.
 DAMAGED = "[damaged]"
 
 _CHAINED = ("version", "kind", "author", "time", "item", "origin", "text_id")
@@ -31,7 +31,7 @@ WITH_TEXTS = select(task_events, texts.c.body, texts.c.erasure).outerjoin(
 
 
 @dataclass(frozen=True)
-class Entry:
+class ItemRecord:
     """An item, with the event that last changed it."""
 
     item: Item
@@ -52,20 +52,20 @@ def body_of(item: Item, reason: str) -> bytes:
     return jsontext.dump({"reason": reason, "item": fields})
 
 
-def entry_of(row: Row[Any]) -> Entry | None:
-    """None where the text is erased, or no longer what Tercet wrote."""
+def record_of(row: EventRow) -> ItemRecord | None:
+    """Returns None if the event's text is erased or damaged."""
     try:
-        body = json.loads(row.body)
+        body = json.loads(row.body or b"")
         item = ITEM_OF_EVENT[row.kind](id=row.item, version=row.version, **body["item"])
-        return Entry(item, row.origin, row.author, body["reason"], len(row.body))
+        return ItemRecord(item, row.origin, row.author, body["reason"], len(row.body or b""))
     except (TypeError, ValueError, KeyError):
         return None
 
 
-def event_of(row: Row[Any]) -> TaskEvent:
-    erasure = row.item if row.kind == "task_erased" else row.erasure
-    if entry := entry_of(row):
-        text, data, reason = describe(entry.item), vars(entry.item), entry.reason
+def event_of(row: EventRow) -> TaskEvent:
+    erasure = row.item if row.kind == EventKind.TASK_ERASED else row.erasure
+    if record := record_of(row):
+        text, data, reason = describe(record.item), vars(record.item), record.reason
     else:
         text, data, reason = ERASED if erasure else DAMAGED, None, ""
     return TaskEvent(
@@ -77,18 +77,24 @@ def hash_of(previous: str, event: Mapping[Any, Any]) -> str:
     return chain.link(previous, *(event[name] for name in _CHAINED))
 
 
-def append(connection: Connection, task: Mapping[Any, Any], events: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Chains events to a task's row, which the caller has locked, and returns the row's new values."""
-    head: str = task["head"]
-    time: datetime = task["updated"]
-    version: int = task["version"]
+class NewEvent(NamedTuple):
+    kind: EventKind
+    author: str
+    item: str
+    origin: int
+    text_id: str | None
+
+
+def append(connection: Connection, task: TaskRow, events: Sequence[NewEvent]) -> TaskRow:
+    """Adds events to the chain of a task that the caller has locked. Returns the task's row, for the caller to save."""
+    head, time, version = task.head, task.updated, task.version
     rows = []
     for event in events:
-        # Replicas' clocks differ, and a moment must name one version.
+        # Times must rise even though replicas' clocks differ, so that each moment belongs to exactly one version.
         version, time = version + 1, max(now(), time + timedelta(microseconds=1))
-        row = {**event, "version": version, "time": time}
+        row = {**event._asdict(), "version": version, "time": time}
         head = hash_of(head, row)
-        rows.append({**row, "tenant": task["tenant"], "task_id": task["id"], "subject": task["subject"], "hash": head})
+        rows.append({**row, "tenant": task.tenant, "task_id": task.id, "subject": task.subject, "hash": head})
     if rows:
         connection.execute(_INSERT, rows)
-    return {"version": version, "updated": time, "head": head}
+    return task._replace(version=version, updated=time, head=head)

@@ -7,14 +7,15 @@ from tercet import jsontext
 from tercet.errors import InvalidInput
 from tercet.task_records import Criterion, Decision, Evidence, Fact
 from tercet_server.common import checks
-from tercet_server.tasks.draft import Draft, check_count, optional_text, required_text
+from tercet_server.tasks.draft import TaskDraft, check_count, optional_text, required_text
+from tercet_server.tasks.items import EventKind
 
 
-def record_decision(draft: Draft, text: str = "", rejected: Sequence[str] = (), replaces: str = "") -> str:
+def record_decision(draft: TaskDraft, text: str = "", rejected: Sequence[str] = (), replaces: str = "") -> str:
     check_count(len(rejected), "rejected options")
     optional_text("".join(rejected), "The list of rejected options")
     return draft.add(
-        "decision_recorded",
+        EventKind.DECISION_RECORDED,
         Decision,
         draft.next_id(Decision),
         text=required_text(text, "A decision"),
@@ -24,7 +25,7 @@ def record_decision(draft: Draft, text: str = "", rejected: Sequence[str] = (), 
     )
 
 
-def set_fact(draft: Draft, key: str = "", value: Any = None) -> str:
+def set_fact(draft: TaskDraft, key: str = "", value: Any = None) -> str:
     checks.name(key, "A fact's key")
     if value is None:
         raise InvalidInput("A fact needs a value: a text, or any JSON but null.")
@@ -33,13 +34,13 @@ def set_fact(draft: Draft, key: str = "", value: Any = None) -> str:
     else:
         optional_text(jsontext.dump(value).decode(), "A fact's value")
     id = next((fact.id for fact in draft.all(Fact) if fact.key == key), None) or draft.next_id(Fact)
-    return draft.add("fact_set", Fact, id, key=key, value=value)
+    return draft.add(EventKind.FACT_SET, Fact, id, key=key, value=value)
 
 
-def add_evidence(draft: Draft, criterion_id: str = "", text: str = "", ref: str = "") -> str:
+def add_evidence(draft: TaskDraft, criterion_id: str = "", text: str = "", ref: str = "") -> str:
     """The ref is checked against the sessions when the draft is stored."""
     draft.get(Criterion, criterion_id)
     if not text.strip() and not ref:
         raise InvalidInput("Evidence needs a text, a ref or both.")
     id, text = draft.next_id(Evidence), optional_text(text, "Evidence")
-    return draft.add("evidence_added", Evidence, id, criterion_id=criterion_id, text=text, ref=ref or None)
+    return draft.add(EventKind.EVIDENCE_ADDED, Evidence, id, criterion_id=criterion_id, text=text, ref=ref or None)

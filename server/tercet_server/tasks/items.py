@@ -1,17 +1,18 @@
-"""The parts of a task, and each of them in words."""
+"""The items that make up a task, the events that change them, and how each item reads as text."""
 
+import enum
 from dataclasses import dataclass, field
 
 from tercet import jsontext
-from tercet.task_records import Constraint, Criterion, Decision, Evidence, Fact, Item, Step
+from tercet.task_records import Constraint, Criterion, Decision, Evidence, Fact, Item, Step, StepStatus, TaskStatus
 
-FINISHED = ("done", "failed", "skipped")
-CLOSED = ("completed", "failed", "cancelled")
+FINISHED = (StepStatus.DONE, StepStatus.FAILED, StepStatus.SKIPPED)
+CLOSED = (TaskStatus.COMPLETED, TaskStatus.FAILED, TaskStatus.CANCELLED)
 
 
 @dataclass(frozen=True)
 class Goal(Item):
-    """The item `goal`, which also holds what else is settled when a task is made."""
+    """The item with the id "goal". It also holds the other values that are given when a task is created."""
 
     text: str
     summary_instructions: str
@@ -21,7 +22,7 @@ class Goal(Item):
 
 @dataclass(frozen=True)
 class Status(Item):
-    """The item `status`. A task without it is open."""
+    """The item with the id "status". A task that has none is open."""
 
     status: str
     overridden: list[str] = field(default_factory=list)
@@ -29,30 +30,51 @@ class Status(Item):
 
 @dataclass(frozen=True)
 class Subtask(Item):
-    """Its id is the subtask's."""
+    """Links a task to a subtask. The item's id is the id of the subtask."""
+
+
+class EventKind(enum.StrEnum):
+    TASK_CREATED = "task_created"
+    GOAL_REVISED = "goal_revised"
+    STATUS_CHANGED = "status_changed"
+    TASK_COMPLETED = "task_completed"
+    SUBTASK_ADDED = "subtask_added"
+    CRITERION_ADDED = "criterion_added"
+    CRITERION_REWORDED = "criterion_reworded"
+    CRITERION_MARKED = "criterion_marked"
+    EVIDENCE_ADDED = "evidence_added"
+    CONSTRAINT_ADDED = "constraint_added"
+    CONSTRAINT_REPRIORITISED = "constraint_reprioritised"
+    CONSTRAINT_RETIRED = "constraint_retired"
+    STEP_ADDED = "step_added"
+    STEP_CLAIMED = "step_claimed"
+    STEP_UPDATED = "step_updated"
+    CLAIM_LAPSED = "claim_lapsed"
+    DECISION_RECORDED = "decision_recorded"
+    FACT_SET = "fact_set"
+    TASK_ERASED = "task_erased"
 
 
 ITEM_OF_EVENT: dict[str, type[Item]] = {
-    "task_created": Goal,
-    "goal_revised": Goal,
-    "status_changed": Status,
-    "task_completed": Status,
-    "subtask_added": Subtask,
-    "criterion_added": Criterion,
-    "criterion_reworded": Criterion,
-    "criterion_marked": Criterion,
-    "evidence_added": Evidence,
-    "constraint_added": Constraint,
-    "constraint_reprioritised": Constraint,
-    "constraint_retired": Constraint,
-    "step_added": Step,
-    "step_claimed": Step,
-    "step_updated": Step,
-    "claim_lapsed": Step,
-    "decision_recorded": Decision,
-    "fact_set": Fact,
+    EventKind.TASK_CREATED: Goal,
+    EventKind.GOAL_REVISED: Goal,
+    EventKind.STATUS_CHANGED: Status,
+    EventKind.TASK_COMPLETED: Status,
+    EventKind.SUBTASK_ADDED: Subtask,
+    EventKind.CRITERION_ADDED: Criterion,
+    EventKind.CRITERION_REWORDED: Criterion,
+    EventKind.CRITERION_MARKED: Criterion,
+    EventKind.EVIDENCE_ADDED: Evidence,
+    EventKind.CONSTRAINT_ADDED: Constraint,
+    EventKind.CONSTRAINT_REPRIORITISED: Constraint,
+    EventKind.CONSTRAINT_RETIRED: Constraint,
+    EventKind.STEP_ADDED: Step,
+    EventKind.STEP_CLAIMED: Step,
+    EventKind.STEP_UPDATED: Step,
+    EventKind.CLAIM_LAPSED: Step,
+    EventKind.DECISION_RECORDED: Decision,
+    EventKind.FACT_SET: Fact,
 }
-EVENT_KINDS = (*ITEM_OF_EVENT, "task_erased")
 
 
 def kind_of(item: Item) -> str:
@@ -69,27 +91,27 @@ def describe(item: Item) -> str:
         case Criterion():
             return f"Criterion {item.id} ({item.status}): {item.text}"
         case Constraint():
-            standing = "retired" if item.retired else item.priority
-            return f"Constraint ({standing}): {item.text}{_clause('Source', item.source)}"
+            state = "retired" if item.retired else item.priority
+            return f"Constraint ({state}): {item.text}{_clause('Source', item.source)}"
         case Step():
-            standing = f"{item.status}, owner {item.owner}" if item.owner else item.status
-            return f"Step {item.id} ({standing}): {item.text}{_clause('Result', item.result)}"
+            state = f"{item.status}, owner {item.owner}" if item.owner else item.status
+            return f"Step {item.id} ({state}): {item.text}{_clause('Result', item.result)}"
         case Decision():
             replaces = f" (replaces {item.replaces})" if item.replaces else ""
-            return f"Decision {item.id}{replaces}: {ruling(item)}"
+            return f"Decision {item.id}{replaces}: {decision_text(item)}"
         case Fact():
-            return f"Fact {item.key} = {value_of(item)}"
+            return f"Fact {item.key} = {fact_text(item)}"
         case Evidence():
             proof = f"{item.text}{_clause('Ref', item.ref)}" if item.text else f"ref {item.ref}"
             return f"Evidence for criterion {item.criterion_id}: {proof}"
     return f"Subtask {item.id}"
 
 
-def ruling(decision: Decision) -> str:
+def decision_text(decision: Decision) -> str:
     return decision.text + _clause("Reason", decision.reason) + _clause("Rejected", "; ".join(decision.rejected))
 
 
-def value_of(fact: Fact) -> str:
+def fact_text(fact: Fact) -> str:
     return fact.value if isinstance(fact.value, str) else jsontext.dump(fact.value).decode()
 
 

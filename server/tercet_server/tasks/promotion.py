@@ -6,23 +6,23 @@ from sqlalchemy import Select, select
 
 from tercet import notes
 from tercet.errors import NotFound
-from tercet.task_records import Decision, Fact, Item
+from tercet.task_records import Decision, Fact, Item, TaskStatus
 from tercet_server.access.caller import Caller
 from tercet_server.access.idempotency import NO_KEY
 from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.knowledge.writing import MAX_CALL_BYTES, MAX_CALL_NOTES
 from tercet_server.storage.database import Database
-from tercet_server.tasks.items import kind_of, ruling, value_of
-from tercet_server.tasks.state import State, events_between, task_row
+from tercet_server.tasks.items import decision_text, fact_text, kind_of
+from tercet_server.tasks.state import Snapshot, events_between, task_row
 from tercet_server.tasks.tables import task_events
 
 
-def promote(database: Database, knowledge: Knowledge, caller: Caller, state: State, space: str) -> list[str]:
+def promote(database: Database, knowledge: Knowledge, caller: Caller, state: Snapshot, space: str) -> list[str]:
     """A note's key names its task and item, so a repeat stores nothing new and no task overwrites another's."""
     drafts = [
-        *(_note(state, decision, f"Decision: {ruling(decision)}") for decision in state.standing_decisions()),
-        *(_note(state, fact, f"{fact.key}: {value_of(fact)}") for fact in state.all(Fact)),
+        *(_note(state, decision, f"Decision: {decision_text(decision)}") for decision in state.current_decisions()),
+        *(_note(state, fact, f"{fact.key}: {fact_text(fact)}") for fact in state.all(Fact)),
     ]
     try:
         ids = [id for batch in _batches(drafts) for id in knowledge.remember(caller, space, batch)]
@@ -40,7 +40,7 @@ def keys_of(tenant: str, task_ids: Collection[str]) -> Select[str]:
     return keys.where(task_events.c.tenant == tenant, task_events.c.task_id.in_(task_ids))
 
 
-def _note(state: State, item: Item, text: str) -> notes.Draft:
+def _note(state: Snapshot, item: Item, text: str) -> notes.Draft:
     origin, about = f"{state.id}/{item.id}", {"task": state.id, "kind": kind_of(item), "author": item.author}
     return notes.Draft(text, key=origin, source=origin, metadata=about, subject=state.goal.subject)
 
@@ -59,10 +59,10 @@ def _batches(drafts: list[notes.Draft]) -> Iterator[list[notes.Draft]]:
 
 
 def _follow_erasure(database: Database, knowledge: Knowledge, tenant: str, task_id: str) -> None:
-    """An erasure that ran while the notes were being embedded could not see them."""
+    """Erases the new notes if the task was erased while they were being embedded, since that erasure missed them."""
     with database.write() as connection:
         task = task_row(connection, tenant, task_id, lock=True)
-        if task.status != "erased":
+        if task.status != TaskStatus.ERASED:
             return
         [erasure] = events_between(connection, tenant, task_id, task.version, task.version)
         knowledge.erase(connection, tenant, erasure.item, keys=keys_of(tenant, [task_id]))

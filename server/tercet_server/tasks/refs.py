@@ -5,7 +5,7 @@ import re
 from sqlalchemy import Connection, select
 
 from tercet.errors import InvalidInput, NotFound
-from tercet_server.access.caller import Caller
+from tercet_server.access.caller import Caller, Role
 from tercet_server.sessions.tables import entries, sessions
 
 _SHORT = r"m([1-9][0-9]{0,8})(?:\.[1-9][0-9]{0,4})?"  # a message, or one of its parts
@@ -13,7 +13,7 @@ _FULL = re.compile(rf"(ses_[a-z0-9]{{1,40}}):{_SHORT}")
 
 
 def qualify(ref: str, session_id: str) -> str:
-    """Whatever a session's token could read, its model may offer only the session's own log."""
+    """Adds the session's id to a model's ref. A model may cite only its own session, whatever its token can read."""
     short = ref.strip().removeprefix(f"{session_id}:")
     if not session_id or not re.fullmatch(_SHORT, short):
         raise InvalidInput("`ref` must be a message of this session, such as m12; give anything else as `text`.")
@@ -21,18 +21,18 @@ def qualify(ref: str, session_id: str) -> str:
 
 
 def require_own(connection: Connection, caller: Caller, ref: str) -> None:
-    """Evidence opens a ref for the whole task, so only one who can read it already may offer it."""
+    """Citing a ref lets every agent on the task read it, so only a caller who can already read it may cite it."""
     if not (match := _FULL.fullmatch(ref)):
         raise InvalidInput("A ref given as evidence names its session and message, like ses_abc123:m12.")
     session_id, number = match[1], int(match[2])
     owner = connection.scalar(select(sessions.c.agent).filter_by(tenant=caller.tenant, id=session_id, erasure=None))
-    if owner is None or (owner != caller.agent and caller.role != "admin"):
+    if owner is None or (owner != caller.agent and caller.role != Role.ADMIN):
         raise NotFound(f"This agent has no session {session_id}; give a ref from one of its own sessions.")
-    entry = select(entries.c.kind).filter_by(tenant=caller.tenant, session_id=session_id, number=number)
-    if connection.scalar(entry) != "message":
+    record = select(entries.c.kind).filter_by(tenant=caller.tenant, session_id=session_id, number=number)
+    if connection.scalar(record) != "message":
         raise NotFound(f"The session has no message m{number}.")
 
 
 def opens(offered: str | None, ref: str) -> bool:
-    """A message opens its parts too; a part opens only itself."""
+    """Whether citing `offered` gives access to `ref`. Citing a message gives access to its parts too."""
     return offered in (ref, ref.partition(".")[0])

@@ -1,4 +1,4 @@
-"""Finding tasks and events. Each mix of filters walks one index, in the order of its pages."""
+"""Finding tasks and events. Each combination of filters is served by one index, which also orders the pages."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, and_, exists, select
 
 from tercet.errors import InvalidInput
-from tercet.task_records import TASK_STATUSES, TaskEvent, TaskSummary
+from tercet.task_records import TASK_STATUSES, TaskEvent, TaskStatus, TaskSummary
 from tercet_server.common import checks
 from tercet_server.formats.base import ERASED
 from tercet_server.storage import pages
@@ -17,7 +17,7 @@ from tercet_server.storage.pages import Page
 from tercet_server.storage.queries import equal, unindexed, within
 from tercet_server.storage.texts import texts
 from tercet_server.tasks.events import DAMAGED, WITH_TEXTS, event_of
-from tercet_server.tasks.items import EVENT_KINDS
+from tercet_server.tasks.items import EventKind
 from tercet_server.tasks.state import task_row
 from tercet_server.tasks.tables import task_agents, task_events, tasks
 
@@ -60,7 +60,7 @@ def find_tasks(connection: Connection, tenant: str, wanted: TaskFilter, page: Pa
     if not words:
         rows, token = page.fetch(connection, query, *keys, newest_first=True)
         return [_summary(row) for row in rows], token
-    # Text is read, not indexed, so one call reads a bounded number of tasks and may return few.
+    # Text has no index. One call scans a limited number of tasks, so a page may be short though more follow.
     rows, token = Page(pages.MAX_SIZE, page.token).fetch(connection, query, *keys, newest_first=True)
     found, size = [], page.checked_size()
     for row in rows:
@@ -93,7 +93,7 @@ def _tasks_query(tenant: str, wanted: TaskFilter) -> tuple[Any, tuple[ColumnElem
 
 
 def _summary(row: Row[Any]) -> TaskSummary:
-    goal = _parsed(row.body)["item"].get("text", ERASED if row.status == "erased" else DAMAGED)
+    goal = _parsed(row.body)["item"].get("text", ERASED if row.status == TaskStatus.ERASED else DAMAGED)
     return TaskSummary(
         row.id,
         goal,
@@ -141,7 +141,7 @@ def _leaves(value: Any) -> Iterator[str]:
 def find_events(connection: Connection, tenant: str, wanted: EventFilter, page: Page) -> tuple[list[TaskEvent], str]:
     events, task_id = task_events.c, wanted.task_id
     if wanted.kind:
-        checks.one_of(wanted.kind, EVENT_KINDS, "An event's kind")
+        checks.one_of(wanted.kind, list(EventKind), "An event's kind")
     if wanted.item and not task_id:
         if not wanted.item.startswith("con_"):
             raise InvalidInput("Name the task too; only a constraint's id is unique across tasks.")

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from tercet.errors import Conflict, InvalidInput, PermissionDenied
 from tercet.task_records import Evidence
-from tercet_server.access.caller import WRITERS, Caller
+from tercet_server.access.caller import WRITERS, Caller, Role
 from tercet_server.access.idempotency import NO_KEY, IdempotencyKey
 from tercet_server.common import checks
 from tercet_server.context.sources import Brief
@@ -17,14 +17,15 @@ from tercet_server.storage.database import Database
 from tercet_server.storage.schema import new_id
 from tercet_server.tasks import briefs, erasure, leases, promotion, refs, terms, tools, writing
 from tercet_server.tasks.audit import TaskAudit
-from tercet_server.tasks.cache import States
-from tercet_server.tasks.draft import Draft, optional_text, required_text
+from tercet_server.tasks.cache import TaskCache
+from tercet_server.tasks.draft import TaskDraft, optional_text, required_text
 from tercet_server.tasks.events import SERVER
-from tercet_server.tasks.items import Goal, Subtask
-from tercet_server.tasks.state import State, task_row
+from tercet_server.tasks.items import EventKind, Goal, Subtask
+from tercet_server.tasks.state import Snapshot, task_row
+from tercet_server.tasks.tables import TaskRow
 from tercet_server.tasks.watching import Watchers
 
-Edit = Callable[[Draft], list[str]]  # applies rules to a draft, and returns the ids that they gave
+Edit = Callable[[TaskDraft], list[str]]  # applies rules to a draft, and returns the ids that they gave
 
 MAX_LEVELS = 16
 
@@ -32,7 +33,7 @@ MAX_LEVELS = 16
 class Tasks:
     def __init__(self, database: Database, knowledge: Knowledge) -> None:
         self._database, self._knowledge = database, knowledge
-        self._states = States(database)
+        self._cache = TaskCache(database)
         self.watchers = Watchers(database, self.lineage)
         self.audit = TaskAudit(database, self.lineage)
 
@@ -55,9 +56,9 @@ class Tasks:
             if len(lineage) >= MAX_LEVELS:
                 raise InvalidInput(f"Subtasks nest at most {MAX_LEVELS} levels deep; choose a parent higher up.")
             about = about or lineage[0].goal.subject
-        draft = Draft(caller, new_id("task"), None, reason)
+        draft = TaskDraft(caller, new_id("task"), None, reason)
         draft.add(
-            "task_created",
+            EventKind.TASK_CREATED,
             Goal,
             "goal",
             text=required_text(goal, "The goal"),
@@ -72,7 +73,9 @@ class Tasks:
             if parent_id:
                 parent = task_row(connection, caller.tenant, parent_id, lock=True)
                 # The reason may be about the subtask's subject, so it stays out of the parent.
-                self._edit(connection, caller, parent, lambda up: [up.add("subtask_added", Subtask, draft.task_id)])
+                self._edit(
+                    connection, caller, parent, lambda up: [up.add(EventKind.SUBTASK_ADDED, Subtask, draft.task_id)]
+                )
             writing.store_new(connection, draft)
             idempotency.record(connection, draft.task_id, draft.task_id)
         return draft.task_id
@@ -92,7 +95,8 @@ class Tasks:
         with self._database.write() as connection:
             row = task_row(connection, caller.tenant, task_id, lock=True)
             if first := idempotency.first_result(connection):
-                return first[0], first[1]
+                ids, version = first
+                return ids, version
             if if_version is not None and if_version != row.version:
                 raise Conflict(f"The task is at version {row.version}, not {if_version}; read it again, then decide.")
             result = self._edit(connection, caller, row, edit, reason)
@@ -114,7 +118,7 @@ class Tasks:
         if space and not caller.may_use(checks.name(space, "A space's name")):
             raise PermissionDenied(f"This token was not granted the space {space!r}.")
 
-        def finish(draft: Draft) -> list[str]:
+        def finish(draft: TaskDraft) -> list[str]:
             terms.complete(draft, override)
             return []
 
@@ -123,12 +127,13 @@ class Tasks:
             return []
         return promotion.promote(self._database, self._knowledge, caller, self.lineage(caller, task_id)[0], space)
 
-    def lineage(self, caller: Caller, task_id: str) -> list[State]:
-        """The task as it stands, then its ancestors. Overdue claims lapse first."""
-        return self._current(caller, task_id, None)[0]
+    def lineage(self, caller: Caller, task_id: str) -> list[Snapshot]:
+        """Returns the task and then its ancestors, after ending any claims that have run out."""
+        lineage, _ = self._current(caller, task_id, None)
+        return lineage
 
     def brief(self, caller: Caller, task_id: str) -> Brief:
-        """Called on every turn, which also shows that the agent is alive. Raises NotFound, also once erased."""
+        """Returns the task for a context, and renews the agent's claims. An erased task is NotFound."""
         lineage, row = self._current(caller, task_id, caller.agent if caller.role in WRITERS else None)
         held = next((step.id for step, _ in leases.held(row, lineage[0]) if step.owner == caller.agent), "")
         return briefs.brief_of(lineage, held)
@@ -141,8 +146,9 @@ class Tasks:
         """Runs one of `tools.TOOLS` for a session's model. A TercetError's message is shown to the model."""
         edit, reason = tools.prepare(name, arguments, session_id)
         # An admin may take over others' steps; a model that runs on an admin's token may not.
-        model = dataclasses.replace(caller, role="agent") if caller.role == "admin" else caller
-        return self.change(model, task_id, edit, reason)[0][0]
+        model = dataclasses.replace(caller, role=Role.AGENT) if caller.role == Role.ADMIN else caller
+        [answer], _ = self.change(model, task_id, edit, reason)
+        return answer
 
     def erase(
         self, connection: Connection, tenant: str, task_ids: Collection[str], erasure_id: str, author: str = SERVER
@@ -150,23 +156,23 @@ class Tasks:
         """Erases these tasks and their subtasks inside the caller's transaction, and returns their ids."""
         erased = erasure.erase(connection, tenant, task_ids, erasure_id, author)
         for id in erased:
-            self._states.forget(tenant, id)
+            self._cache.forget(tenant, id)
         return erased
 
-    def _current(self, caller: Caller, task_id: str, alive: str | None) -> tuple[list[State], Row[Any]]:
-        lineage, row = self._states.lineage(caller.tenant, task_id)
+    def _current(self, caller: Caller, task_id: str, alive: str | None) -> tuple[list[Snapshot], TaskRow]:
+        lineage, row = self._cache.lineage(caller.tenant, task_id)
         if row.leases and leases.due(leases.held(row, lineage[0]), alive):
             with self._database.write() as connection:
                 row = task_row(connection, caller.tenant, task_id, lock=True)
                 self._edit(connection, caller, row, lambda _: [], alive=alive is not None)
             self.watchers.wake()
-            return self._states.lineage(caller.tenant, task_id)
+            return self._cache.lineage(caller.tenant, task_id)
         return lineage, row
 
     def _edit(
-        self, connection: Connection, caller: Caller, row: Row[Any], edit: Edit, reason: str = "", alive: bool = True
+        self, connection: Connection, caller: Caller, row: TaskRow, edit: Edit, reason: str = "", alive: bool = True
     ) -> tuple[list[str], int]:
-        draft = Draft(caller, row.id, self._states.of(connection, row), reason)
+        draft = TaskDraft(caller, row.id, self._cache.of(connection, row), reason)
         claims = leases.held(row, draft)
         leases.lapse_overdue(draft, claims)
         ids = edit(draft)

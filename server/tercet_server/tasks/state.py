@@ -4,24 +4,24 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import ColumnElement, Connection, FromClause, bindparam, select
 
 from tercet.errors import NotFound, TercetError
-from tercet.task_records import Constraint, Decision, Item, Step
+from tercet.task_records import Constraint, Decision, Item, Step, TaskStatus
 from tercet_server.context.sources import Brief
-from tercet_server.tasks.events import WITH_TEXTS, Entry, entry_of
+from tercet_server.tasks.events import WITH_TEXTS, ItemRecord, record_of
 from tercet_server.tasks.items import Goal, Status
-from tercet_server.tasks.tables import task_events, tasks
+from tercet_server.tasks.tables import EventRow, TaskRow, task_events, tasks
 
 T = TypeVar("T", bound=Item)
 
-_ROW = select(tasks).where(tasks.c.tenant == bindparam("tenant"), tasks.c.id == bindparam("id"))
+_ROW = select(*tasks.c[TaskRow._fields]).where(tasks.c.tenant == bindparam("tenant"), tasks.c.id == bindparam("id"))
 _LOCKED_ROW = _ROW.with_for_update()
 
 
-def _in_task(events: Any) -> tuple[Any, ...]:
+def _in_task(events: FromClause) -> tuple[ColumnElement[bool], ...]:
     return events.c.tenant == bindparam("tenant"), events.c.task_id == bindparam("id")
 
 
@@ -36,30 +36,30 @@ _LAST_OF_ITEM = (
 _LAST_OF_EACH = select(_LAST_OF_ITEM).where(
     *_in_task(_first), _first.c.origin == _first.c.version, _first.c.origin <= bindparam("version")
 )
-_STANDING = WITH_TEXTS.where(*_in_task(task_events), task_events.c.version.in_(_LAST_OF_EACH))
+_LATEST_EVENTS = WITH_TEXTS.where(*_in_task(task_events), task_events.c.version.in_(_LAST_OF_EACH))
 _BETWEEN = WITH_TEXTS.where(
     *_in_task(task_events), task_events.c.version.between(bindparam("first"), bindparam("last"))
 ).order_by(task_events.c.version)
 
 
-class Contents:
+class TaskItems:
     """Reads a task's items, which are kept in the order in which they were added."""
 
-    entries: Mapping[str, Entry]
+    records: Mapping[str, ItemRecord]
 
     def all(self, kind: type[T]) -> list[T]:
-        return [entry.item for entry in self.entries.values() if type(entry.item) is kind]
+        return [record.item for record in self.records.values() if type(record.item) is kind]
 
     @property
     def goal(self) -> Goal:
-        item = self.entries["goal"].item
+        item = self.records["goal"].item
         assert isinstance(item, Goal)
         return item
 
     @property
     def status(self) -> Status:
-        item = self.entries["status"].item if "status" in self.entries else None
-        return item if isinstance(item, Status) else Status("status", self.goal.author, 1, "open")
+        item = self.records["status"].item if "status" in self.records else None
+        return item if isinstance(item, Status) else Status("status", self.goal.author, 1, TaskStatus.OPEN)
 
     def plan(self) -> list[Step]:
         order: list[str] = []
@@ -68,20 +68,20 @@ class Contents:
             order.insert(order.index(step.before) if step.before else len(order), step.id)
         return [steps[id] for id in order]
 
-    def standing_decisions(self) -> list[Decision]:
+    def current_decisions(self) -> list[Decision]:
         decisions = self.all(Decision)
         replaced = {decision.replaces for decision in decisions}
         return [decision for decision in decisions if decision.id not in replaced]
 
 
 @dataclass(eq=False)
-class State(Contents):
+class Snapshot(TaskItems):
     id: str
     version: int
     head: str
     time: datetime
-    entries: Mapping[str, Entry]
-    # By the step that the reader holds, with the ancestors' heads that each was made from.
+    records: Mapping[str, ItemRecord]
+    # Cached briefs, keyed by the step that the reader holds. Each has the ancestors' hashes that it was made from.
     briefs: dict[str, tuple[tuple[str, ...], Brief]] = field(default_factory=dict)
 
     @functools.cached_property
@@ -89,39 +89,39 @@ class State(Contents):
         return [constraint for constraint in self.all(Constraint) if not constraint.retired]
 
 
-def task_row(connection: Connection, tenant: str, task_id: str, *, lock: bool = False) -> Row[Any]:
+def task_row(connection: Connection, tenant: str, task_id: str, *, lock: bool = False) -> TaskRow:
     row = connection.execute(_LOCKED_ROW if lock else _ROW, {"tenant": tenant, "id": task_id}).first()
     if row is None:
         raise NotFound(f"There is no task {task_id[:40]!r}.")
-    return row
+    return TaskRow(*row)
 
 
-def live(row: Row[Any]) -> Row[Any]:
-    if row.status == "erased":
+def require_not_erased(row: TaskRow) -> TaskRow:
+    if row.status == TaskStatus.ERASED:
         raise NotFound(f"The task {row.id} was erased.")
     return row
 
 
-def events_between(connection: Connection, tenant: str, task_id: str, first: int, last: int) -> Sequence[Row[Any]]:
+def events_between(connection: Connection, tenant: str, task_id: str, first: int, last: int) -> Sequence[EventRow]:
     return connection.execute(_BETWEEN, {"tenant": tenant, "id": task_id, "first": first, "last": last}).all()
 
 
-def load(connection: Connection, tenant: str, task_id: str, version: int, head: str, time: datetime) -> State:
-    """The task after the event with this version, hash and time. It reads one event an item, however many passed."""
-    rows = connection.execute(_STANDING, {"tenant": tenant, "id": task_id, "version": version, "time": time})
-    entries = entries_of(sorted(rows, key=lambda row: row.origin))
-    if "goal" not in entries:
+def load(connection: Connection, tenant: str, task_id: str, version: int, head: str, time: datetime) -> Snapshot:
+    """Loads the task as it was after the event with this version, hash and time. It reads one event for each item."""
+    rows = connection.execute(_LATEST_EVENTS, {"tenant": tenant, "id": task_id, "version": version, "time": time})
+    records = records_of(sorted(rows, key=lambda row: row.origin))
+    if "goal" not in records:
         raise _damaged(task_id)
-    return State(task_id, version, head, time, entries)
+    return Snapshot(task_id, version, head, time, records)
 
 
-def entries_of(rows: Iterable[Row[Any]]) -> dict[str, Entry]:
-    entries = {}
+def records_of(rows: Iterable[EventRow]) -> dict[str, ItemRecord]:
+    records = {}
     for row in rows:
-        if (entry := entry_of(row)) is None:
+        if (record := record_of(row)) is None:
             raise NotFound(f"The task {row.task_id} was erased.") if row.erasure else _damaged(row.task_id)
-        entries[row.item] = entry
-    return entries
+        records[row.item] = record
+    return records
 
 
 def _damaged(task_id: str) -> TercetError:

@@ -1,4 +1,7 @@
-"""Tasks and their events. The events are the record; the other tables say where they have led."""
+"""Tasks and their events. The events are the record; the other tables hold the state that follows from them."""
+
+from datetime import datetime
+from typing import NamedTuple, Protocol
 
 from sqlalchemy import BigInteger, Column, Index, Table, Text
 
@@ -24,6 +27,37 @@ tasks = Table(
     Index(None, "tenant", "subject", "created", "id"),
     Index(None, "tenant", "parent_id", "created", "id"),
 )
+
+
+class TaskRow(NamedTuple):
+    tenant: str
+    id: str
+    parent_id: str | None
+    subject: str | None
+    author: str
+    status: str
+    goal: str
+    created: datetime
+    updated: datetime
+    version: int
+    head: str
+    leases: str | None
+
+
+class EventRow(Protocol):
+    """A row of `task_events`, joined with its text."""
+
+    task_id: str
+    version: int
+    kind: str
+    author: str
+    time: datetime
+    item: str
+    origin: int
+    hash: str
+    body: bytes | None  # None once it is erased
+    erasure: str | None
+
 
 # Who has written to which task. `status` and `created` are the task's, so that one index serves each search.
 task_agents = Table(

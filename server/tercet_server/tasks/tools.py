@@ -13,7 +13,7 @@ from tercet.errors import InvalidInput
 from tercet.task_records import CRITERION_STATUSES, STEP_STATUSES, Criterion, Evidence, Fact, Step
 from tercet_server.common import checks
 from tercet_server.tasks import findings, plan, refs, terms
-from tercet_server.tasks.draft import Draft, check_count
+from tercet_server.tasks.draft import TaskDraft, check_count
 from tercet_server.tasks.items import FINISHED
 
 TOOLS: list[dict[str, Any]] = []  # as MCP writes them: name (tercet_...), description, inputSchema
@@ -43,7 +43,7 @@ _TEXTS = {"type": "array", "items": _text()}
 
 
 @_tool(["steps"], steps=_TEXTS, before=_text("Id of the step that they go before"))
-def add_steps(draft: Draft, steps: Sequence[str], before: str = "") -> str:
+def add_steps(draft: TaskDraft, steps: Sequence[str], before: str = "") -> str:
     """Add steps to the task's shared plan."""
     if not steps:
         raise InvalidInput("`steps` is empty; give the text of each step.")
@@ -58,7 +58,7 @@ def add_steps(draft: Draft, steps: Sequence[str], before: str = "") -> str:
     result=_text("What came of it"),
     text=_text("New wording"),
 )
-def update_step(draft: Draft, step: str, **changes: str) -> str:
+def update_step(draft: TaskDraft, step: str, **changes: str) -> str:
     """Update a step of the plan. Set it active to claim it before you start, and done when you finish."""
     updated = draft.get(Step, plan.update_step(draft, step, **changes))
     return f"Step {updated.id} is {updated.status}."
@@ -71,11 +71,11 @@ def update_step(draft: Draft, step: str, **changes: str) -> str:
     rejected={**_TEXTS, "description": "Options ruled out"},
     replaces=_text("Id of a decision that no longer holds"),
 )
-def record_decision(draft: Draft, decision: str, rejected: Sequence[str] = (), replaces: str = "") -> str:
+def record_decision(draft: TaskDraft, decision: str, rejected: Sequence[str] = (), replaces: str = "") -> str:
     """Record a confirmed decision for every agent on the task."""
     same = [
         known.id
-        for known in draft.standing_decisions()
+        for known in draft.current_decisions()
         if (known.text, known.reason, known.rejected, known.replaces or "")
         == (decision, draft.reason, [*rejected], replaces)
     ]
@@ -83,7 +83,7 @@ def record_decision(draft: Draft, decision: str, rejected: Sequence[str] = (), r
 
 
 @_tool(["key", "value"], key=_text(), value=_text())
-def set_fact(draft: Draft, key: str, value: str) -> str:
+def set_fact(draft: TaskDraft, key: str, value: str) -> str:
     """Record a fact for every agent on the task. A new value supersedes the key's old one."""
     if not any((fact.key, fact.value) == (key, value) for fact in draft.all(Fact)):
         findings.set_fact(draft, key, value)
@@ -97,7 +97,7 @@ def set_fact(draft: Draft, key: str, value: str) -> str:
     ref=_text("A message that shows it, such as m12"),
     status={"type": "string", "enum": [*CRITERION_STATUSES]},
 )
-def record_evidence(draft: Draft, criterion: str, text: str = "", ref: str = "", status: str = "") -> str:
+def record_evidence(draft: TaskDraft, criterion: str, text: str = "", ref: str = "", status: str = "") -> str:
     """Record evidence for an acceptance criterion, as a text or a ref, and optionally mark it met or failed."""
     given = {(known.criterion_id, known.text, known.ref or "") for known in draft.all(Evidence)}
     if (text or ref or not status) and (criterion, text, ref) not in given:
@@ -107,7 +107,7 @@ def record_evidence(draft: Draft, criterion: str, text: str = "", ref: str = "",
     return f"Recorded. Criterion {criterion} is {draft.get(Criterion, criterion).status}."
 
 
-def prepare(name: str, arguments: Mapping[str, Any], session_id: str) -> tuple[Callable[[Draft], list[str]], str]:
+def prepare(name: str, arguments: Mapping[str, Any], session_id: str) -> tuple[Callable[[TaskDraft], list[str]], str]:
     """Checks a model's call, and gives the edit that answers it and its reason."""
     function, schema = _BY_NAME[checks.one_of(name, _BY_NAME, "A task tool's name")]
     required, properties = schema["required"], schema["properties"]

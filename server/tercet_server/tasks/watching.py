@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from tercet.errors import InvalidInput, Unavailable
-from tercet.task_records import TaskEvent
+from tercet.task_records import TaskEvent, TaskStatus
 from tercet_server.access.caller import Caller
 from tercet_server.access.limits import ConcurrencyLimit
 from tercet_server.storage.database import Database
@@ -44,9 +44,9 @@ class Watchers:
             after = last
             if after < task.version:
                 continue
-            if task.status == "erased":
+            if task.status == TaskStatus.ERASED:
                 return
             if task.leases:
-                self._lapse_claims(caller, task_id)  # a watcher hears of lapses though all else is silent
+                self._lapse_claims(caller, task_id)  # This makes claims lapse even when nobody else is calling.
             with self._written:
                 self._written.wait(_POLL_SECONDS)

@@ -7,6 +7,7 @@ from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException, SecurityError
 
 from tercet.errors import InvalidInput, NotFound, PermissionDenied, TercetError, Unavailable
+from tercet_server.api.dispatch import Dispatcher
 from tercet_server.runtime.backend import Backend
 from tercet_server.transport.console import formatting, pages, signin
 
@@ -22,21 +23,25 @@ _HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "Cache-Control": "no-store",  # so that erased text does not live on in the browser's cache
 }
-_STATUSES = (
-    (InvalidInput, 400, "That cannot be asked"),
-    (PermissionDenied, 403, "Not allowed"),
-    (NotFound, 404, "Not found"),
-    (Unavailable, 503, "Unavailable"),
-)
+_ERROR_PAGES = {
+    InvalidInput: (400, "That cannot be asked"),
+    PermissionDenied: (403, "Not allowed"),
+    NotFound: (404, "Not found"),
+    Unavailable: (503, "Unavailable"),
+}
+_FAILED = (500, "Something is wrong")
 
 
-def create_app(backend: Backend, port: int) -> Flask:
+def create_app(backend: Backend, dispatcher: Dispatcher, port: int) -> Flask:
     app = Flask(__name__)
     app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]  # against DNS rebinding
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "undefined": StrictUndefined}
     app.jinja_env.filters.update(formatting.FILTERS)
-    app.register_blueprint(signin.blueprint(backend.tokens, port))
+    app.register_blueprint(signin.blueprint(dispatcher, port))
     app.register_blueprint(pages.blueprint)
+    for endpoint, view in app.view_functions.items():
+        if endpoint.startswith(f"{pages.blueprint.name}."):
+            app.view_functions[endpoint] = dispatcher.call("Console")(view)
     app.register_error_handler(Exception, _error_page)
 
     @app.before_request
@@ -57,9 +62,9 @@ def _error_page(error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, title, message = error.code or 500, error.name, error.description
     elif isinstance(error, TercetError):
-        status, title = next((row[1:] for row in _STATUSES if isinstance(error, row[0])), (500, "Something is wrong"))
+        status, title = next((page for kind, page in _ERROR_PAGES.items() if isinstance(error, kind)), _FAILED)
         message = str(error)
     else:
         logger.error("A page of the console failed.", exc_info=error)
-        status, title, message = 500, "Something is wrong", "The page failed; see the server's log."
+        (status, title), message = _FAILED, "The page failed; see the server's log."
     return Response(render_template("error.html", title=title, message=message), status)

@@ -10,12 +10,13 @@ from waitress import wasyncore
 from waitress.server import create_server
 
 from tercet.errors import Conflict
+from tercet_server.api.dispatch import Dispatcher
 from tercet_server.runtime.backend import Backend
 from tercet_server.transport.console.app import create_app
 
 
 @contextlib.contextmanager
-def serving(backend: Backend, port: int) -> Iterator[str]:
+def serving(backend: Backend, dispatcher: Dispatcher, port: int) -> Iterator[str]:
     """Serves the console on loopback, and gives its URL. Port 0 takes any free one."""
     try:
         listener = socket.create_server(("127.0.0.1", port))
@@ -27,7 +28,11 @@ def serving(backend: Backend, port: int) -> Iterator[str]:
         port = listener.getsockname()[1]
         channels: dict[int, Any] = {}
         server: Any = create_server(
-            create_app(backend, port), map=channels, sockets=[listener], ident="tercet", max_request_body_size=10_000
+            create_app(backend, dispatcher, port),
+            map=channels,
+            sockets=[listener],
+            ident="tercet",
+            max_request_body_size=10_000,
         )
         thread = threading.Thread(target=server.run, name="console", daemon=True)
         thread.start()

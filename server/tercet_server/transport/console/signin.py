@@ -8,17 +8,18 @@ import secrets
 import threading
 
 from cachetools import TTLCache
-from flask import Blueprint, abort, g, redirect, render_template, request, url_for
+from flask import Blueprint, abort, current_app, g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from tercet.errors import Unauthenticated
-from tercet_server.access.tokens import Tokens
+from tercet_server.access.caller import EVERYONE
+from tercet_server.api.dispatch import Dispatcher
 
 _LIFETIME_SECONDS = 12 * 3600
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
-def blueprint(tokens: Tokens, port: int) -> Blueprint:
+def blueprint(dispatcher: Dispatcher, port: int) -> Blueprint:
     routes, cookie = Blueprint("signin", __name__), f"tercet-{port}"
     signed_in: TTLCache[str, str] = TTLCache(1000, _LIFETIME_SECONDS)
     lock = threading.Lock()
@@ -31,10 +32,12 @@ def blueprint(tokens: Tokens, port: int) -> Blueprint:
             abort(403, "The form was sent from another site.")
         if request.endpoint == "static" or request.blueprint == routes.name:
             return None
+        roles = getattr(current_app.view_functions[request.endpoint or ""], "roles", EVERYONE)
         with lock:
             token = signed_in.get(request.cookies.get(cookie, ""), "")
         try:
-            g.caller = tokens.authenticate(token)  # each time, so that a revoked token stops at once
+            # The token is checked for every page, so that a revocation holds at once.
+            g.caller = dispatcher.admit(token, "This page", roles)
         except Unauthenticated:
             return redirect(url_for("signin.form", then=request.full_path.rstrip("?")))
         return None
@@ -51,7 +54,7 @@ def blueprint(tokens: Tokens, port: int) -> Blueprint:
             request.args.get("then", ""),
         )
         try:
-            tokens.authenticate(token)
+            dispatcher.authenticate(token)
         except Unauthenticated:
             return render_template("signin.html", problem="That token is unknown, expired or revoked."), 403
         with lock:

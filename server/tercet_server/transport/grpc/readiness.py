@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from grpc_health.v1 import health, health_pb2
 
-from tercet.errors import Unavailable
 from tercet_server.runtime.backend import Backend
 from tercet_server.runtime.metrics import Metrics
 
@@ -14,7 +13,7 @@ _STATUS = {True: health_pb2.HealthCheckResponse.SERVING, False: health_pb2.Healt
 
 
 class Readiness:
-    """A replica is ready while its database answers. Without Chroma it still serves, so that is told apart."""
+    """A replica is ready while its database answers. It can serve without Chroma, so Chroma is reported separately."""
 
     def __init__(self, backend: Backend, metrics: Metrics, services: Sequence[str]) -> None:
         self._backend, self._metrics, self._services = backend, metrics, services
@@ -26,11 +25,11 @@ class Readiness:
         return {"ready": self._up["database"] and not self._draining, **self._up}
 
     def check(self) -> None:
-        # A database that hangs never lets the query return.
+        # The query never returns if the database hangs, so a timer reports that case.
         overdue = threading.Timer(_PATIENCE_SECONDS, self._publish, [False])
         overdue.start()
         try:
-            answers = self._database_answers()
+            answers = self._backend.database.answers()
         finally:
             overdue.cancel()
             overdue.join()
@@ -39,14 +38,6 @@ class Readiness:
     def drain(self) -> None:
         self._draining = True
         self.health.enter_graceful_shutdown()
-
-    def _database_answers(self) -> bool:
-        try:
-            with self._backend.database.read() as connection:
-                connection.exec_driver_sql("SELECT 1 FROM tenants LIMIT 1").all()
-        except Unavailable:
-            return False
-        return True
 
     def _publish(self, database: bool) -> None:
         self._up = {"database": database, "chroma": self._backend.knowledge.ready()}

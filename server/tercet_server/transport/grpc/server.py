@@ -1,7 +1,6 @@
 """The gRPC server: Tercet's services, health and reflection."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import grpc
@@ -10,15 +9,11 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from tercet.defaults import MAX_REQUEST_BYTES
 from tercet.errors import Conflict
-from tercet_server.api.admin import AdminHandlers
-from tercet_server.api.audit import AuditHandlers
-from tercet_server.api.knowledge import KnowledgeHandlers
-from tercet_server.api.routing import Handlers, Router
-from tercet_server.api.sessions import SessionsHandlers
-from tercet_server.api.tasks import TasksHandlers
+from tercet_server.api.dispatch import Dispatcher
 from tercet_server.runtime.backend import Backend
-from tercet_server.runtime.metrics import Metrics
+from tercet_server.transport.grpc import calls
 from tercet_server.transport.grpc.readiness import Readiness
+from tercet_server.transport.grpc.workers import DaemonThreadPool
 
 MAX_CALLS = 1024  # running or waiting; gRPC refuses the next at once
 _WORKERS = 128
@@ -31,23 +26,18 @@ _OPTIONS = [
 
 
 class RpcServer:
-    def __init__(self, backend: Backend, metrics: Metrics) -> None:
-        services: list[Handlers] = [
-            SessionsHandlers(backend),
-            TasksHandlers(backend),
-            KnowledgeHandlers(backend),
-            AuditHandlers(backend),
-            AdminHandlers(backend),
-        ]
-        names = [handlers.service.full_name for handlers in services]
-        self._settings, self.readiness = backend.settings, Readiness(backend, metrics, names)
-        self._metrics = metrics
-        self._router = Router(backend.tokens, metrics, backend.settings.rate_limit)
-        self._workers = ThreadPoolExecutor(_WORKERS, "rpc")
-        routes = [self._router.route(handlers) for handlers in services]
-        self._server = grpc.server(self._workers, routes, options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
+    def __init__(self, backend: Backend, dispatcher: Dispatcher) -> None:
+        services: dict[str, dict[str, Any]] = {}
+        for method in dispatcher.methods:
+            services.setdefault(method.service, {})[method.name] = calls.handler(dispatcher, method)
+        self._settings, self._dispatcher = backend.settings, dispatcher
+        self.readiness = Readiness(backend, dispatcher.metrics, list(services))
+        self._workers = DaemonThreadPool(_WORKERS)
+        routes = [grpc.method_handlers_generic_handler(name, methods) for name, methods in services.items()]
+        workers: Any = self._workers  # gRPC takes any executor, though its type stubs name only one.
+        self._server = grpc.server(workers, routes, options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
         health_pb2_grpc.add_HealthServicer_to_server(self.readiness.health, self._server)
-        described = _Reflection([*names, health.SERVICE_NAME], self._router)
+        described = _Reflection([*services, health.SERVICE_NAME], dispatcher)
         reflection_pb2_grpc.add_ServerReflectionServicer_to_server(described, self._server)
 
     def start(self) -> str:
@@ -68,24 +58,24 @@ class RpcServer:
     def close(self) -> None:
         """Refuses new calls, ends the streams, which clients resume elsewhere, and lets the other calls finish."""
         self.readiness.drain()
-        self._router.draining.set()
+        self._dispatcher.draining.set()
         stopped, idle_checks = self._server.stop(_DRAIN_SECONDS), 0
         # gRPC would also wait for idle clients to hang up, which takes Python's own client five seconds.
         while not stopped.wait(0.1):
-            idle_checks = 0 if self._metrics.calls_running() else idle_checks + 1
+            idle_checks = 0 if self._dispatcher.metrics.calls_running() else idle_checks + 1
             if idle_checks == 3:  # time for the last replies to leave
                 self._server.stop(0)
-        self._workers.shutdown(cancel_futures=True)
+        self._workers.shutdown()
 
 
 class _Reflection:
     """Reflection for callers that hold a token."""
 
-    def __init__(self, names: list[str], router: Router) -> None:
-        self._servicer, self._router = reflection.ReflectionServicer(names), router
+    def __init__(self, names: list[str], dispatcher: Dispatcher) -> None:
+        self._servicer, self._dispatcher = reflection.ReflectionServicer(names), dispatcher
 
     def ServerReflectionInfo(self, requests: Iterator[Any], context: grpc.ServicerContext) -> Iterator[Any]:
-        with self._router.call("ServerReflectionInfo", context):
-            self._router.authenticate(context)
-            with self._router.streams.share():
+        with calls.call(self._dispatcher, "ServerReflectionInfo", context) as secret:
+            self._dispatcher.authenticate(secret)
+            with self._dispatcher.streams.share():
                 yield from self._servicer.ServerReflectionInfo(requests, context)

@@ -1,4 +1,4 @@
-"""One erasure's transaction, across the three zones."""
+"""One erasure's transaction, across sessions, tasks and knowledge."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -34,15 +34,15 @@ _BLANK_SESSION: dict[str, Any] = {
 }
 
 
-class Sweep:
-    """Has a method for each scope, which returns the id to put on record, if there is one. Then call `finish`.
+class Eraser:
+    """Call the method for the scope to erase, and then `finish`. That method returns the id to put on record, if any.
 
-    It locks tasks, then notes, then sessions, which is the order in which a turn does.
+    It locks tasks, then notes, then sessions, in the same order as a turn does, so that the two cannot deadlock.
     """
 
-    def __init__(self, connection: Connection, archive: Tasks, caller: Caller, tenant: str) -> None:
+    def __init__(self, connection: Connection, task_service: Tasks, caller: Caller, tenant: str) -> None:
         self.id, self.counts = new_id("era"), Counter[str]()
-        self._connection, self._archive, self._caller, self._tenant = connection, archive, caller, tenant
+        self._connection, self._task_service, self._caller, self._tenant = connection, task_service, caller, tenant
         self._task_ids: list[str] = []
         self._note_ids: list[str] = []
 
@@ -93,7 +93,7 @@ class Sweep:
         self._notes()
         self._sessions()
 
-    def retention(self, before: Mapping[Any, datetime]) -> None:
+    def retention(self, before: Mapping[str, datetime]) -> None:
         if "tasks" in before:
             idle = select_ids(self._connection, self._tenant, idle_since=before["tasks"])
             self._tasks(set(idle) - self._worked_on(before["tasks"]))
@@ -113,7 +113,7 @@ class Sweep:
         self.counts.update(tasks=len(self._task_ids), notes=len(self._note_ids))
 
     def _tasks(self, ids: Collection[str]) -> None:
-        self._task_ids += self._archive.erase(self._connection, self._tenant, ids, self.id, self._caller.agent)
+        self._task_ids += self._task_service.erase(self._connection, self._tenant, ids, self.id, self._caller.agent)
 
     def _promoted_notes(self) -> None:
         for batch in batched(self._task_ids, _BATCH):
@@ -148,7 +148,7 @@ class Sweep:
         raise NotFound(f"There is no session {given[:60]!r}.")
 
     def _worked_on(self, since: datetime) -> set[str]:
-        """The tasks whose sessions are still active, and their ancestors, which would take them along."""
+        """The tasks whose sessions are still active, and their ancestors, since erasing a task erases its subtasks."""
         active = select(sessions.c.task_id).filter_by(tenant=self._tenant).where(sessions.c.updated >= since)
         busy: set[str] = set()
         level = set(self._connection.scalars(active.where(sessions.c.task_id.is_not(None))))
