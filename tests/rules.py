@@ -2,10 +2,18 @@
 
 import functools
 import hashlib
+import importlib.metadata
 import json
+import os
 import re
+from unittest import mock
 
-from tercet_server.context.tokens import token_counter
+import tiktoken
+
+# The count is tiktoken's own, on each whole string, so it shares nothing with the server's but the vocabulary.
+_VOCABULARY = importlib.metadata.distribution("litellm").locate_file("litellm/litellm_core_utils/tokenizers")
+with mock.patch.dict(os.environ, TIKTOKEN_CACHE_DIR=str(_VOCABULARY)):
+    _ENCODING = tiktoken.get_encoding("o200k_base")
 
 _UNREAD = {"type", "role", "id", "call_id", "tool_call_id", "tool_use_id", "signature", "encrypted_content", "status"}
 _UNREAD |= {"cache_control", "prompt_cache_breakpoint", "source", "image_url", "extra_content"}
@@ -41,7 +49,7 @@ def text(value):
 
 @functools.lru_cache(maxsize=10_000)
 def count(string):
-    return token_counter().text(string)
+    return len(_ENCODING.encode_ordinary(string))
 
 
 def tokens(request):

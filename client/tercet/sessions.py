@@ -9,7 +9,7 @@ from typing import Any
 from tercet import wire
 from tercet.arguments import listed, listed_json
 from tercet.errors import InvalidInput, ReplyCutOff
-from tercet.history import Mirror
+from tercet.history import SentHistory
 from tercet.operation import Handle, HasId, M, Mode, Steps, ask, id_of, operation
 from tercet.session_reader import SessionReader
 from tercet.session_records import Completion, Context, Policy, ToolResult
@@ -66,7 +66,13 @@ class Session(SessionReader[Mode]):
         super().__init__(connection, opened.id)
         self.name, self.format = name, opened.format
         self.task_id, self.spaces = opened.task_id or None, list(opened.spaces)
-        self._version, self._writer, self._mirror = opened.version, uuid.uuid4().hex[:16], Mirror()
+        self._version, self._writer = opened.version, uuid.uuid4().hex[:16]
+        self._sent: SentHistory | None = None
+
+    @property
+    def version(self) -> int:
+        """The log's version when this handle last read or wrote it. It rises with each change."""
+        return self._version
 
     def __repr__(self) -> str:
         return f"Session({self.name!r}, id={self.id!r}, format={self.format!r})"
@@ -118,11 +124,15 @@ class Session(SessionReader[Mode]):
 
     @operation
     def append(
-        self, messages: Any = (), key: str | None = None, *, history: Sequence[Any] | None = None
+        self, messages: Any = (), key: str | None = None, *, history: Sequence[Any] | None = None, prompt: bool = True
     ) -> Steps[list[str]]:
-        """Stores messages or whole replies without assembling, and returns a ref for each."""
+        """Stores messages or whole replies without assembling, and returns a ref for each.
+
+        With `prompt=False`, leading system messages keep their place and do not replace the system prompt.
+        """
         request = _encode(pb.AppendMessagesRequest, session_id=self.id, request_id=key)
-        return [f"m{number}" for number in (yield from self._write(request, messages, history)).stored.numbers]
+        response = yield from self._write(request, messages, history, prompt)
+        return [f"m{number}" for number in response.stored.numbers]
 
     @operation
     def rewind(self, ref: str | None) -> Steps[None]:
@@ -130,7 +140,7 @@ class Session(SessionReader[Mode]):
         number = "0" if ref is None else ref.removeprefix("m")
         if not number.isdecimal():
             raise InvalidInput("Rewind to the ref of a whole message, such as m12.")
-        self._mirror = Mirror()
+        self._sent = None
         yield from self._send(pb.AppendMessagesRequest(session_id=self.id), rewind_to=int(number))
 
     @operation
@@ -165,30 +175,23 @@ class Session(SessionReader[Mode]):
                     return Completion(reply, context, replies[:-1])
             context, attempts = Context(outcome.context), outcome.attempts
 
-    def _write(self, request: Any, messages: Any, history: Sequence[Any] | None) -> Steps[Any]:
+    def _write(self, request: Any, messages: Any, history: Sequence[Any] | None, prompt: bool = True) -> Steps[Any]:
         messages = listed_json(messages)
         if history is None:
-            return (yield from self._send(request, messages=messages))
+            return (yield from self._send(request, messages=messages, prompt_messages=None if prompt else 0))
         if messages:
             raise InvalidInput("Pass either the new messages or `history`, not both.")
         request.request_id = ""  # the same list sent again adds nothing, so a key has no work to do
         try:
-            if self._mirror.version != self._version:
-                logged, version = yield from self._log(self._mirror.head)
-                if not self._mirror.head:  # the whole log was read, so no earlier write can conflict
-                    self._version = version
-                self._mirror.extend(logged)
-            sent = self._mirror.difference(history)
-            batch = {
-                "messages": sent.prompt + sent.tail,
-                "prompt_messages": len(sent.prompt),
-                "rewind_to": sent.rewind_to,
-            }
-            response = yield from self._send(request, **batch)
+            if self._sent is None:
+                logged, self._version = yield from self._log()  # the whole log is read, so no earlier write conflicts
+                self._sent = SentHistory.of(logged)
+            unsent = self._sent.unsent(history)
+            response = yield from self._send(request, **unsent.batch())
         except BaseException:
-            self._mirror = Mirror()  # the write may have landed, so the log is read again next time
+            self._sent = None  # the write may have landed, so the log is read again next time
             raise
-        self._mirror.apply(sent, response.stored.numbers, response.stored.version)
+        self._sent.update(unsent, response.stored)
         return response
 
     def _send(self, request: Any, **batch: Any) -> Steps[Any]:

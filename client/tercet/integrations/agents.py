@@ -10,9 +10,7 @@ from tercet import AsyncClient, Client, Conflict, NotFound, Policy, Session, Tas
 from tercet.arguments import listed
 from tercet.connection import AsyncTransport
 from tercet.extras import needs
-from tercet.operation import run_async
 from tercet.sessions import SessionCalls
-from tercet.v1 import sessions_pb2 as pb
 
 with needs("agents"):
     from agents import Agent, AgentOutputSchema, AgentOutputSchemaBase, FunctionTool, RunContextWrapper, handoff
@@ -57,7 +55,7 @@ class TercetSession(SessionABC):
         self._budget, self._model, self._window = budget, model, window
         self._session: Session[AsyncTransport] | None = None
         self._items: list[Any] = []
-        self._numbers: list[int] = []
+        self._refs: list[str] = []
         # A streamed run reads the items, filters, and only then adds its input. The filter stores that input ahead.
         self._just_read, self._ahead = False, list[Any]()
         self._sides: dict[str, Session[AsyncTransport]] = {}  # by agent, while its input is not the session's items
@@ -149,27 +147,25 @@ class TercetSession(SessionABC):
             session = self._session if self._session and items else await self._refresh()
             for _ in range(_TRIES):
                 kept = 0 if remove is None else max(0, len(self._items) - remove)
-                rewind_to = None if items else self._numbers[kept - 1] if kept else 0
-                request = pb.AppendMessagesRequest(session_id=session.id)
                 self._session = None  # until it is known whether the write landed
                 try:
-                    # No item counts as the system prompt, so each keeps its place.
-                    steps = session._send(request, messages=items, prompt_messages=0, rewind_to=rewind_to)
-                    numbers = (await run_async(steps, self._connection)).stored.numbers
+                    refs = await session.append(items, prompt=False) if items else []
+                    if not items:
+                        await session.rewind(self._refs[kept - 1] if kept else None)
                 except Conflict:
                     session = await self._refresh()
                 else:
                     removed, self._session = self._items[kept:], session
-                    self._items[kept:], self._numbers[kept:] = items, numbers
+                    self._items[kept:], self._refs[kept:] = items, refs
                     return removed
         raise Conflict("Too many writers are changing this session at once; try again.")
 
     async def _refresh(self) -> Session[AsyncTransport]:
         """Reads the log again if another writer has changed it."""
         opened = await self._open(self.session_id)
-        if self._session is None or (self._session.id, self._session._version) != (opened.id, opened._version):
+        if self._session is None or (self._session.id, self._session.version) != (opened.id, opened.version):
             log = await opened.log()
-            self._items, self._numbers = [entry.message for entry in log], [entry.number for entry in log]
+            self._items, self._refs = [entry.message for entry in log], [f"m{entry.number}" for entry in log]
             self._session = opened
         return self._session
 

@@ -202,6 +202,7 @@ class Batch(google.protobuf.message.Message):
     WRITER_FIELD_NUMBER: builtins.int
     REWIND_TO_FIELD_NUMBER: builtins.int
     PROMPT_MESSAGES_FIELD_NUMBER: builtins.int
+    HISTORY_FIELD_NUMBER: builtins.int
     messages_json: builtins.str
     """A JSON array of messages in the session's format, or of whole replies, whose usage is read. At most 100,000.
     System messages that lead the array replace the system prompt. A later one is an instruction, kept in its place.
@@ -216,6 +217,12 @@ class Batch(google.protobuf.message.Message):
     """First takes every message after this number out of the log; 0 takes all. They stay on record."""
     prompt_messages: builtins.int
     """If set, exactly this many leading messages replace the system prompt."""
+    @property
+    def history(self) -> global___History:
+        """If set, `messages_json` is the caller's whole list. The server stores what the log does not have yet, and rewinds
+        the log to the first message that was edited or removed. A change to the system prompt is no edit of the rest.
+        """
+
     def __init__(
         self,
         *,
@@ -224,9 +231,10 @@ class Batch(google.protobuf.message.Message):
         writer: builtins.str = ...,
         rewind_to: builtins.int | None = ...,
         prompt_messages: builtins.int | None = ...,
+        history: global___History | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_expected_version", b"_expected_version", "_prompt_messages", b"_prompt_messages", "_rewind_to", b"_rewind_to", "expected_version", b"expected_version", "prompt_messages", b"prompt_messages", "rewind_to", b"rewind_to"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_expected_version", b"_expected_version", "_prompt_messages", b"_prompt_messages", "_rewind_to", b"_rewind_to", "expected_version", b"expected_version", "messages_json", b"messages_json", "prompt_messages", b"prompt_messages", "rewind_to", b"rewind_to", "writer", b"writer"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_expected_version", b"_expected_version", "_prompt_messages", b"_prompt_messages", "_rewind_to", b"_rewind_to", "expected_version", b"expected_version", "history", b"history", "prompt_messages", b"prompt_messages", "rewind_to", b"rewind_to"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_expected_version", b"_expected_version", "_prompt_messages", b"_prompt_messages", "_rewind_to", b"_rewind_to", "expected_version", b"expected_version", "history", b"history", "messages_json", b"messages_json", "prompt_messages", b"prompt_messages", "rewind_to", b"rewind_to", "writer", b"writer"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_expected_version", b"_expected_version"]) -> typing.Literal["expected_version"] | None: ...
     @typing.overload
@@ -237,23 +245,59 @@ class Batch(google.protobuf.message.Message):
 global___Batch = Batch
 
 @typing.final
+class History(google.protobuf.message.Message):
+    """What the caller left out of its whole list, to send less. Leave both fields unset to send all of it."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    AFTER_FIELD_NUMBER: builtins.int
+    PROMPT_NUMBERS_FIELD_NUMBER: builtins.int
+    after: builtins.int
+    """The list goes on from the message with this number, which `Stored.history_numbers` gave."""
+    @property
+    def prompt_numbers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """The system prompt is the same as these messages, which `Stored.prompt_numbers` gave."""
+
+    def __init__(
+        self,
+        *,
+        after: builtins.int = ...,
+        prompt_numbers: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["after", b"after", "prompt_numbers", b"prompt_numbers"]) -> None: ...
+
+global___History = History
+
+@typing.final
 class Stored(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     VERSION_FIELD_NUMBER: builtins.int
     NUMBERS_FIELD_NUMBER: builtins.int
+    HISTORY_NUMBERS_FIELD_NUMBER: builtins.int
+    PROMPT_NUMBERS_FIELD_NUMBER: builtins.int
     version: builtins.int
     @property
     def numbers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """For each element of `messages_json`, the number of the last message that it gave. Message 12 has the ref "m12"."""
+        """For each element that was stored, the number of the last message that it gave. Message 12 has the ref "m12"."""
+
+    @property
+    def history_numbers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """With `history`: the same for every element after the system prompt, also those that the log had already."""
+
+    @property
+    def prompt_numbers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """With `history`: the numbers of the system prompt's messages."""
 
     def __init__(
         self,
         *,
         version: builtins.int = ...,
         numbers: collections.abc.Iterable[builtins.int] | None = ...,
+        history_numbers: collections.abc.Iterable[builtins.int] | None = ...,
+        prompt_numbers: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["numbers", b"numbers", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["history_numbers", b"history_numbers", "numbers", b"numbers", "prompt_numbers", b"prompt_numbers", "version", b"version"]) -> None: ...
 
 global___Stored = Stored
 

@@ -2,23 +2,26 @@
 
 from typing import Any
 
-from tercet import jsontext, wire
+from tercet import wire
 from tercet.errors import InvalidInput
 from tercet.v1 import sessions_pb2 as pb
 from tercet_server.access.caller import EVERYONE, WRITERS, Caller
 from tercet_server.api.routing import allow, page_of
 from tercet_server.common import checks
+from tercet_server.context.budget import Sizing
 from tercet_server.context.policy import Policy
-from tercet_server.formats.base import ERASED_MESSAGE, input_tokens
+from tercet_server.context.turn import Compact
+from tercet_server.formats import format_for
+from tercet_server.formats.base import Slot
 from tercet_server.runtime.backend import Backend
-from tercet_server.sessions import log, lookup, records, tools
+from tercet_server.sessions import records
 from tercet_server.sessions.ingest import Batch
-from tercet_server.sessions.opening import SessionOptions, open_session
+from tercet_server.sessions.options import SessionOptions
 from tercet_server.sessions.records import ContextRecord
 from tercet_server.sessions.recovery import Attempts
 from tercet_server.sessions.report import report
-from tercet_server.sessions.request import AssembleRequest, Sizing
-from tercet_server.sessions.service import WriteResult
+from tercet_server.sessions.request import AssembleRequest
+from tercet_server.sessions.service import OutcomeReport
 
 _PAGE_CHARACTERS = 1_000_000
 
@@ -27,16 +30,16 @@ class SessionsHandlers:
     service = pb.DESCRIPTOR.services_by_name["Sessions"]
 
     def __init__(self, backend: Backend) -> None:
-        self._sessions, self._zones = backend.sessions, backend.sessions.zones
+        self._sessions = backend.sessions
 
     @allow(*WRITERS)
     def open_session(self, caller: Caller, request: pb.OpenSessionRequest) -> pb.OpenSessionResponse:
         spaces = list(request.spaces.names) if request.HasField("spaces") else None
         policy = _policy(request.policy) if request.HasField("policy") else None
-        wanted = SessionOptions(
+        options = SessionOptions(
             request.name, request.format or None, request.task_id or None, spaces, request.subject or None, policy
         )
-        session = open_session(self._zones.database, self._zones.tasks, caller, wanted)
+        session = self._sessions.open(caller, options)
         return pb.OpenSessionResponse(
             id=session.id,
             format=session.format,
@@ -47,8 +50,8 @@ class SessionsHandlers:
 
     @allow(*WRITERS)
     def assemble_context(self, caller: Caller, request: pb.AssembleContextRequest) -> pb.AssembleContextResponse:
-        written = self._sessions.assemble(caller, request.session_id, _ask(request), request.request_id)
-        response = pb.AssembleContextResponse(stored=_stored(written))
+        written = self._sessions.assemble(caller, request.session_id, _assemble_request(request), request.request_id)
+        response = pb.AssembleContextResponse(stored=wire.encode(pb.Stored, written.stored))
         fill_context(response.context, request.session_id, written.context)
         return response
 
@@ -57,18 +60,18 @@ class SessionsHandlers:
         written = self._sessions.append(
             caller, request.session_id, wire.decode(Batch, request.batch), request.request_id
         )
-        return pb.AppendMessagesResponse(stored=_stored(written))
+        return pb.AppendMessagesResponse(stored=wire.encode(pb.Stored, written.stored))
 
     @allow(*WRITERS)
     def report_outcome(self, caller: Caller, request: pb.ReportOutcomeRequest) -> pb.ReportOutcomeResponse:
         batch, attempts = wire.decode(Batch, request.batch), wire.decode(Attempts, request.attempts)
-        written = self._sessions.report_outcome(
-            caller, request.session_id, batch, request.error, attempts, request.instructions, request.request_id
+        outcome = OutcomeReport(batch, request.error, attempts, request.instructions)
+        result = self._sessions.report_outcome(caller, request.session_id, outcome, request.request_id)
+        response = wire.encode(
+            pb.ReportOutcomeResponse, stored=result.stored, attempts=result.attempts, cut_off=result.cut_off
         )
-        attempted = wire.encode(pb.Attempts, written.attempts)
-        response = pb.ReportOutcomeResponse(stored=_stored(written), attempts=attempted, cut_off=written.cut_off)
-        if written.context:
-            fill_context(response.context, request.session_id, written.context)
+        if result.context:
+            fill_context(response.context, request.session_id, result.context)
         return response
 
     @allow(*EVERYONE)
@@ -81,10 +84,10 @@ class SessionsHandlers:
     @allow(*EVERYONE)
     def list_messages(self, caller: Caller, request: pb.ListMessagesRequest) -> pb.ListMessagesResponse:
         session = self._sessions.find(caller, request.session_id)
-        found, token = log.page(self._zones.database, session, request.after, page_of(request))
+        found, token = self._sessions.messages(session, request.after, page_of(request))
         messages = [
             wire.encode(
-                pb.LoggedMessage, number=m.number, message_json=m.body, time=m.time, category=m.details.get("category")
+                pb.LoggedMessage, number=m.number, message_json=m.body, time=m.time, category=m.details.category
             )
             for m in found
         ]
@@ -92,16 +95,15 @@ class SessionsHandlers:
 
     @allow(*EVERYONE)
     def list_open_calls(self, caller: Caller, request: pb.ListOpenCallsRequest) -> pb.ListOpenCallsResponse:
-        calls = lookup.open_calls(self._zones, self._sessions.find(caller, request.session_id))
+        calls = self._sessions.open_calls(caller, request.session_id)
         found, token = page_of(request).of(calls)
         return wire.encode(pb.ListOpenCallsResponse, calls=found, next_page_token=token)
 
     @allow(*EVERYONE)
     def read_ref(self, caller: Caller, request: pb.ReadRefRequest) -> pb.ReadRefResponse:
-        session = self._sessions.find(caller, request.session_id)
         if request.offset < 0 or request.limit < 0:
             raise InvalidInput("`offset` and `limit` cannot be negative.")
-        whole = lookup.read(self._zones, caller, session, request.ref, request.phrase)
+        whole = self._sessions.read(caller, request.session_id, request.ref, request.phrase)
         end = request.offset + min(request.limit or _PAGE_CHARACTERS, _PAGE_CHARACTERS)
         return wire.encode(
             pb.ReadRefResponse,
@@ -113,29 +115,21 @@ class SessionsHandlers:
 
     @allow(*EVERYONE)
     def search_session(self, caller: Caller, request: pb.SearchSessionRequest) -> pb.SearchSessionResponse:
-        session = self._sessions.find(caller, request.session_id)
-        hits = lookup.search(self._zones, caller, session, request.query, request.limit or 10)
+        hits = self._sessions.search(caller, request.session_id, request.query, request.limit or 10)
         return wire.encode(pb.SearchSessionResponse, hits=hits)
 
     @allow(*EVERYONE)
     def list_tools(self, caller: Caller, request: pb.ListToolsRequest) -> pb.ListToolsResponse:
-        return wire.encode(
-            pb.ListToolsResponse, tools=tools.definitions(self._sessions.find(caller, request.session_id))
-        )
+        return wire.encode(pb.ListToolsResponse, tools=self._sessions.list_tools(caller, request.session_id))
 
     @allow(*WRITERS)
     def answer_calls(self, caller: Caller, request: pb.AnswerCallsRequest) -> pb.AnswerCallsResponse:
-        session = self._sessions.find(caller, request.session_id, own=True)
-        last = self._sessions.newest_context(session)
-        return wire.encode(
-            pb.AnswerCallsResponse, messages=tools.answer(self._zones, caller, session, request.messages_json, last)
-        )
+        messages = self._sessions.answer_calls(caller, request.session_id, request.messages_json)
+        return wire.encode(pb.AnswerCallsResponse, messages=messages)
 
     @allow(*WRITERS)
     def run_tool(self, caller: Caller, request: pb.RunToolRequest) -> pb.RunToolResponse:
-        session = self._sessions.find(caller, request.session_id, own=True)
-        page_tokens = tools.page_tokens(self._sessions.newest_context(session))
-        answer = tools.run(self._zones, caller, session, request.name, request.arguments_json, page_tokens)
+        answer = self._sessions.run_tool(caller, request.session_id, request.name, request.arguments_json)
         return wire.encode(
             pb.RunToolResponse, text=answer.text, failed=answer.failed, media=[m.raw for m in answer.media]
         )
@@ -143,17 +137,15 @@ class SessionsHandlers:
 
 def fill_context(message: pb.Context, session_id: str, context: ContextRecord | None) -> None:
     """Fills in place, because a context is too large to copy from message to message."""
-    if context is None:
-        message.request_json, message.messages_key = jsontext.dump({"messages": [ERASED_MESSAGE]}).decode(), "messages"
+    if context is None:  # the session is erased
+        format = format_for("openai")
+        message.request_json = format.build_request({}, [], format.tombstone(Slot.MESSAGES)).decode()
+        message.messages_key = format.messages_key
         return
     message.id = records.context_id(session_id, context.number)
     message.request_json = context.request()  # type: ignore[assignment]  # protobuf takes UTF-8 for a string
-    message.messages_key, message.system_key = context.frame.messages_key, context.frame.system_key
+    message.messages_key, message.system_key = context.format.messages_key, context.format.system_key
     message.report.CopyFrom(pb.Report(**report(context)))
-
-
-def _stored(written: WriteResult) -> pb.Stored:
-    return pb.Stored(version=written.version, numbers=written.numbers)
 
 
 def _given(message: Any, name: str) -> Any:
@@ -164,11 +156,9 @@ def _sections(listed: pb.SectionList | None) -> dict[str, str] | None:
     return None if listed is None else {checks.name(s.name, "A section's name"): s.text for s in listed.sections}
 
 
-def _ask(request: pb.AssembleContextRequest) -> AssembleRequest:
+def _assemble_request(request: pb.AssembleContextRequest) -> AssembleRequest:
     budget, window, output = (_given(request, f"{name}_tokens") for name in ("budget", "window", "max_output"))
-    usage = input_tokens(checks.parse_json(request.usage_json, "`usage`")) if request.usage_json else 0
-    if request.usage_json and not usage:
-        raise InvalidInput("`usage` must be the provider's usage object, with `prompt_tokens` or `input_tokens`.")
+    compact = request.compact and checks.one_of(request.compact, (Compact.NOW, Compact.STAGE), "`compact`")
     return AssembleRequest(
         wire.decode(Batch, request.batch),
         Sizing(budget, request.model, window, output),
@@ -176,9 +166,9 @@ def _ask(request: pb.AssembleContextRequest) -> AssembleRequest:
         _sections(_given(request, "sections")),
         _sections(_given(request, "dynamic_sections")),
         _given(request, "query"),
-        usage,
+        checks.parse_json(request.usage_json, "`usage`") if request.usage_json else None,
         request.instructions,
-        request.compact and checks.one_of(request.compact, ("now", "stage"), "`compact`"),
+        Compact(compact) if compact else None,
     )
 
 

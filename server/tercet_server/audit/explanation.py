@@ -10,47 +10,48 @@ from tercet.audit_records import ContextPart, ContextSummary, Explanation, Omiss
 from tercet.errors import NotFound
 from tercet_server.access.caller import Caller
 from tercet_server.audit.search import CONTEXTS, context_summary, damaged
-from tercet_server.context.models import Model
-from tercet_server.context.view import Cut, Fragment
-from tercet_server.formats import format_for
-from tercet_server.formats.base import ERASED, MessageFormat
+from tercet_server.common.ids import IdKind
+from tercet_server.context.turn import Rewrite
+from tercet_server.context.view import Cut, Fragment, FragmentKind
+from tercet_server.formats.base import ERASED, MessageFormat, Slot
+from tercet_server.formats.parts import Kind, Stage
 from tercet_server.sessions import records, store
 from tercet_server.sessions.log import in_session
 from tercet_server.sessions.records import ContextRecord
 from tercet_server.sessions.tables import entries
 
 REWRITES = {
-    "start": "it is the session's first",
-    "compaction": "the session was compacted",
-    "model": "the model changed",
-    "task": "the goal, a criterion or a constraint changed",
-    "tools": "the tools changed",
-    "system": "the system prompt changed",
-    "note": "a note in the context was withdrawn",
-    "rewind": "the log was rewound",
-    "repair": "a hosted call was left unanswered",
+    Rewrite.START: "it is the session's first",
+    Rewrite.COMPACTION: "the session was compacted",
+    Rewrite.MODEL: "the model changed",
+    Rewrite.TASK: "the goal, a criterion or a constraint changed",
+    Rewrite.TOOLS: "the tools changed",
+    Rewrite.SYSTEM: "the system prompt changed",
+    Rewrite.NOTE: "a note in the context was withdrawn",
+    Rewrite.REWIND: "the log was rewound",
+    Rewrite.REPAIR: "a hosted call was left unanswered",
 }
 _PRESENT = {
-    "tools": "The tools that the caller declared.",
-    "system": "The caller's system prompt, which is always kept word for word.",
-    "opening": "The opening request, which stays through every compaction.",
-    "progress": "The task's plan, decisions, facts and evidence, as they stood or changed.",
-    "summary": "It stands in for older turns that were collapsed or cleared.",
-    "round": "A recent or pinned turn, for which there was room.",
-    "note": "Recalled from the session's spaces as relevant to a recent turn.",
-    "section": "A dynamic section of the caller's, appended when it changed.",
-    "instruction": "The caller's instructions for one turn.",
-    "bridge": "Filler, without which the provider would refuse this order of roles.",
+    FragmentKind.TOOLS: "The tools that the caller declared.",
+    FragmentKind.SYSTEM: "The caller's system prompt, which is always kept word for word.",
+    FragmentKind.OPENING: "The opening request, which stays through every compaction.",
+    FragmentKind.PROGRESS: "The task's plan, decisions, facts and evidence, as they stood or changed.",
+    FragmentKind.SUMMARY: "It stands in for older turns that were collapsed or cleared.",
+    FragmentKind.ROUND: "A recent or pinned turn, for which there was room.",
+    FragmentKind.NOTE: "Recalled from the session's spaces as relevant to a recent turn.",
+    FragmentKind.SECTION: "A dynamic section of the caller's, appended when it changed.",
+    FragmentKind.INSTRUCTION: "The caller's instructions for one turn.",
+    FragmentKind.BRIDGE: "Filler, without which the provider would refuse this order of roles.",
 }
 _PINNED = "The task's goal, criteria and constraints, pinned on every turn around the caller's system prompt."
 _ABSENT = {
-    "offload": "Too large to show whole, so an excerpt stands for it.",
-    "replace": "Replaced by a shorter form to make room.",
-    "snip": "Snipped as repeated, superseded or not valid here.",
-    "clear": "An older tool result, cleared to make room.",
-    "collapse": "Older turns, collapsed into the summary.",
-    "fold": "Finished or older progress, folded away to keep the task within its share.",
-    "omit": "A constraint below high priority, left out for lack of room.",
+    Stage.OFFLOAD: "Too large to show whole, so an excerpt stands for it.",
+    Stage.REPLACE: "Replaced by a shorter form to make room.",
+    Stage.SNIP: "Snipped as repeated, superseded or not valid here.",
+    Stage.CLEAR: "An older tool result, cleared to make room.",
+    Stage.COLLAPSE: "Older turns, collapsed into the summary.",
+    Stage.FOLD: "Finished or older progress, folded away to keep the task within its share.",
+    Stage.OMIT: "A constraint below high priority, left out for lack of room.",
 }
 _UNSHOWN_NOTE = "A note that did not fit, was no longer relevant, or had been withdrawn."
 
@@ -65,7 +66,7 @@ def explain(connection: Connection, caller: Caller, context_id: str) -> Explanat
         context, _ = records.read(connection, session, number)
         if context is None:
             return _tombstone(summary)
-        return Explanation(summary, _parts(context, format_for(session.format, Model())), _omissions(context))
+        return Explanation(summary, _parts(context), _omissions(context))
     except (ValueError, LookupError, TypeError):
         raise damaged(session_id) from None
 
@@ -77,7 +78,7 @@ def _tombstone(summary: ContextSummary) -> Explanation:
     return Explanation(summary, [ContextPart("erased", "", [], summary.tokens, reason, True, blocks)], [])
 
 
-def _parts(context: ContextRecord, provider: MessageFormat) -> list[ContextPart]:
+def _parts(context: ContextRecord) -> list[ContextPart]:
     fragments = context.view.fragments
     carried = len(fragments) - len(context.added)
     return [
@@ -88,38 +89,37 @@ def _parts(context: ContextRecord, provider: MessageFormat) -> list[ContextPart]
             round(fragment.tokens * context.view.state.factor),
             _reason(fragment),
             i >= carried,
-            [block for body in fragment.bodies for block in _blocks(fragment.slot, json.loads(body), provider)],
+            [block for body in fragment.bodies for block in _blocks(fragment.slot, json.loads(body), context.format)],
         )
         for i, fragment in enumerate(fragments)
     ]
 
 
 def _reason(fragment: Fragment) -> str:
-    if fragment.kind == "system" and any(source.startswith("task_") for source in fragment.sources):
+    if fragment.kind is FragmentKind.SYSTEM and fragment.held:
         return _PINNED
-    if fragment.kind == "tools" and not fragment.bodies:
+    if fragment.kind is FragmentKind.TOOLS and not fragment.bodies:
         return "Deferred tools that the model loaded, and that the provider shows itself."
     return _PRESENT[fragment.kind]
 
 
-def _blocks(slot: str, value: Any, provider: MessageFormat) -> list[TextBlock]:
-    if slot == "tools":
+def _blocks(slot: Slot, value: Any, format: MessageFormat) -> list[TextBlock]:
+    if slot is Slot.TOOLS:
         return [_block("", "text", "", json.dumps(value, ensure_ascii=False, indent=2))]
-    if slot == "system":
-        texts = [value] if isinstance(value, str) else [block["text"] for block in value]
-        return [_block("system", "text", "", text) for text in texts]
-    return blocks_of(value, provider)
+    if slot is Slot.SYSTEM:
+        return [_block("system", "text", "", text) for text in format.system_texts(value)]
+    return blocks_of(value, format)
 
 
-def blocks_of(message: Any, provider: MessageFormat) -> list[TextBlock]:
+def blocks_of(message: Any, format: MessageFormat) -> list[TextBlock]:
     return [
         _block(
             part.role,
             part.kind,
-            part.name if part.kind.endswith("call") else "",
+            part.name if part.kind in (Kind.CALL, Kind.HOSTED_CALL) else "",
             " ".join(filter(None, [part.text, *(f"[{media.kind}]" for media in part.media)])),
         )
-        for part in provider.decode(message)
+        for part in format.decode(message)
     ]
 
 
@@ -137,7 +137,7 @@ def _omissions(context: ContextRecord) -> list[Omission]:
             cut.source,
             cut.stage,
             int(cut.tokens * view.state.factor),
-            _UNSHOWN_NOTE if cut.source.startswith("note_") else _ABSENT[cut.stage],
+            _UNSHOWN_NOTE if IdKind.NOTE.names(cut.source) else _ABSENT[cut.stage],
         )
         for cut in cuts
     ]

@@ -11,13 +11,15 @@ from tercet.audit_records import TranscriptEntry, plain_text
 from tercet.errors import InvalidInput
 from tercet_server.audit.explanation import REWRITES, blocks_of
 from tercet_server.audit.search import damaged
-from tercet_server.context.models import Model
+from tercet_server.context.turn import Rewrite
 from tercet_server.formats import format_for
 from tercet_server.formats.base import ERASED, MessageFormat
+from tercet_server.formats.fields import role_of
+from tercet_server.formats.parts import PROMPT_CATEGORIES, Role
 from tercet_server.sessions.log import in_session
 from tercet_server.sessions.records import context_id
 from tercet_server.sessions.store import Session
-from tercet_server.sessions.tables import entries
+from tercet_server.sessions.tables import EntryKind, entries
 from tercet_server.storage import compression, texts
 from tercet_server.storage.pages import Page, number_in_token
 from tercet_server.tasks.events import DAMAGED
@@ -47,42 +49,42 @@ def read(connection: Connection, session: Session, page: Page, after: int) -> tu
     rows = connection.execute(_ENTRIES.where(in_session(session), later).limit(size + 1)).all()
     totals = itertools.accumulate(row.size or 0 for row in rows[:size])
     taken = rows[: max(1, sum(total <= _PAGE_BYTES for total in totals))]
-    bodies = texts.load(connection, session.tenant, [row.text_id for row in taken if row.kind == "message"])
-    provider = format_for(session.format, Model())
+    bodies = texts.load(connection, session.tenant, [row.text_id for row in taken if row.kind == EntryKind.MESSAGE])
+    format = format_for(session.format)
     try:
-        found = [_entry(row, bodies.get(row.text_id), provider, at) for row in taken]
+        found = [_entry(row, bodies.get(row.text_id), format, at) for row in taken]
     except (ValueError, TypeError, KeyError):
         raise damaged(session.id) from None
     return found, ".".join(map(str, astuple(at))) if len(rows) > len(taken) else ""
 
 
-def _entry(row: Any, body: bytes | None, provider: MessageFormat, at: _Position) -> TranscriptEntry:
+def _entry(row: Any, body: bytes | None, format: MessageFormat, at: _Position) -> TranscriptEntry:
     role, message, details = "", None, json.loads(row.details)
     at.number = row.number
-    if row.kind == "context":
+    if row.kind == EntryKind.CONTEXT:
         at.context, at.head, at.awaited = row.number, details["head"], 1
-        how = f"written anew: {REWRITES[details['rewrite']]}" if details["rewrite"] else "extending the last"
+        how = f"written anew: {REWRITES[Rewrite(details['rewrite'])]}" if details["rewrite"] else "extending the last"
         text = f"A context of {details['tokens']:,} tokens, {how}."
-    elif row.kind == "rewind":
+    elif row.kind == EntryKind.REWIND:
         at.awaited = int(bool(at.context) and row.parent == at.head)  # the model is asked the same again
         text = f"Rewound to m{row.parent}." if row.parent else "Rewound to the start."
     else:
-        role, text, message = _message(body, row.erasure, provider)
-        if role != "assistant" and not details.get("category", "").startswith("prompt"):
+        role, text, message = _message(body, row.erasure, format)
+        if role != Role.ASSISTANT and details.get("category") not in PROMPT_CATEGORIES:
             at.awaited = 0
-    beside = row.kind == "context" or (role == "assistant" and at.awaited)
+    beside = row.kind == EntryKind.CONTEXT or (role == Role.ASSISTANT and at.awaited)
     context = context_id(row.session_id, at.context) if beside else None
     fields = role, text, message, context, not row.live, row.hash, row.erasure
     return TranscriptEntry(row.session_id, row.number, row.kind, row.time, *fields)
 
 
-def _message(body: bytes | None, erasure: str | None, provider: MessageFormat) -> tuple[str, str, Any]:
+def _message(body: bytes | None, erasure: str | None, format: MessageFormat) -> tuple[str, str, Any]:
     """Its role, its text and itself. One that is damaged does not keep an auditor from reading the rest."""
     if body is None:
         return "", ERASED if erasure else DAMAGED, None
     try:
         message = json.loads(compression.unpack(body))
-        blocks = blocks_of(message, provider)
+        blocks = blocks_of(message, format)
     except (ValueError, AttributeError, InvalidInput):
         return "", DAMAGED, None
-    return blocks[0].role if blocks else message.get("role", ""), plain_text(blocks), message
+    return blocks[0].role if blocks else role_of(message) or "", plain_text(blocks), message

@@ -1,1 +1,1 @@
-"""The context engine: a pure function from a view and new messages to the next view."""
+"""The context engine. It takes plain values and returns plain values, and does no I/O. Start at `engine.py`."""

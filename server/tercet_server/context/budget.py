@@ -1,17 +1,40 @@
 """How many tokens a context may hold, and how local counts become the model's."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tercet.errors import InvalidInput
-from tercet_server.context.models import Model
 from tercet_server.context.policy import Policy
+from tercet_server.formats.model_table import Model
 
+MAX_TOKENS = 100_000_000
 _OUTPUT_RESERVE = 20_000
 _BUFFER, _BUFFER_FULL_FROM = 13_000, 128_000
 _TRIGGER = 0.7
-_MARGIN = 1.05  # the ratio moves with the mix of prose, code and schemas
-_MAX_FACTOR = 4.0  # a greater ratio is a usage that covers more than this context
+_MARGIN = 1.05  # the ratio between two vocabularies moves with the mix of prose, code and schemas
+_MAX_FACTOR = 4.0  # a greater ratio means that the usage covers more than this context
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """What the caller says about the size of a context. The fields are described in the proto."""
+
+    budget: int | None = None
+    model: str = ""
+    window: int | None = None
+    max_output: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("budget", "window", "max_output"):
+            if (tokens := getattr(self, name)) is not None and not 0 < tokens <= MAX_TOKENS:
+                raise InvalidInput(f"`{name}` must be from 1 to {MAX_TOKENS:,} tokens; got {tokens}.")
+        if len(self.model) > 300:
+            raise InvalidInput("A model's name has at most 300 characters.")
+
+    def or_else(self, last: "Sizing") -> "Sizing":
+        if self.budget or self.model or self.window:
+            return self
+        return replace(last, max_output=self.max_output or last.max_output)
 
 
 @dataclass(frozen=True)
@@ -20,7 +43,7 @@ class Budget:
 
     limit: int
     trigger: int
-    window: int  # what the shares are shares of
+    window: int  # the policy's shares are shares of this
     window_source: str
     max_output: int  # 0 where nothing is known of it
 

@@ -1,85 +1,101 @@
-"""One turn: the previous view plus a tail where that fits, and a rewrite where it does not."""
+"""Builds the next context from the last one: by appending where that fits, and else by rewriting.
+
+Appending keeps the provider's prompt cache valid, so it is always tried first.
+"""
 
 from dataclasses import replace
 
-from tercet_server.context import clear, render
-from tercet_server.context.extend import answers_open_calls, extend
-from tercet_server.context.material import Material
-from tercet_server.context.rewrite import rewrite
-from tercet_server.context.turn import Turn
-from tercet_server.context.view import Outcome, State, View, mark
+from tercet_server.context import render, validity
+from tercet_server.context.append import append
+from tercet_server.context.compaction.inputs import compaction_input
+from tercet_server.context.compaction.prune import heavy_rounds
+from tercet_server.context.compaction.rewrite import rewritten_view
+from tercet_server.context.turn import History, Outcome, Rewrite, Turn
+from tercet_server.context.view import FragmentKind, State, View, fingerprint
+from tercet_server.formats.parts import Category, Role
+
+# A change to any of these entries of `State.signature` forces a rewrite.
+_REASONS = {
+    "model": Rewrite.MODEL,
+    "task": Rewrite.TASK,
+    "tools": Rewrite.TOOLS,
+    "system": Rewrite.SYSTEM,
+    "sections": Rewrite.SYSTEM,
+}
 
 
-def assemble(old: View, turn: Turn) -> Outcome:
-    state = _advanced(old.state, turn)
-    reason = _reason_to_rewrite(old, state, turn)
-    if not reason:
-        if outcome := extend(old, state, turn):
-            return outcome
-        reason = "compaction"
-    material = Material(old, state, turn)
-    view = rewrite(material, None if reason == "compaction" else _size_without_compacting(old, turn))
-    return Outcome(view, view.fragments, reason, digest=material.digest if "summary" in view.by_zone else None)
+def try_append(view: View, turn: Turn) -> Outcome | None:
+    """The view plus a tail. None if the tail does not fit, or something that the view shows has changed."""
+    state = _next_state(view.state, turn)
+    return None if _reason_to_rewrite(view, state, turn) else append(view, state, turn)
 
 
-def _advanced(state: State, turn: Turn) -> State:
-    prompt = list(state.prompt)
-    for origin in dict.fromkeys(part.origin for part in turn.new if part.origin):
-        if origin.category.startswith("prompt"):
-            prompt = [*prompt, origin.number] if origin.category == "prompt+" else [origin.number]
+def messages_needed(view: View) -> list[int]:
+    """The numbers of the messages whose originals `rewrite` needs."""
+    shown = {ref.number for fragment in view.fragments if fragment.is_round for ref in fragment.refs}
+    return sorted(shown.union(view.state.prompt))
+
+
+def rewrite(view: View, turn: Turn, history: History) -> Outcome:
+    """A view built afresh. Raises BudgetTooSmall if what may not be dropped does not fit."""
+    state = _next_state(view.state, turn)
+    reason = _reason_to_rewrite(view, state, turn) or Rewrite.COMPACTION
+    inputs = compaction_input(view, state, turn, history)
+    new = rewritten_view(inputs, None if reason is Rewrite.COMPACTION else _size_without_compacting(view, turn))
+    return Outcome(new, new.fragments, reason, summary=inputs.summary if new.has_summary else None)
+
+
+def _next_state(state: State, turn: Turn) -> State:
+    prompt, signature, brief = list(state.prompt), dict(state.signature), turn.brief
+    for origin in dict.fromkeys(part.origin for part in turn.new if part.origin and part.is_prompt):
+        prompt = [*prompt, origin.number] if origin.category is Category.PROMPT_CONTINUED else [origin.number]
+    if tuple(prompt) != state.prompt:  # the text is compared, since the same prompt sent again is no change
+        signature["system"] = fingerprint([part.text for part in turn.new if part.ref and part.ref.number in prompt])
+    signature["model"] = f"{turn.format.model.name} {turn.policy.template}"
+    signature["task"] = fingerprint(brief and (brief.goal, brief.criteria, brief.constraints))
+    signature["sections"] = fingerprint(turn.setup.sections)
     loaded = tuple(sorted({*state.loaded_tools, *(name for part in turn.new for name in part.loads)}))
-    brief, signature = turn.brief, dict(state.signature)
-    signature["model"] = turn.model
-    signature["task"] = mark(brief and (brief.goal, brief.criteria, brief.constraints))
-    signature["sections"] = mark(turn.setup.sections)
-    if tuple(prompt) != state.prompt:  # the same prompt sent again is no change
-        signature["system"] = mark([part.text for part in turn.read(prompt)])
     if signature.get("setup") != turn.setup.mark or loaded != state.loaded_tools:
         signature["setup"] = turn.setup.mark
-        signature["tools"] = mark([tools.bodies for tools in render.tools(turn, loaded)])
+        signature["tools"] = fingerprint([tools.bodies for tools in render.tools(turn, loaded)])
     return replace(
         state,
         prompt=tuple(prompt),
         signature=signature,
-        sections={mark(name): mark(text) for name, text in turn.setup.dynamic_sections.items()},
+        sections={fingerprint(name): fingerprint(text) for name, text in turn.setup.dynamic_sections.items()},
         task_version=brief.version if brief else 0,
         loaded_tools=loaded,
         factor=turn.factor,
     )
 
 
-def _reason_to_rewrite(old: View, state: State, turn: Turn) -> str:
+def _reason_to_rewrite(view: View, state: State, turn: Turn) -> Rewrite | None:
     if turn.rewound:
-        return "rewind"
-    if not old.fragments:
-        return "start"
-    if turn.compact or (turn.policy.compact_when_heavy and _is_heavy(old, turn)):
-        return "compaction"
-    for name in ("model", "task", "tools", "system", "sections"):
-        if state.signature.get(name) != old.state.signature.get(name):
-            return "system" if name == "sections" else name
-    if old.state.sections.keys() - state.sections.keys():
-        return "system"
+        return Rewrite.REWIND
+    if not view.fragments:
+        return Rewrite.START
+    if turn.compact or (turn.policy.compact_when_heavy and _has_become_heavy(view, turn)):
+        return Rewrite.COMPACTION
+    for name, reason in _REASONS.items():
+        if state.signature.get(name) != view.state.signature.get(name):
+            return reason
+    if view.state.sections.keys() - state.sections.keys():
+        return Rewrite.SYSTEM
     if turn.withdrawn:
-        return "note"
-    # A hosted call left open must be answered by the very next message, and by nothing of Tercet's.
-    replied = bool(turn.new) and turn.new[0].role == "assistant"
-    if old.state.open_hosted and not (replied and answers_open_calls(old, turn.new)):
-        return "repair"
-    return ""
+        return Rewrite.NOTE
+    return None if validity.may_follow_open_calls(view.state.open_hosted, turn.new) else Rewrite.REPAIR
 
 
-def _is_heavy(view: View, turn: Turn) -> bool:
-    recent = [
-        fragment.tokens if fragment.by_tool else 0 for fragment in view.fragments[-12:] if fragment.kind == "round"
-    ]
-    # It counts once: on the turn when it stops being one of the last two.
-    return any(part.role == "assistant" for part in turn.new) and len(recent) - 2 in clear.heavy(recent, turn.window)
+def _has_become_heavy(view: View, turn: Turn) -> bool:
+    """Heavy traffic counts once: on the turn when it stops being one of the last two, which are never cleared."""
+    rounds = [fragment for fragment in view.fragments[-12:] if fragment.kind is FragmentKind.ROUND]
+    heavy = heavy_rounds([fragment.tokens if fragment.by_tool else 0 for fragment in rounds], turn.window)
+    return any(part.role is Role.ASSISTANT for part in turn.new) and len(rounds) - 2 in heavy
 
 
-def _size_without_compacting(old: View, turn: Turn) -> float | None:
-    """A rewrite for another reason keeps what the context held, unless that is as good as full."""
-    size = old.tokens + turn.counter.parts(turn.new, turn.trigger)
+def _size_without_compacting(view: View, turn: Turn) -> float | None:
+    """A rewrite for another reason keeps what the context held. None if the context is full anyway."""
+    size = view.tokens + turn.counter.parts(turn.new, turn.trigger)
     if size > turn.trigger:
         return None
-    return max(size, turn.trigger * turn.policy.target) if "summary" in old.by_zone else turn.trigger
+    return max(size, turn.trigger * turn.policy.target) if view.has_summary else turn.trigger

@@ -1,4 +1,4 @@
-"""Turns rounds and Tercet's own texts into fragments, in an order that the provider accepts."""
+"""Turns rounds and Tercet's own texts into fragments."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -6,15 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 from tercet import jsontext
-from tercet_server.context.delimit import delimited
-from tercet_server.context.parts import Part
+from tercet_server.common.delimit import delimited
+from tercet_server.context import validity
 from tercet_server.context.rounds import Round
 from tercet_server.context.sources import Passage
 from tercet_server.context.tokens import MESSAGE_TOKENS
 from tercet_server.context.turn import Turn
-from tercet_server.context.view import Cut, Fragment
+from tercet_server.context.view import Cut, Fragment, FragmentKind, Zone
+from tercet_server.formats.base import Edge, Neighbour, Slot
+from tercet_server.formats.parts import Kind, Part, Ref, Role, Stage
 
-_BRIDGES = {"user": "Continue.", "assistant": "Understood."}
+_BRIDGES = {Role.USER: "Continue.", Role.ASSISTANT: "Understood."}
+_LATE_SYSTEM_TOKENS = 12  # some formats wrap a system text that is not at the start
 
 
 def tools(turn: Turn, loaded: Collection[str]) -> list[Fragment]:
@@ -22,37 +25,27 @@ def tools(turn: Turn, loaded: Collection[str]) -> list[Fragment]:
         return []
     toolset = turn.format.toolset(turn.setup.tools, loaded)
     tokens = turn.counter.text(toolset.billed_text) + toolset.surcharge
-    return [Fragment("tools", "tools", (jsontext.dump(toolset.definitions),), tokens, slot="tools")]
+    return [Fragment(FragmentKind.TOOLS, Zone.TOOLS, _bodies([toolset.definitions]), tokens, slot=Slot.TOOLS)]
 
 
-def system(turn: Turn, text: str, prompt: Sequence[Part], sources: Iterable[str]) -> list[Fragment]:
+def system(turn: Turn, text: str, prompt: Sequence[Part], held: Iterable[str]) -> list[Fragment]:
     if not text:
         return []
     slot, values = turn.format.encode_system(text, prompt)
     tokens = turn.counter.text(text) + MESSAGE_TOKENS + sum(part.surcharge for part in prompt)
-    fragment = Fragment("system", "system", _bodies(values), tokens, tuple(sources), slot, by_role={"system": tokens})
-    return [replace(fragment, first_role="prompt", last_role="prompt")]
+    refs = tuple(part.ref for part in prompt if part.ref)
+    fragment = Fragment(FragmentKind.SYSTEM, Zone.SYSTEM, _bodies(values), tokens, refs, tuple(held), slot)
+    return [replace(fragment, first_role=Edge.PROMPT, last_role=Edge.PROMPT, by_role={Role.SYSTEM: tokens})]
 
 
-def said(turn: Turn, kind: str, zone: str, text: str, sources: Iterable[str] = (), role: str = "user") -> Fragment:
-    return own(turn, kind, zone, Part("text", role, text), sources)
-
-
-def own(turn: Turn, kind: str, zone: str, part: Part, sources: Iterable[str], passage: str = "") -> Fragment:
+def message(
+    turn: Turn, kind: FragmentKind, zone: Zone, text: str, held: Iterable[str] = (), role: Role = Role.USER
+) -> Fragment:
     """A message of Tercet's own."""
-    role, bodies = part.role, _bodies(turn.format.encode([part]))
-    tokens = turn.counter.part(part) + MESSAGE_TOKENS + 12 * (role == "system")  # some formats wrap a late system text
-    return Fragment(
-        kind,
-        zone,
-        bodies,
-        tokens,
-        tuple(sources),
-        first_role=role,
-        last_role=role,
-        by_role={role: tokens},
-        passage=passage,
-    )
+    part = Part(Kind.TEXT, role, text)
+    tokens = _tokens(turn, part) + MESSAGE_TOKENS
+    bodies = _bodies(turn.format.encode([part]))
+    return Fragment(kind, zone, bodies, tokens, (), tuple(held), Slot.MESSAGES, role, role, {role: tokens})
 
 
 def note_text(passage: Passage) -> str:
@@ -63,53 +56,72 @@ def notes(turn: Turn, passages: Iterable[Passage], tokens: float) -> tuple[list[
     """The best notes that fit, and those that do not."""
     shown, omitted = [], []
     for passage in passages:
-        fragment = own(
-            turn, "note", "knowledge", Part("text", "user", note_text(passage)), [passage.note_id], passage.text
-        )
+        text = note_text(passage)
+        fragment = message(turn, FragmentKind.NOTE, Zone.KNOWLEDGE, text, [passage.note_id])
         if fragment.tokens <= tokens:
-            shown.append(fragment)
+            shown.append(replace(fragment, note_text=text))
             tokens -= fragment.tokens
         else:
-            omitted.append(Cut(passage.note_id, "omit", fragment.tokens))
+            omitted.append(Cut(passage.note_id, Stage.OMIT, fragment.tokens))
     return shown, omitted
 
 
 def late_system(turn: Turn, sections: Iterable[str]) -> list[Fragment]:
     """The named dynamic sections, then this turn's instructions."""
-    texts = {name: turn.setup.dynamic_sections.get(name, "This section no longer applies.") for name in sections}
-    fragments = [said(turn, "section", "system", f"# {name}\n{text}", role="system") for name, text in texts.items()]
+    texts = [(FragmentKind.SECTION, f"# {name}\n{turn.setup.dynamic_sections[name]}") for name in sections]
     if turn.instructions.strip():
-        fragments.append(said(turn, "instruction", "system", turn.instructions, role="system"))
+        texts.append((FragmentKind.INSTRUCTION, turn.instructions))
+    return [message(turn, kind, Zone.SYSTEM, text, role=Role.SYSTEM) for kind, text in texts]
+
+
+def rounds(turn: Turn, shown: Iterable[Round], taken: Collection[str], opening: Collection[Ref] = ()) -> list[Fragment]:
+    """`taken` holds the call ids that the context already has."""
+    fragments = []
+    for round in validity.with_unique_call_ids(shown, turn.format, taken):
+        parts = [written for part in round.parts for written in _with_late_result_as_text(part)]
+        kind = FragmentKind.OPENING if round.refs[0] in opening else FragmentKind.ROUND
+        ends_opening = kind is FragmentKind.OPENING and round.refs[-1] == max(opening)
+        if bodies := _bodies(turn.format.encode(parts, breakpoint=ends_opening)):
+            fragments.append(_round(turn, round, parts, bodies, kind))
     return fragments
 
 
-def rounds(turn: Turn, shown: Iterable[Round], taken: Collection[str], opening: Collection[str] = ()) -> list[Fragment]:
-    taken, fragments = set(taken), []
-    for round in shown:
-        parts = _with_valid_ids(turn, round, taken)
-        is_opening = round.refs[0] in opening
-        marked = is_opening and round.refs[-1] == max(opening, key=lambda ref: (len(ref), ref))
-        if bodies := _bodies(turn.format.encode(parts, breakpoint=marked)):
-            fragments.append(_round(turn, round, parts, bodies, "opening" if is_opening else "round"))
-    return fragments
+def before_request(fragments: list[Fragment], extras: list[Fragment]) -> list[Fragment]:
+    """Adds Tercet's own messages at the end, but ahead of a closing request, which the model should read last."""
+    at = len(fragments) - any(last.is_round and last.first_role is Role.USER for last in fragments[-1:])
+    return [*fragments[:at], *extras, *fragments[at:]]
 
 
-def _round(turn: Turn, round: Round, parts: list[Part], bodies: tuple[bytes, ...], kind: str) -> Fragment:
+def bridged(turn: Turn, before: Neighbour, fragments: Iterable[Fragment], *, close: bool = True) -> list[Fragment]:
+    """Puts a word between messages that the provider would refuse side by side. `close` also checks the end."""
+
+    def bridges(before: Neighbour, after: Neighbour | None) -> list[Fragment]:
+        roles = validity.roles_between(turn.format, before, after)
+        return [message(turn, FragmentKind.BRIDGE, Zone.HISTORY, _BRIDGES[role], role=role) for role in roles]
+
+    joined = []
+    for fragment in fragments:
+        joined += [*bridges(before, fragment.first_role), fragment]
+        before = fragment.last_role or before
+    return joined + bridges(before, Edge.END) if close else joined
+
+
+def _round(turn: Turn, round: Round, parts: list[Part], bodies: tuple[bytes, ...], kind: FragmentKind) -> Fragment:
     by_role, by_tool, cuts = Counter[str](), Counter[str](), []
     for part in parts:
-        tokens = turn.counter.part(part) + 12 * (part.role == "system")
+        tokens = _tokens(turn, part)
         by_role[part.role] += tokens
         if part.name:
             by_tool[part.name] += tokens
-        if part.whole:
-            cuts.append(Cut(part.ref, part.stage, max(0, turn.counter.part(part.whole, turn.limit / 3) - tokens)))
+        if part.whole and part.stage:
+            cuts.append(Cut(str(part.ref), part.stage, max(0, turn.counter.part(part.whole, turn.limit / 3) - tokens)))
     kept = {part.ref for part in parts}
-    cuts += [Cut(ref, "snip", 0) for ref in round.refs if ref not in kept]
-    # A result's own message is in its framing.
-    by_role[parts[0].role] += MESSAGE_TOKENS * max(1, len(bodies) - sum(part.kind == "result" for part in parts))
+    cuts += [Cut(str(ref), Stage.SNIP, 0) for ref in round.refs if ref not in kept]
+    # A result's tokens already include those of the message around it.
+    by_role[parts[0].role] += MESSAGE_TOKENS * max(1, len(bodies) - sum(part.kind is Kind.RESULT for part in parts))
     return Fragment(
         kind,
-        round.category or ("evidence" if by_tool else "history"),
+        Zone(round.category) if round.category else Zone.EVIDENCE if by_tool else Zone.HISTORY,
         bodies,
         by_role.total(),
         round.refs,
@@ -123,43 +135,16 @@ def _round(turn: Turn, round: Round, parts: list[Part], bodies: tuple[bytes, ...
     )
 
 
-def _with_valid_ids(turn: Turn, round: Round, taken: set[str]) -> list[Part]:
-    """Gives each call an id that is valid and new in this context, and writes late results as attributed text."""
-    ids = {}
-    for call, result in round.calls():
-        ids[call] = ids[result] = turn.format.call_id(call.call_id, call.ref, taken)
-        taken.add(ids[call])
-    parts = []
-    for part in round.parts:
-        if part.kind == "late":
-            text = delimited("late-result", part.text, call=part.call_id, ref=part.ref)
-            parts.append(Part("text", "user", text, ref=part.ref, whole=part.whole, stage=part.stage))
-            parts += [Part("media", "user", media=(media,), raw=media.raw, ref=part.ref) for media in part.media]
-        elif ids.get(part, part.call_id) != part.call_id:
-            parts.append(replace(part, call_id=ids[part]))
-        else:
-            parts.append(part)
-    return parts
+def _with_late_result_as_text(part: Part) -> list[Part]:
+    if part.kind is not Kind.LATE:
+        return [part]
+    text = delimited("late-result", part.text, call=part.call_id, ref=str(part.ref))
+    media = [Part(Kind.MEDIA, Role.USER, media=(item,), raw=item.raw, ref=part.ref) for item in part.media]
+    return [Part(Kind.TEXT, Role.USER, text, ref=part.ref, whole=part.whole, stage=part.stage), *media]
 
 
-def before_request(fragments: list[Fragment], extras: list[Fragment]) -> list[Fragment]:
-    """Adds Tercet's own messages at the end, but ahead of a closing request, which the model should read last."""
-    at = len(fragments) - any(last.is_round and last.first_role == "user" for last in fragments[-1:])
-    return [*fragments[:at], *extras, *fragments[at:]]
-
-
-def bridged(turn: Turn, before: str, fragments: Iterable[Fragment], *, close: bool = True) -> list[Fragment]:
-    """Puts a word between messages that the provider would refuse side by side, or at an end."""
-    joined = []
-    for fragment in (*fragments, None) if close else fragments:
-        after = fragment.first_role if fragment else "end"
-        while after and after != "prompt" and (role := turn.format.bridge(before, after)):
-            joined.append(said(turn, "bridge", "history", _BRIDGES[role], role=role))
-            before = role
-        if fragment:
-            joined.append(fragment)
-            before = fragment.last_role or before
-    return joined
+def _tokens(turn: Turn, part: Part) -> int:
+    return turn.counter.part(part) + (_LATE_SYSTEM_TOKENS if part.role is Role.SYSTEM else 0)
 
 
 def _bodies(values: Iterable[Any]) -> tuple[bytes, ...]:

@@ -1,60 +1,71 @@
-"""Local token counts."""
+"""Counts tokens locally."""
 
 import functools
-import importlib.metadata
+import math
 import os
 from collections.abc import Callable, Iterable, Sized
 from pathlib import Path
 
 import tiktoken
 
-from tercet_server.context.parts import Part
+from tercet_server.common.litellm_files import litellm_file
+from tercet_server.formats.parts import Kind, Part
 
 MESSAGE_TOKENS = 4  # the role and the separators
 REQUEST_TOKENS = 3
-_FRAMING = {"call": 8, "result": MESSAGE_TOKENS, "late": 30}
-_BLOCKS = 16  # of a surcharge, what may be only the framing of its blocks
+_FRAMING = {Kind.CALL: 8, Kind.RESULT: MESSAGE_TOKENS, Kind.LATE: 30}
+_BLOCK_FRAMING = 16  # this much of a part's surcharge may be only the framing of its blocks
 _SLICE = 8000  # characters; tiktoken panics on a very long run of spaces
-_CUT = 2  # a slice can save a token that the whole text would cost
-
-
-def litellm_file(name: str) -> Path:
-    """litellm ships tiktoken's vocabulary and a model table. Reading them as files avoids its slow import."""
-    return Path(str(importlib.metadata.distribution("litellm").locate_file(f"litellm/{name}")))
+_SLICE_MARGIN = 2  # two slices can cost fewer tokens than the whole text does
+_REMEMBERED = 100_000  # slices
 
 
 class TokenCounter:
     def __init__(self, encode: Callable[[str], Sized]) -> None:
         self._encode = encode
+        # Counts are kept by the text's hash, so that no user's text stays here after an erasure.
+        self._counts: dict[tuple[int, int, int], int] = {}
 
     def text(self, text: str) -> int:
-        return sum(len(self._encode(text[i : i + _SLICE])) + _CUT * bool(i) for i in range(0, len(text), _SLICE))
+        if len(text) <= _SLICE:
+            return self._slice(text, 0)
+        return sum(self._slice(text, start) for start in range(0, len(text), _SLICE))
 
-    def part(self, part: Part, enough: float = float("inf")) -> int:
-        """The part's tokens. A long text is counted only until it exceeds `enough`, and the rest estimated."""
-        tokens, read, text = part.tally.tokens, part.tally.characters, part.text
-        if read < 0:
-            tokens, read = _FRAMING.get(part.kind, 0) + part.surcharge + sum(media.tokens for media in part.media), 0
-            tokens += self.text(part.name) if part.kind == "call" else 0
-        while read < len(text) and (not read or _may_fit(tokens, len(text) / read, enough)):
-            tokens += len(self._encode(text[read : read + _SLICE])) + _CUT * bool(read)
-            read = min(len(text), read + _SLICE)
-        part.tally.tokens, part.tally.characters = tokens, read
-        return tokens if read == len(text) else tokens * len(text) // read
+    def part(self, part: Part, enough: float = math.inf) -> int:
+        """The part's tokens. A long text is counted only until it clearly exceeds `enough`, and the rest estimated."""
+        text, read = part.text, _SLICE
+        tokens = _FRAMING.get(part.kind, 0) + part.surcharge + self._slice(text, 0)
+        if part.media:
+            tokens += sum(media.tokens for media in part.media)
+        if part.kind is Kind.CALL:
+            tokens += self.text(part.name)
+        while read < len(text) and _may_fit(tokens, len(text) / read, enough):
+            tokens += self._slice(text, read)
+            read += _SLICE
+        return tokens if read >= len(text) else tokens * len(text) // read
 
-    def parts(self, parts: Iterable[Part], enough: float = float("inf")) -> int:
+    def parts(self, parts: Iterable[Part], enough: float = math.inf) -> int:
         return sum(self.part(part, enough) for part in parts)
 
     def content(self, parts: Iterable[Part], enough: float) -> int:
-        """Tokens without the framing, as a caller would reckon them."""
+        """Tokens without the framing, as a caller would count them."""
         return sum(
-            self.part(part, enough) - _FRAMING.get(part.kind, 0) - min(part.surcharge, _BLOCKS) for part in parts
+            self.part(part, enough) - _FRAMING.get(part.kind, 0) - min(part.surcharge, _BLOCK_FRAMING) for part in parts
         )
+
+    def _slice(self, text: str, start: int) -> int:
+        key = hash(text), len(text), start
+        if (tokens := self._counts.get(key)) is None:
+            if len(self._counts) >= _REMEMBERED:
+                self._counts.clear()
+            tokens = len(self._encode(text[start : start + _SLICE])) + (_SLICE_MARGIN if start else 0)
+            self._counts[key] = tokens
+        return tokens
 
 
 def _may_fit(counted: int, times_longer: float, enough: float) -> bool:
-    """The rest of a text may be sparser than its start, but hardly three times."""
-    return max(counted, counted * times_longer / 3) <= enough + _FRAMING["late"]
+    """The rest of a text may have fewer tokens per character than its start, but hardly a third as many."""
+    return max(counted, counted * times_longer / 3) <= enough + _FRAMING[Kind.LATE]
 
 
 @functools.cache

@@ -1,52 +1,73 @@
-"""Everything that one turn gives the engine."""
+"""What the engine takes for one turn, and what it gives back."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from enum import StrEnum
 
 from tercet_server.context.budget import Budget
-from tercet_server.context.digest import Digest
-from tercet_server.context.format import Format
-from tercet_server.context.parts import Part
 from tercet_server.context.policy import Policy
 from tercet_server.context.sources import Brief, Recalled
+from tercet_server.context.summary.state import SummaryState
 from tercet_server.context.tokens import TokenCounter
+from tercet_server.context.view import Cut, Fragment, View
+from tercet_server.formats.base import MessageFormat
+from tercet_server.formats.parts import Json, Part
+
+
+class Compact(StrEnum):
+    """A request to compact, whether or not the context is full."""
+
+    NOW = "now"
+    STAGE = "stage"  # a stage of work is over, so only the last two turns stay
+    FULL = "full"  # the provider keeps refusing the context, so only the last turn stays
+
+
+class Rewrite(StrEnum):
+    """Why a context is not the previous one plus a tail."""
+
+    START = "start"
+    COMPACTION = "compaction"
+    MODEL = "model"
+    TASK = "task"
+    TOOLS = "tools"
+    SYSTEM = "system"
+    NOTE = "note"
+    REWIND = "rewind"
+    REPAIR = "repair"
 
 
 @dataclass(frozen=True)
 class Setup:
-    """What stays as it was until the caller sends another."""
+    """The tools and sections, which stay as they were until the caller sends others."""
 
-    tools: list[Any] = field(default_factory=list)
-    sections: dict[str, str] = field(default_factory=dict)
-    dynamic_sections: dict[str, str] = field(default_factory=dict)
+    tools: Sequence[Json] = ()
+    sections: Mapping[str, str] = field(default_factory=dict)
+    dynamic_sections: Mapping[str, str] = field(default_factory=dict)
     mark: str = ""  # differs whenever the tools do
 
 
 @dataclass(frozen=True)
 class Turn:
-    new: Sequence[Part]
+    """The inputs of one `AssembleContext` call."""
+
+    new: Sequence[Part]  # of the messages that no context has shown yet
     budget: Budget
-    model: str
-    format: Format
+    format: MessageFormat
     counter: TokenCounter
-    policy: Policy
-    setup: Setup
-    # Readers of what never changes, or is slow to come. A turn that needs none of it waits for none of it.
-    read: Callable[[Iterable[int]], list[Part]]  # logged messages, by number
-    digest: Callable[[], Digest]  # as the last compaction left it
-    narrative: Callable[[], str]  # by the LLM summariser
-    recalled: Callable[[], Recalled]
+    policy: Policy = field(default_factory=Policy)
+    setup: Setup = Setup()
     brief: Brief | None = None
-    withdrawn: frozenset[str] = frozenset()  # shown notes that may no longer be
+    recalled: Recalled = field(default_factory=Recalled)
+    withdrawn: frozenset[str] = frozenset()  # the ids of shown notes that may no longer be shown
     instructions: str = ""
-    compact: str = ""  # a request to compact: "now", "stage" or "full"
+    compact: Compact | None = None
     rewound: bool = False
     factor: float = 1.0
 
+    # The engine counts in local tokens, so these convert the budget from the model's.
+
     @property
     def limit(self) -> int:
-        """The budget's figures in local tokens, as are all that the stages handle."""
         return int(self.budget.limit / self.factor)
 
     @property
@@ -62,5 +83,23 @@ class Turn:
         """The most that one turn's notes may take."""
         return self.limit / 10
 
-    def share(self, zone: str) -> float:
-        return self.policy.share(zone, self.budget.window) * self.window
+    def share(self, name: str) -> float:
+        return self.policy.share(name, self.budget.window) * self.window
+
+
+@dataclass(frozen=True)
+class History:
+    """What a rewrite needs beyond the turn. Most turns only append, so it is loaded only for a rewrite."""
+
+    parts: Sequence[Part] = ()  # the originals of the messages that `engine.messages_needed` names
+    summary: SummaryState = field(default_factory=SummaryState)  # as the last compaction left it
+    llm_summary: str = ""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    view: View
+    added: tuple[Fragment, ...]  # the tail, or after a rewrite all the fragments
+    rewrite: Rewrite | None = None
+    omitted: tuple[Cut, ...] = ()  # notes that were recalled on this turn but did not fit
+    summary: SummaryState | None = None  # if a compaction changed it

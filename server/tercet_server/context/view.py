@@ -1,12 +1,39 @@
-"""A context as a list of fragments, and what the engine remembers between turns."""
+"""A view is a context as the engine holds it: fragments of finished JSON, and what it remembers between turns."""
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
-from tercet_server.context.digest import Digest
 from tercet_server.context.tokens import REQUEST_TOKENS
+from tercet_server.formats.base import Neighbour, Slot
+from tercet_server.formats.parts import Ref, Stage
+
+
+class FragmentKind(StrEnum):
+    TOOLS = "tools"
+    SYSTEM = "system"
+    OPENING = "opening"  # the session's first request
+    SUMMARY = "summary"
+    PROGRESS = "progress"
+    ROUND = "round"
+    NOTE = "note"
+    SECTION = "section"
+    INSTRUCTION = "instruction"
+    BRIDGE = "bridge"  # filler between two messages that the provider would refuse side by side
+
+
+class Zone(StrEnum):
+    """The heading under which a fragment's tokens are counted in the report's `by_zone`."""
+
+    TOOLS = "tools"
+    SYSTEM = "system"
+    PLAN = "plan"
+    KNOWLEDGE = "knowledge"
+    SUMMARY = "summary"
+    EVIDENCE = "evidence"
+    HISTORY = "history"
 
 
 @dataclass(frozen=True)
@@ -14,7 +41,7 @@ class Cut:
     """Something that was shortened or left out."""
 
     source: str  # a ref, a range of refs, or the id of a constraint, note or piece of progress
-    stage: str  # offload, replace, snip, clear, collapse, fold or omit
+    stage: Stage
     tokens: int  # saved
 
 
@@ -22,44 +49,49 @@ class Cut:
 class Fragment:
     """A run of the request's JSON that enters and leaves as one."""
 
-    kind: str  # tools, system, opening, summary, progress, round, note, section, instruction or bridge
-    zone: str  # tools, system, plan, knowledge, summary, evidence or history
+    kind: FragmentKind
+    zone: Zone
     bodies: tuple[bytes, ...]
     tokens: int
-    sources: tuple[str, ...] = ()
-    slot: str = "messages"  # or system, or tools
-    first_role: str = ""
-    last_role: str = ""
-    by_role: dict[str, int] = field(default_factory=dict)
-    by_tool: dict[str, int] = field(default_factory=dict)
+    refs: tuple[Ref, ...] = ()  # the messages that it shows; for a summary, the first and the last that it covers
+    held: tuple[str, ...] = ()  # the ids of the task, constraints or note that it shows
+    slot: Slot = Slot.MESSAGES
+    first_role: Neighbour | None = None
+    last_role: Neighbour | None = None
+    by_role: Mapping[str, int] = field(default_factory=dict)
+    by_tool: Mapping[str, int] = field(default_factory=dict)
     call_ids: tuple[str, ...] = ()
     image_sides: tuple[int, ...] = ()
     cuts: tuple[Cut, ...] = ()
-    passage: str = ""  # a note's, as recalled
+    note_text: str = ""  # a note as the model reads it
 
     @property
     def is_round(self) -> bool:
-        return self.kind in ("opening", "round")
+        return self.kind in (FragmentKind.OPENING, FragmentKind.ROUND)
 
     @property
-    def held(self) -> list[str]:
-        """The ids of the task, constraints or note that it shows. Its other sources are refs."""
-        return [source for source in self.sources if "_" in source]
+    def sources(self) -> list[str]:
+        """What it shows, as the audit names it."""
+        if self.kind is FragmentKind.SUMMARY:
+            return ["-".join(map(str, self.refs)), *self.held]
+        return [*map(str, self.refs), *self.held]
 
 
 @dataclass(frozen=True)
 class State:
-    prompt: tuple[int, ...] = ()  # the messages that make up the caller's system prompt
-    opening: tuple[str, ...] = ()  # refs of the opening request
-    signature: dict[str, str] = field(default_factory=dict)  # of what forces a rewrite when it changes
-    sections: dict[str, str] = field(default_factory=dict)  # of each dynamic section as last shown
+    """It is stored with each context and outlives the erasure of a task, so it holds fingerprints and no text."""
+
+    prompt: tuple[int, ...] = ()  # the numbers of the messages that make up the caller's system prompt
+    opening: tuple[Ref, ...] = ()
+    signature: Mapping[str, str] = field(default_factory=dict)  # of what forces a rewrite when it changes
+    sections: Mapping[str, str] = field(default_factory=dict)  # of each dynamic section as last shown
     task_version: int = 0
     loaded_tools: tuple[str, ...] = ()
-    open_hosted: tuple[str, ...] = ()
-    factor: float = 1.0
+    open_hosted: tuple[str, ...] = ()  # the ids of hosted calls that have no result yet
+    factor: float = 1.0  # the model's tokens for each token counted locally
     ceiling: int = 0  # a smaller window that the provider has named in an error
     refused_tokens: int = 0  # the local size of a context that the provider refused without giving figures
-    media_from: int = 0  # media in earlier messages was refused by the provider
+    media_from: int = 0  # the provider refused media, so that of earlier messages is not shown
 
 
 @dataclass(frozen=True)
@@ -71,19 +103,24 @@ class View:
     omitted: tuple[Cut, ...] = ()  # by the last rewrite
     tokens: int = REQUEST_TOKENS
     size_bytes: int = 0
-    by_zone: Counter[str] = field(default_factory=Counter)
-    by_role: Counter[str] = field(default_factory=Counter)
-    by_tool: Counter[str] = field(default_factory=Counter)
+    by_zone: Mapping[str, int] = field(default_factory=Counter)
+    by_role: Mapping[str, int] = field(default_factory=Counter)
+    by_tool: Mapping[str, int] = field(default_factory=Counter)
     call_ids: frozenset[str] = frozenset()
     image_sides: tuple[int, ...] = ()
-    notes: dict[str, str] = field(default_factory=dict)  # id to passage
+    notes: Mapping[str, str] = field(default_factory=dict)  # each note's text, by its id
+
+    @property
+    def has_summary(self) -> bool:
+        return Zone.SUMMARY in self.by_zone
 
     def extended(self, tail: Sequence[Fragment], state: State) -> "View":
-        by_zone, by_role, by_tool = self.by_zone.copy(), self.by_role.copy(), self.by_tool.copy()
+        by_zone, by_role, by_tool = Counter(self.by_zone), Counter(self.by_role), Counter(self.by_tool)
         for fragment in tail:
             by_zone[fragment.zone] += fragment.tokens
             by_role.update(fragment.by_role)
             by_tool.update(fragment.by_tool)
+        notes = {fragment.held[0]: fragment.note_text for fragment in tail if fragment.kind is FragmentKind.NOTE}
         return replace(
             self,
             state=state,
@@ -95,19 +132,9 @@ class View:
             by_tool=by_tool,
             call_ids=self.call_ids.union(*(fragment.call_ids for fragment in tail)),
             image_sides=(*self.image_sides, *(side for fragment in tail for side in fragment.image_sides)),
-            notes=self.notes | {fragment.sources[0]: fragment.passage for fragment in tail if fragment.kind == "note"},
+            notes={**self.notes, **notes},
         )
 
 
-@dataclass(frozen=True)
-class Outcome:
-    view: View
-    added: tuple[Fragment, ...]
-    rewrite: str = ""  # why the previous context was not simply extended
-    omitted: tuple[Cut, ...] = ()  # notes that were recalled on this turn but did not fit
-    digest: Digest | None = None  # if a compaction changed it
-
-
-def mark(value: object) -> str:
-    """Stands for a value in a `State`, which is recorded and so holds no text."""
+def fingerprint(value: object) -> str:
     return hashlib.blake2b(repr(value).encode(), digest_size=8).hexdigest() if value else ""

@@ -6,29 +6,31 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from tercet.errors import InvalidInput
-from tercet_server.context.format import Toolset
-from tercet_server.context.models import Model
-from tercet_server.context.parts import Part
 from tercet_server.formats import media, tools
-from tercet_server.formats.base import (
-    Json,
-    MessageFormat,
-    Unwrapped,
+from tercet_server.formats.base import Edge, MessageFormat, Neighbour, Slot, Unwrapped
+from tercet_server.formats.fields import (
     as_instruction,
     blocks_of,
     envelope,
     extra_tokens,
     field,
-    input_tokens,
     json_text,
+    role_of,
+    types_in,
     unknown,
+    with_extra_tokens,
     without,
+    without_blank_text,
 )
+from tercet_server.formats.model_table import Model
+from tercet_server.formats.parts import Json, Kind, Part, Role
+from tercet_server.formats.tools import Toolset
 
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 _SEARCH = {"type": "tool_search_tool_bm25_20251119", "name": "tool_search_tool_bm25"}
 _HIDDEN_TOOL_PROMPT = 450  # tokens before the model's factor; about 800 after it
 _MANY_IMAGES, _SIDE_OF_MANY = 20, 2000
+_OWN_TYPES = {"tool_use", "tool_result", "thinking", "redacted_thinking", "server_tool_use", "image", "document"}
 
 
 class Anthropic(MessageFormat):
@@ -44,77 +46,82 @@ class Anthropic(MessageFormat):
         self.binds_reasoning = (model.claude or (9, 9)) >= (5, 1)
         self._max_images = 600 if model.window >= 1_000_000 else 100
 
+    @classmethod
+    def recognises(cls, request: Json, messages: Sequence[Json]) -> bool:
+        whole_replies = any("stop_reason" in message for message in messages)
+        return "system" in request or whole_replies or not _OWN_TYPES.isdisjoint(types_in(messages))
+
     def unwrap(self, element: Json) -> Unwrapped:
         if "stop_reason" not in element and "usage" not in element:
             return Unwrapped([element])
         stop, message = element.get("stop_reason"), {"role": "assistant", "content": element.get("content")}
         cut_off = stop in ("max_tokens", "model_context_window_exceeded")
-        return Unwrapped([message], input_tokens(element.get("usage")), cut_off, stop == "pause_turn")
+        return Unwrapped([message], self.input_tokens(element.get("usage")), cut_off, stop == "pause_turn")
 
     def decode(self, message: Json) -> list[Part]:
-        role = "system" if self.is_system(message) else message.get("role")
-        if role not in ("system", "user", "assistant") or message.get("tool_calls"):
+        role = role_of(message)
+        if role is None or role is Role.TOOL or message.get("tool_calls"):
             raise InvalidInput("`role` must be system, user or assistant, with calls and results as content blocks")
         if "content" not in message:
             raise InvalidInput("`content` is missing")
         parts = [self._block(block, role) for block in blocks_of(message["content"])]
-        parts = [part for part in parts if part.kind != "text" or part.text.strip()]
-        if parts:
-            parts[-1].surcharge += extra_tokens(message, "role", "content")
-        return sorted(parts, key=lambda part: part.kind != "result")
+        parts = with_extra_tokens(without_blank_text(parts), message, "role", "content")
+        return sorted(parts, key=lambda part: part.kind is not Kind.RESULT)
 
-    def _block(self, block: Json, role: str) -> Part:
-        kind, replying = block["type"], role == "assistant"
+    def _block(self, block: Json, role: Role) -> Part:
+        kind, replying = block["type"], role is Role.ASSISTANT
         if (kind in ("tool_use", "thinking", "redacted_thinking") and not replying) or (
-            kind == "tool_result" and role != "user"
+            kind == "tool_result" and role is not Role.USER
         ):
             raise InvalidInput(f"a `{kind}` block cannot stand in a message with the role {role}")
         if kind == "text":
             block = block if replying else without(block, "citations")
             return Part(
-                "text", role, field(block, "text", str), raw=block, surcharge=extra_tokens(block, "type", "text")
+                Kind.TEXT, role, field(block, "text", str), raw=block, surcharge=extra_tokens(block, "type", "text")
             )
         if kind in ("thinking", "redacted_thinking"):
             # The text may be only a summary. The signature holds all that is billed.
             text, sealed = field(block, "thinking", str, ""), str(block.get("signature") or block.get("data"))
-            return Part("reasoning", role, text, raw=block, surcharge=max(0, len(sealed) // 5 - len(text) // 4))
+            return Part(Kind.REASONING, role, text, raw=block, surcharge=max(0, len(sealed) // 5 - len(text) // 4))
         if kind == "tool_use":
             arguments = json_text(field(block, "input", dict))
-            return Part("call", role, arguments, field(block, "name", str), field(block, "id", str), raw=block)
+            return Part(Kind.CALL, role, arguments, field(block, "name", str), field(block, "id", str), raw=block)
         if kind == "tool_result":
             return self._result(block)
         if replying and kind.endswith("_tool_use"):
             return Part(
-                "hosted_call", role, json_text(block), field(block, "name", str), field(block, "id", str), raw=block
+                Kind.HOSTED_CALL, role, json_text(block), field(block, "name", str), field(block, "id", str), raw=block
             )
         if replying and kind.endswith("_tool_result"):
             call_id = field(block, "tool_use_id", str)
-            return Part("hosted_result", role, json_text(block), call_id=call_id, raw=block, loads=_references(block))
+            return Part(
+                Kind.HOSTED_RESULT, role, json_text(block), call_id=call_id, raw=block, loads=_references(block)
+            )
         if kind in ("image", "document"):
             return self._media(block, role)
         return unknown(block, role)
 
-    def _media(self, block: Json, role: str) -> Part:
+    def _media(self, block: Json, role: Role) -> Part:
         source = field(block, "source", dict)
-        if role == "assistant":  # the API takes none from the assistant
-            return Part("text", role, f"[A {block['type']} stood here.]")
+        if role is Role.ASSISTANT:  # the API takes none from the assistant
+            return Part(Kind.TEXT, role, f"[A {block['type']} stood here.]")
         if source.get("type") in ("text", "content"):
             return unknown(block, role)
         data = field(source, "data", str, "")
         if block["type"] == "image":
-            return Part("media", role, media=(media.image(block, data, None, self.model, claude=True),), raw=block)
-        return Part("media", role, media=(media.document(block, data, self.model),), raw=block)
+            return Part(Kind.MEDIA, role, media=(media.image(block, data, None, self.model, claude=True),), raw=block)
+        return Part(Kind.MEDIA, role, media=(media.document(block, data, self.model),), raw=block)
 
     def _result(self, block: Json) -> Part:
-        inner = [self._block(item, "tool") for item in blocks_of(block.get("content"))]
-        inner = [part for part in inner if part.kind != "text" or part.text.strip()]
+        inner = [self._block(item, Role.TOOL) for item in blocks_of(block.get("content"))]
+        inner = without_blank_text(inner)
         if not inner:
             block = without(block, "content") | ({"content": "(no output)"} if block.get("is_error") else {})
         elif isinstance(block["content"], list):
             block = block | {"content": [part.raw for part in inner]}
         return Part(
-            "result",
-            "tool",
+            Kind.RESULT,
+            Role.TOOL,
             "\n".join(part.text for part in inner if part.text),
             call_id=field(block, "tool_use_id", str),
             media=tuple(item for part in inner for item in part.media),
@@ -124,19 +131,22 @@ class Anthropic(MessageFormat):
             loads=_references(block),
         )
 
-    def encode(self, parts: Sequence[Part], *, breakpoint: bool = False) -> list[Any]:
-        replied = [part for part in parts if part.role == "assistant"]
-        while replied and replied[-1].kind == "reasoning":  # left by a reply that was cut off
+    def encode(self, parts: Sequence[Part], *, breakpoint: bool = False) -> list[Json]:
+        replied = [part for part in parts if part.role is Role.ASSISTANT]
+        while replied and replied[-1].kind is Kind.REASONING:  # left by a reply that was cut off
             replied.pop()
-        sides = (("assistant", replied), ("user", [part for part in parts if part.role != "assistant"]))
+        sides = ((Role.ASSISTANT, replied), (Role.USER, [part for part in parts if part.role is not Role.ASSISTANT]))
         return [_message(role, side, breakpoint) for role, side in sides if side]
 
-    def encode_system(self, text: str, prompt: Sequence[Part]) -> tuple[str, list[Any]]:
-        return "system", [[{"type": "text", "text": text, **_BREAKPOINT}]]
+    def encode_system(self, text: str, prompt: Sequence[Part]) -> tuple[Slot, list[Any]]:
+        return Slot.SYSTEM, [[{"type": "text", "text": text, **_BREAKPOINT}]]
 
-    def bridge(self, before: str, after: str) -> str | None:
-        starts_wrong = before in ("start", "prompt") and after in ("assistant", "end")
-        return "user" if starts_wrong or (before, after) == ("assistant", "end") else None
+    def system_texts(self, value: Any) -> list[str]:
+        return [block["text"] for block in blocks_of(value)]
+
+    def bridge(self, before: Neighbour, after: Neighbour) -> Role | None:
+        starts_wrong = before in (Edge.START, Edge.PROMPT) and after in (Role.ASSISTANT, Edge.END)
+        return Role.USER if starts_wrong or (before, after) == (Role.ASSISTANT, Edge.END) else None
 
     def accepts(self, image_sides: Sequence[int], size_bytes: int) -> bool:
         small_enough = len(image_sides) <= _MANY_IMAGES or max(image_sides) <= _SIDE_OF_MANY
@@ -166,23 +176,23 @@ def _references(block: Json) -> tuple[str, ...]:
     return tuple(str(item["tool_name"]) for item in listed if isinstance(item, dict) and "tool_name" in item)
 
 
-def _message(role: str, parts: Sequence[Part], breakpoint: bool) -> Json:
+def _message(role: Role, parts: Sequence[Part], breakpoint: bool) -> Json:
     message, blocks = envelope(parts, "role", "content") | {"role": role}, [_encoded(part) for part in parts]
     if breakpoint:
         blocks[-1] = blocks[-1] | _BREAKPOINT
-    elif isinstance(message.get("content"), str) and [part.kind for part in parts] == ["text"]:
+    elif isinstance(message.get("content"), str) and [part.kind for part in parts] == [Kind.TEXT]:
         return message | {"content": blocks[0]["text"]}
     return message | {"content": blocks}
 
 
 def _encoded(part: Part) -> Json:
     raw: Json = part.raw or {}
-    if part.kind == "text":
+    if part.kind is Kind.TEXT:
         # The SDK's parsing helpers add `parsed_output`, which the API refuses.
         return {"type": "text", **({} if part.whole else without(raw, "parsed_output")), "text": as_instruction(part)}
-    if part.kind == "call":
+    if part.kind is Kind.CALL:
         return raw | {"id": part.call_id} | ({"input": json.loads(part.text)} if part.whole else {})
-    if part.kind == "result":
+    if part.kind is Kind.RESULT:
         block = {"type": "tool_result", **raw, "tool_use_id": part.call_id}
         if raw and not part.whole:
             return block

@@ -1,54 +1,71 @@
-"""What the formats share."""
+"""`MessageFormat`: all that the rest of the server may ask about a provider's JSON."""
 
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from enum import StrEnum
+from typing import Any
 
 from tercet import jsontext
-from tercet.errors import InvalidInput
-from tercet_server.context.delimit import delimited
-from tercet_server.context.format import Toolset
-from tercet_server.context.models import Model
-from tercet_server.context.parts import Part
-
-T = TypeVar("T")
-Json = dict[str, Any]
+from tercet_server.formats.errors import Overflow, overflow_in
+from tercet_server.formats.fields import CACHE_KEYS
+from tercet_server.formats.model_table import Model
+from tercet_server.formats.parts import Json, Part, Role
+from tercet_server.formats.tools import Toolset
 
 ERASED = "[erased]"
-ERASED_MESSAGE = {"role": "user", "content": ERASED}
-MARK = "tercet"  # the key under which a caller marks a message
-CACHE_KEYS = ("cache_control", "prompt_cache_breakpoint")  # the callers' own would exceed the providers' limit of four
 
-_TYPE_NAMES: dict[type, str] = {str: "a string", list: "a list", dict: "an object"}
+
+class Slot(StrEnum):
+    """Where in a request something goes."""
+
+    TOOLS = "tools"
+    SYSTEM = "system"
+    MESSAGES = "messages"
+
+
+class Edge(StrEnum):
+    """What a message can stand next to, other than another message."""
+
+    START = "start"
+    PROMPT = "prompt"
+    END = "end"
+
+
+Neighbour = Role | Edge
 
 
 @dataclass(frozen=True)
 class Unwrapped:
     """One element of a batch: a message, or all those of a whole reply."""
 
-    messages: list[Any]
+    messages: list[Json]
     usage: int = 0
     cut_off: bool = False
     paused: bool = False  # the provider wants the conversation sent again as it is
 
 
 class MessageFormat(ABC):
-    """The engine's `Format`, and the way in for messages."""
+    """One provider's JSON, as one model takes it."""
 
     messages_key = "messages"
-    system_key = ""
-    resumes_hosted_calls = False
-    binds_reasoning = False
-    needs_reasoning = False
+    system_key = ""  # empty where the system text is one of the messages
+    resumes_hosted_calls = False  # a request may end on a hosted call that has no result yet
+    binds_reasoning = False  # reasoning is valid only after the exact prefix that produced it
+    needs_reasoning = False  # every reply must keep its reasoning
     max_unstreamed_output = 10**9
     _valid_id = re.compile(r".{1,40}")
     _max_images, _max_bytes = 500, 45_000_000
 
     def __init__(self, model: Model, template: str = "auto") -> None:
         self.model = model
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, request: Json, messages: Sequence[Json]) -> bool:
+        """Whether a saved request has something that only this format has."""
 
     @abstractmethod
     def unwrap(self, element: Json) -> Unwrapped: ...
@@ -58,10 +75,12 @@ class MessageFormat(ABC):
         """Raises InvalidInput for a message that the provider would never take."""
 
     @abstractmethod
-    def encode(self, parts: Sequence[Part], *, breakpoint: bool = False) -> list[Any]: ...
+    def encode(self, parts: Sequence[Part], *, breakpoint: bool = False) -> list[Json]:
+        """The messages for one round. `breakpoint` marks their end for the provider's cache."""
 
     @abstractmethod
-    def encode_system(self, text: str, prompt: Sequence[Part]) -> tuple[str, list[Any]]: ...
+    def encode_system(self, text: str, prompt: Sequence[Part]) -> tuple[Slot, list[Any]]:
+        """Where the system text goes, and its JSON values."""
 
     @abstractmethod
     def toolset(self, tools: Sequence[Any], loaded: Collection[str]) -> Toolset: ...
@@ -70,86 +89,73 @@ class MessageFormat(ABC):
     def options(self, max_output: int, cache_key: str) -> Json:
         """The request's other fields."""
 
-    def results(self, parts: Sequence[Part]) -> list[Any]:
+    def build_request(self, options: Json, slots: Sequence[tuple[Slot, bytes]], messages: bytes) -> bytes:
+        """Joins finished JSON, so that a stored context gives the same bytes in every later release."""
+        members = [jsontext.dump(options)[1:-1]]
+        for slot, body in slots:
+            members.append(b'"%s":%s' % (self.system_key.encode() if slot is Slot.SYSTEM else b"tools", body))
+        head = b"".join(member + b"," for member in members if member)
+        return b"".join((b'{%s"%s":[' % (head, self.messages_key.encode()), messages, b"]}"))
+
+    @staticmethod
+    def tombstone(slot: Slot) -> bytes:
+        """What a replayed request shows in place of something erased."""
+        return jsontext.dump({"role": "user", "content": ERASED} if slot is Slot.MESSAGES else ERASED)
+
+    def system_texts(self, value: Any) -> list[str]:
+        """The texts in a value that `encode_system` gave for the system slot."""
+        return [value]
+
+    def input_tokens(self, usage: Any) -> int:
+        """The whole prompt's tokens, or 0. Gateways and frameworks report usage in any provider's terms."""
+        if not isinstance(usage, dict):
+            return 0
+        counts = [usage.get("prompt_tokens")]
+        if counts == [None]:  # only Anthropic counts cached tokens apart
+            keys = "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"
+            counts = [usage.get(key) for key in keys]
+        return sum(count for count in counts if isinstance(count, int) and 0 < count < 10**9)
+
+    def overflow(self, error: str) -> Overflow | None:
+        """What a provider's error says about a request that was too large. None for any other error."""
+        return overflow_in(error)
+
+    def results(self, parts: Sequence[Part]) -> list[Json]:
         """Results as a caller would send them."""
         return self.encode(parts) if parts else []
 
     def is_system(self, message: Json) -> bool:
         return message.get("role") in ("system", "developer")
 
+    def speaker(self, message: Json) -> str:
+        """The name that a message gives its author, if the format has such names."""
+        return ""
+
+    def same_message(self, one: Json, other: Json) -> bool:
+        """Callers move cache markers along their list, and an SDK's `model_dump()` spells out unset fields."""
+        return bool(one == other or _essentials(one, depth=2) == _essentials(other, depth=2))
+
     def call_id(self, given: str, spare: str, taken: Collection[str]) -> str:
+        """`given` if the provider accepts it after the ids `taken`, else an id made from `spare`."""
         while given in taken or not self._valid_id.fullmatch(given):
-            # Nine letters and digits, which is the one form that every provider takes.
+            # Nine letters and digits are the one form that every provider takes.
             given = hashlib.blake2b(f"{spare} {given}".encode()).hexdigest()[:9]
         return given
 
-    def bridge(self, before: str, after: str) -> str | None:
-        return "user" if before in ("start", "prompt") and after in ("system", "end") else None
+    def bridge(self, before: Neighbour, after: Neighbour) -> Role | None:
+        """The role that has to speak between two neighbours, if any."""
+        return Role.USER if before in (Edge.START, Edge.PROMPT) and after in (Role.SYSTEM, Edge.END) else None
 
     def accepts(self, image_sides: Sequence[int], size_bytes: int) -> bool:
+        """Whether a request with these images and this size is within the provider's limits."""
         return len(image_sides) <= self._max_images and size_bytes <= self._max_bytes
 
 
-def input_tokens(usage: Any) -> int:
-    """The whole prompt's tokens, from any provider's usage. Only Anthropic counts cached tokens apart."""
-    if not isinstance(usage, dict):
-        return 0
-    counts = [usage.get("prompt_tokens")]
-    if counts == [None]:
-        counts = [usage.get(key) for key in ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")]
-    return sum(count for count in counts if isinstance(count, int) and 0 < count < 10**9)
-
-
-def field(holder: Any, key: str, kind: type[T], default: T | None = None) -> T:
-    """`holder[key]`, which must be of this kind. It may be missing or null only where there is a default."""
-    if not isinstance(holder, dict):
-        raise InvalidInput(f"what holds `{key}` must be an object")
-    value = holder.get(key)
-    if value is None and default is not None:
-        return default
-    if not isinstance(value, kind):
-        raise InvalidInput(f"`{key}` must be {_TYPE_NAMES[kind]}")
+def _essentials(value: Any, depth: int) -> Any:
+    """Drops nulls and cache markers from a message and its blocks. Deeper down, a null is data."""
+    if isinstance(value, list):
+        return [_essentials(item, depth) for item in value]
+    if isinstance(value, dict) and depth:
+        kept = {key: item for key, item in value.items() if item is not None and key not in CACHE_KEYS}
+        return {key: _essentials(item, depth - 1) for key, item in kept.items()}
     return value
-
-
-def blocks_of(content: Any, text_type: str = "text") -> list[Json]:
-    if content is None or isinstance(content, str):
-        return [{"type": text_type, "text": content}] if content else []
-    if not isinstance(content, list) or not all(
-        isinstance(b, dict) and isinstance(b.get("type"), str) for b in content
-    ):
-        raise InvalidInput("`content` must be a string, or a list of objects that each have a `type`")
-    return [without(block, *CACHE_KEYS) for block in content]
-
-
-def without(mapping: Mapping[str, Any], *keys: str) -> Json:
-    return {key: value for key, value in mapping.items() if key not in keys}
-
-
-def json_text(value: Any) -> str:
-    return jsontext.dump(value).decode()
-
-
-def unknown(block: Json, role: str) -> Part:
-    """A block that Tercet does not know is kept, and priced as all of its JSON."""
-    return Part("other", role, json_text(block), raw=block, surcharge=16)
-
-
-def extra_tokens(holder: Json, *known: str) -> int:
-    """A cautious price for fields that Tercet does not know."""
-    return sum(len(json_text(value)) // 3 + 2 for key, value in holder.items() if value and key not in (MARK, *known))
-
-
-def envelope(parts: Sequence[Part], *known: str) -> Json:
-    """The fields of the message that the parts came from. Unknown ones go once it is shortened, as their price does."""
-    origin = next((part.origin for part in parts if part.origin), None)
-    if origin is None:
-        return {}
-    if any(part.whole for part in parts):
-        return {key: value for key, value in origin.raw.items() if key in known}
-    return without(origin.raw, MARK)
-
-
-def as_instruction(part: Part) -> str:
-    """A late system text, for a model that takes the system role only at the start."""
-    return delimited("instruction", part.text) if part.role == "system" else part.text

@@ -5,23 +5,23 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from tercet.errors import InvalidInput
-from tercet_server.context.format import Toolset
-from tercet_server.context.models import Model
-from tercet_server.context.parts import Part
 from tercet_server.formats import media, tools
-from tercet_server.formats.base import (
-    Json,
-    MessageFormat,
-    Unwrapped,
+from tercet_server.formats.base import Edge, MessageFormat, Neighbour, Slot, Unwrapped
+from tercet_server.formats.fields import (
     as_instruction,
     blocks_of,
     envelope,
     extra_tokens,
     field,
-    input_tokens,
+    role_of,
     unknown,
+    with_extra_tokens,
     without,
+    without_blank_text,
 )
+from tercet_server.formats.model_table import Model
+from tercet_server.formats.parts import Json, Kind, Part, Role
+from tercet_server.formats.tools import Toolset
 
 _KNOWN = ("role", "content", "tool_calls", "tool_call_id", "reasoning_content")
 _MISTRAL = ("mistral", "mixtral", "codestral", "devstral", "magistral", "ministral", "pixtral")
@@ -44,42 +44,48 @@ class Chat(MessageFormat):
         if model.is_one_of(*_MISTRAL):
             self._valid_id = re.compile(r"[a-zA-Z0-9]{9}")
 
+    @classmethod
+    def recognises(cls, request: Json, messages: Sequence[Json]) -> bool:
+        return any(m.get("role") == "tool" or m.get("tool_calls") or "choices" in m for m in messages)
+
     def unwrap(self, element: Json) -> Unwrapped:
         if "choices" not in element:
             return Unwrapped([element])
         choice = next(iter(field(element, "choices", list)), None)
         message = field(choice, "message", dict)
         cut_off = field(choice, "finish_reason", str, "") == "length"
-        return Unwrapped([message], input_tokens(element.get("usage")), cut_off)
+        return Unwrapped([message], self.input_tokens(element.get("usage")), cut_off)
 
     def decode(self, message: Json) -> list[Part]:
-        role = "system" if self.is_system(message) else message.get("role")
-        if role not in ("system", "user", "assistant", "tool"):
+        role = role_of(message)
+        if role is None:
             raise InvalidInput("`role` must be system, developer, user, assistant or tool")
-        if role != "assistant" and "content" not in message:
+        if role is not Role.ASSISTANT and "content" not in message:
             raise InvalidInput("`content` is missing")
         parts = [self._block(block, role) for block in blocks_of(message.get("content"))]
-        if role == "tool":
+        if role is Role.TOOL:
             text = "\n".join(part.text for part in parts if part.text)
             pictures = tuple(item for part in parts for item in part.media)
             call_id, surcharge = field(message, "tool_call_id", str), 4 * len(parts) + 20 * bool(pictures)
-            parts = [Part("result", role, text, call_id=call_id, media=pictures, surcharge=surcharge)]
+            parts = [Part(Kind.RESULT, role, text, call_id=call_id, media=pictures, surcharge=surcharge)]
         else:
-            parts = [part for part in parts if part.kind != "text" or part.text.strip()]
-        if role == "assistant":
+            parts = without_blank_text(parts)
+        if role is Role.ASSISTANT:
             if not parts and (refusal := field(message, "refusal", str, "")):
-                parts.append(Part("text", role, refusal))
+                parts.append(Part(Kind.TEXT, role, refusal))
             parts += [_call(call) for call in field(message, "tool_calls", list, [])]
             if parts and (reasoning := field(message, "reasoning_content", str, "")):
-                parts.insert(0, Part("reasoning", role, reasoning))
-        if parts:
-            parts[-1].surcharge += extra_tokens(message, *_KNOWN)
-        return parts
+                parts.insert(0, Part(Kind.REASONING, role, reasoning))
+        return with_extra_tokens(parts, message, *_KNOWN)
 
-    def _block(self, block: Json, role: str) -> Part:
+    def speaker(self, message: Json) -> str:
+        name = message.get("name")
+        return name if isinstance(name, str) and message.get("role") != "tool" else ""
+
+    def _block(self, block: Json, role: Role) -> Part:
         match block["type"]:
             case "text":
-                return Part("text", role, field(block, "text", str), raw=block)
+                return Part(Kind.TEXT, role, field(block, "text", str), raw=block)
             case "image_url":
                 source = field(block, "image_url", dict)
                 item = media.image(block, field(source, "url", str), source.get("detail"), self.model, claude=False)
@@ -93,12 +99,14 @@ class Chat(MessageFormat):
                 )
             case _:
                 return unknown(block, role)
-        return Part("media", role, media=(item,), raw=block)
+        return Part(Kind.MEDIA, role, media=(item,), raw=block)
 
-    def encode(self, parts: Sequence[Part], *, breakpoint: bool = False) -> list[Any]:
-        spoken = [part for part in parts if part.kind != "result"]
-        results = [part for part in parts if part.kind == "result"]
-        messages = [self._message(spoken, breakpoint)] if any(part.kind != "reasoning" for part in spoken) else []
+    def encode(self, parts: Sequence[Part], *, breakpoint: bool = False) -> list[Json]:
+        spoken = [part for part in parts if part.kind is not Kind.RESULT]
+        results = [part for part in parts if part.kind is Kind.RESULT]
+        messages = (
+            [self._message(spoken, breakpoint)] if any(part.kind is not Kind.REASONING for part in spoken) else []
+        )
         messages += [_result(part) for part in results]
         # A tool message holds text only, so its media follows the results.
         if pictures := [item.raw for part in results for item in part.media]:
@@ -110,14 +118,14 @@ class Chat(MessageFormat):
     def _message(self, parts: Sequence[Part], breakpoint: bool) -> Json:
         role, free = parts[0].role, self._template == "free"
         message = envelope(parts, *_KNOWN, "name") or {"role": role}
-        if role == "system" and not free:
+        if role is Role.SYSTEM and not free:
             message["role"] = "user"
         blocks = [
             part.raw
-            if part.kind != "text"
+            if part.kind is not Kind.TEXT
             else {**(part.raw or {"type": "text"}), "text": part.text if free else as_instruction(part)}
             for part in parts
-            if part.kind not in ("call", "reasoning")
+            if part.kind not in (Kind.CALL, Kind.REASONING)
         ]
         if breakpoint and self._marks_cache and blocks[-1]["type"] == "text":
             message["content"] = [*blocks[:-1], blocks[-1] | EXPLICIT_BREAKPOINT]
@@ -125,21 +133,21 @@ class Chat(MessageFormat):
             message["content"] = blocks[0]["text"]
         elif blocks or message.get("content") not in (None, ""):
             message["content"] = blocks or None
-        if calls := [_encoded_call(part) for part in parts if part.kind == "call"]:
+        if calls := [_encoded_call(part) for part in parts if part.kind is Kind.CALL]:
             if _GEMINI_SIGNED.search(self.model.name) and "extra_content" not in calls[0]:
                 calls[0]["extra_content"] = _UNSIGNED
             message["tool_calls"] = calls
         else:
             message.pop("tool_calls", None)
-        if parts[0].kind == "reasoning":
+        if parts[0].kind is Kind.REASONING:
             message["reasoning_content"] = parts[0].text
-        elif role == "assistant" and self.model.is_one_of("deepseek"):
+        elif role is Role.ASSISTANT and self.model.is_one_of("deepseek"):
             message["reasoning_content"] = ""
         elif message.get("reasoning_content"):
             del message["reasoning_content"]
         return message
 
-    def results(self, parts: Sequence[Part]) -> list[Any]:
+    def results(self, parts: Sequence[Part]) -> list[Json]:
         # Media stays in its result until a context is made, so that the caller's own results may follow these.
         return [
             _result(part)
@@ -147,19 +155,21 @@ class Chat(MessageFormat):
             for part in parts
         ]
 
-    def encode_system(self, text: str, prompt: Sequence[Part]) -> tuple[str, list[Any]]:
+    def encode_system(self, text: str, prompt: Sequence[Part]) -> tuple[Slot, list[Any]]:
         given = prompt[0].origin.raw["role"] if prompt and prompt[0].origin else "system"
         role = {"free": given, "alternating": "system", "no_system": "user"}[self._template]
         content = [{"type": "text", "text": text, **EXPLICIT_BREAKPOINT}] if self._marks_cache else text
-        return "messages", [{"role": role, "content": content}]
+        return Slot.MESSAGES, [{"role": role, "content": content}]
 
-    def bridge(self, before: str, after: str) -> str | None:
+    def bridge(self, before: Neighbour, after: Neighbour) -> Role | None:
         if self._template == "free":
             return super().bridge(before, after)
-        spoke = {"system": "user", "prompt": "user" if self._template == "no_system" else "start"}.get(before, before)
-        if after in ("user", "system"):
-            return "assistant" if spoke in ("user", "tool") else None
-        return "user" if spoke in ("start", "assistant") else None
+        # These templates show a late system text as the user's, and one of them the system prompt too.
+        prompt = Role.USER if self._template == "no_system" else Edge.START
+        spoke = prompt if before is Edge.PROMPT else Role.USER if before is Role.SYSTEM else before
+        if after in (Role.USER, Role.SYSTEM):
+            return Role.ASSISTANT if spoke in (Role.USER, Role.TOOL) else None
+        return Role.USER if spoke in (Edge.START, Role.ASSISTANT) else None
 
     def toolset(self, given: Sequence[Any], loaded: Collection[str]) -> Toolset:
         shown = tools.by_name_only(tools.in_order(given, _declare, "function"), loaded, _declare)
@@ -184,7 +194,7 @@ def _call(call: Any) -> Part:
     name, arguments = field(function, "name", str), field(function, inner, str)
     surcharge, loads = extra_tokens(call, "id", "type", "index", outer), tools.requested(name, arguments)
     return Part(
-        "call", "assistant", arguments, name, field(call, "id", str), raw=call, surcharge=surcharge, loads=loads
+        Kind.CALL, Role.ASSISTANT, arguments, name, field(call, "id", str), raw=call, surcharge=surcharge, loads=loads
     )
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from PIL import Image
 
-from tercet_server.context.models import Model
-from tercet_server.context.parts import Media
+from tercet_server.formats.model_table import Model
+from tercet_server.formats.parts import Media
 
 _UNSEEN_SIDE = 2000  # an image behind a URL is priced as a large one
 _UNSEEN_PAGES = 10

@@ -2,32 +2,34 @@
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 from tercet.errors import InvalidInput
-from tercet_server.context.format import Toolset
-from tercet_server.context.parts import Part
 from tercet_server.formats import media, tools
-from tercet_server.formats.base import (
+from tercet_server.formats.base import MessageFormat, Slot, Unwrapped
+from tercet_server.formats.chat import EXPLICIT_BREAKPOINT
+from tercet_server.formats.fields import (
     MARK,
-    Json,
-    MessageFormat,
-    Unwrapped,
     blocks_of,
     envelope,
-    extra_tokens,
     field,
-    input_tokens,
     json_text,
+    role_of,
+    types_in,
     unknown,
+    with_extra_tokens,
     without,
+    without_blank_text,
 )
-from tercet_server.formats.chat import EXPLICIT_BREAKPOINT
+from tercet_server.formats.parts import Json, Kind, Part, Role
+from tercet_server.formats.tools import Toolset
 
 _ARGUMENTS = {"function_call": "arguments", "custom_tool_call": "input"}
 _KNOWN = ("type", "role", "content", "id", "status", "phase")
 _CLIENT_CALLS = ("computer_call", "shell_call", "local_shell_call", "apply_patch_call", "tool_search_call")
+_OWN_TYPES = {"function_call", "function_call_output", "reasoning", "input_text", "output_text", "input_image"}
 
 
 class Responses(MessageFormat):
@@ -35,20 +37,24 @@ class Responses(MessageFormat):
     system_key = "instructions"
     _valid_id = re.compile(r".{1,64}")
 
+    @classmethod
+    def recognises(cls, request: Json, messages: Sequence[Json]) -> bool:
+        whole_replies = any("output" in message for message in messages)
+        return "input" in request or whole_replies or not _OWN_TYPES.isdisjoint(types_in(messages))
+
     def unwrap(self, element: Json) -> Unwrapped:
         if element.get("object") != "response" and not (
             isinstance(element.get("output"), list) and "type" not in element
         ):
             return Unwrapped([element])
         cut_off = field(element, "incomplete_details", dict, {}).get("reason") == "max_output_tokens"
-        return Unwrapped(field(element, "output", list), input_tokens(element.get("usage")), cut_off)
+        return Unwrapped(field(element, "output", list), self.input_tokens(element.get("usage")), cut_off)
 
     def decode(self, message: Json) -> list[Part]:
         parts = self._item(without(message, MARK), field(message, "type", str, "message"))
-        for part in parts:
-            part.joins = part.role == "assistant"
-            part.item_id = field(message, "id", str, "")
-        return parts
+        return [
+            replace(part, joins=part.role is Role.ASSISTANT, item_id=field(message, "id", str, "")) for part in parts
+        ]
 
     def _item(self, item: Json, kind: str) -> list[Part]:
         if kind == "message":
@@ -56,74 +62,72 @@ class Responses(MessageFormat):
         if kind in _ARGUMENTS:
             name, arguments = field(item, "name", str), field(item, _ARGUMENTS[kind], str)
             call_id, loads = field(item, "call_id", str), tools.requested(name, arguments)
-            call = Part("call", "assistant", arguments, name, call_id, raw=item, loads=loads)
+            call = Part(Kind.CALL, Role.ASSISTANT, arguments, name, call_id, raw=item, loads=loads)
             return [] if item.get("status") == "incomplete" else [call]
         if kind.removesuffix("_output") in _ARGUMENTS:
-            inner = [self._block(block, "tool") for block in blocks_of(item.get("output"), "input_text")]
+            inner = [self._block(block, Role.TOOL) for block in blocks_of(item.get("output"), "input_text")]
             text, pictures = "\n".join(p.text for p in inner if p.text), tuple(m for p in inner for m in p.media)
             call_id = field(item, "call_id", str)
-            return [Part("result", "tool", text, call_id=call_id, media=pictures, raw=item, surcharge=4 * len(inner))]
+            return [
+                Part(Kind.RESULT, Role.TOOL, text, call_id=call_id, media=pictures, raw=item, surcharge=4 * len(inner))
+            ]
         if kind == "reasoning":
             text = json_text([item.get("summary") or [], item.get("content") or []])
             sealed = field(item, "encrypted_content", str, "")
-            return [Part("reasoning", "assistant", text, raw=item, surcharge=len(sealed) // 5)]
+            return [Part(Kind.REASONING, Role.ASSISTANT, text, raw=item, surcharge=len(sealed) // 5)]
         return [self._hosted(item, kind)]
 
     def _hosted(self, item: Json, kind: str) -> Part:
         """An item that Tercet cannot reword or answer. One with an id also depends on the reasoning before it."""
-        part, output = unknown(item, "assistant"), item.get("output")
+        output, call_id = item.get("output"), field(item, "call_id", str, "")
+        part = replace(unknown(item, Role.ASSISTANT), call_id=call_id, follows_reasoning="id" in item)
         if isinstance(output, dict) and isinstance(output.get("image_url"), str):  # a screenshot
             block = {"type": "input_image", "image_url": output["image_url"], "detail": "auto"}
-            part.text, part.media = json_text(without(item, "output")), self._block(block, "tool").media
-        part.call_id = field(item, "call_id", str, "")
-        if part.call_id and kind in _CLIENT_CALLS:
-            part.kind, part.name = "hosted_call", kind
-        elif part.call_id and kind.endswith("_output"):
-            part.kind = "hosted_result"
-        part.follows_reasoning = "id" in item
-        return part
+            part = replace(part, text=json_text(without(item, "output")), media=self._block(block, Role.TOOL).media)
+        if call_id and kind in _CLIENT_CALLS:
+            return replace(part, kind=Kind.HOSTED_CALL, name=kind)
+        return replace(part, kind=Kind.HOSTED_RESULT) if call_id and kind.endswith("_output") else part
 
     def _message(self, item: Json) -> list[Part]:
-        role = "system" if self.is_system(item) else item.get("role")
-        if role not in ("system", "user", "assistant") or item.get("tool_calls"):
+        role = role_of(item)
+        if role is None or role is Role.TOOL or item.get("tool_calls"):
             raise InvalidInput("`role` must be system, developer, user or assistant, with calls as items of their own")
         if "content" not in item:
             raise InvalidInput("`content` is missing")
         parts = [self._block(block, role) for block in blocks_of(item["content"], _text_type(role))]
-        parts = [part for part in parts if part.kind != "text" or part.text.strip()]
-        if parts:
-            parts[-1].surcharge += extra_tokens(item, *_KNOWN)
-        return parts
+        return with_extra_tokens(without_blank_text(parts), item, *_KNOWN)
 
-    def _block(self, block: Json, role: str) -> Part:
+    def _block(self, block: Json, role: Role) -> Part:
         if block["type"] in ("input_text", "output_text", "text"):
-            return Part("text", role, field(block, "text", str), raw=block)
+            return Part(Kind.TEXT, role, field(block, "text", str), raw=block)
         if block["type"] == "input_image":
             item = media.image(block, field(block, "image_url", str, ""), block.get("detail"), self.model, claude=False)
         elif block["type"] == "input_file":
             item = media.document(block, field(block, "file_data", str, ""), self.model)
         else:
             return unknown(block, role)
-        return Part("media", role, media=(item,), raw=block)
+        return Part(Kind.MEDIA, role, media=(item,), raw=block)
 
-    def encode(self, parts: Sequence[Part], *, breakpoint: bool = False) -> list[Any]:
-        custom = {part.call_id for part in parts if part.kind == "call" and part.raw["type"] == "custom_tool_call"}
-        runs = [list(run) for _, run in groupby(parts, lambda part: id(part) if part.kind == "result" else part.origin)]
+    def encode(self, parts: Sequence[Part], *, breakpoint: bool = False) -> list[Json]:
+        custom = {part.call_id for part in parts if part.kind is Kind.CALL and part.raw["type"] == "custom_tool_call"}
+        runs = [
+            list(run) for _, run in groupby(parts, lambda part: id(part) if part.kind is Kind.RESULT else part.origin)
+        ]
         items: list[Json] = []
         reasoned = False
         for run, following in zip(runs, [*runs[1:], None], strict=True):
             first = run[0]
-            if first.kind == "reasoning":
+            if first.kind is Kind.REASONING:
                 # Reasoning is refused without the item that followed it.
-                reasoned = bool(following and following[0].role == "assistant")
+                reasoned = bool(following and following[0].role is Role.ASSISTANT)
                 if reasoned:
                     items.append(first.raw)
                 else:
                     while items and items[-1].get("type") == "reasoning":
                         items.pop()
-            elif first.kind == "result":
+            elif first.kind is Kind.RESULT:
                 items.append(_output(first, first.call_id in custom))
-            elif first.kind == "call":
+            elif first.kind is Kind.CALL:
                 call = without(first.raw, "parsed_arguments", *(() if reasoned else ("id",)))
                 items.append(call | {"call_id": first.call_id, _ARGUMENTS[call["type"]]: first.text})
             elif first.raw is not None and first.origin and first.origin.raw.get("type", "message") != "message":
@@ -133,8 +137,8 @@ class Responses(MessageFormat):
                 items.append(without(_message(run, marked), *(() if reasoned else ("id",))))
         return items
 
-    def encode_system(self, text: str, prompt: Sequence[Part]) -> tuple[str, list[Any]]:
-        return "system", [text]
+    def encode_system(self, text: str, prompt: Sequence[Part]) -> tuple[Slot, list[Any]]:
+        return Slot.SYSTEM, [text]
 
     def toolset(self, given: Sequence[Any], loaded: Collection[str]) -> Toolset:
         defined = tools.in_order(given, _declare, "parameters")
@@ -155,8 +159,8 @@ def _declare(name: str, description: str, schema: Any) -> Json:
     return {"type": "function", "name": name, "description": description, "parameters": schema, "strict": False}
 
 
-def _text_type(role: str) -> str:
-    return "output_text" if role == "assistant" else "input_text"
+def _text_type(role: Role) -> str:
+    return "output_text" if role is Role.ASSISTANT else "input_text"
 
 
 def _message(parts: Sequence[Part], marked: bool) -> Json:
@@ -165,13 +169,13 @@ def _message(parts: Sequence[Part], marked: bool) -> Json:
         message = {"role": role}
     blocks = [
         without(part.raw or {}, "parsed") | {"type": _text_type(role), "text": part.text}
-        if part.kind == "text"
+        if part.kind is Kind.TEXT
         else part.raw
         for part in parts
     ]
-    if marked and parts[-1].kind == "text":
+    if marked and parts[-1].kind is Kind.TEXT:
         blocks[-1] |= EXPLICIT_BREAKPOINT
-    elif [part.kind for part in parts] == ["text"] and not isinstance(message.get("content"), list):
+    elif [part.kind for part in parts] == [Kind.TEXT] and not isinstance(message.get("content"), list):
         return message | {"content": parts[0].text}
     return message | {"content": blocks}
 

@@ -2,17 +2,26 @@
 
 import json
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from tercet import jsontext
 from tercet.errors import InvalidInput
-from tercet_server.context.format import Toolset
-from tercet_server.formats.base import CACHE_KEYS, Json, json_text, without
+from tercet_server.formats.fields import CACHE_KEYS, json_text, without
+from tercet_server.formats.parts import Json
 
 LOAD_TOOL = "tercet_load_tools"
 _MAX_TOOLS = 2000
 
 Declare = Callable[[str, str, Any], Json]  # name, description and schema, as one provider writes a function
+
+
+@dataclass(frozen=True)
+class Toolset:
+    definitions: list[Json]  # as they are sent
+    billed_text: str  # what the model reads of them
+    surcharge: int
+    names: frozenset[str]
 
 
 def name_of(tool: Json) -> str:

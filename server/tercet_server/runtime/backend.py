@@ -7,6 +7,7 @@ from tercet_server.audit.service import Audit
 from tercet_server.backup.writing import Backups
 from tercet_server.erasure.service import Erasures
 from tercet_server.knowledge.service import Knowledge
+from tercet_server.models.llm import load_llm
 from tercet_server.runtime.settings import Settings
 from tercet_server.sessions.service import Sessions
 from tercet_server.storage.database import Database
@@ -24,7 +25,8 @@ class Backend:
             self.tokens.ensure_operator(settings.token_file)
             self.knowledge = opened.enter_context(contextlib.closing(Knowledge(self.database, settings)))
             self.tasks = Tasks(self.database, self.knowledge)
-            self.sessions = Sessions(self.database, settings, self.tasks, self.knowledge)
+            llm = load_llm(settings.summariser) if settings.summariser else None
+            self.sessions = Sessions(self.database, settings, self.tasks, self.knowledge, llm)
             opened.callback(self.sessions.close)
             self.audit = Audit(self.database, self.sessions, self.tasks)
             self.erasures = Erasures(self.database, self.sessions, self.tasks, self.knowledge)

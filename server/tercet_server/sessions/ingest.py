@@ -1,20 +1,26 @@
 """Checks a batch of new messages, and adds it to a session's log."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection, select
 
 from tercet import jsontext
 from tercet.errors import Conflict, InvalidInput, NotFound
+from tercet_server.access.idempotency import IdempotencyKey
 from tercet_server.common import checks
-from tercet_server.formats.base import MARK, MessageFormat, Unwrapped
-from tercet_server.sessions.log import StoredMessage, in_session
+from tercet_server.formats.base import MessageFormat, Unwrapped
+from tercet_server.formats.fields import MARK
+from tercet_server.formats.parts import Category, Json
+from tercet_server.sessions.log import Details, StoredMessage, in_session
+from tercet_server.sessions.reconcile import KnownHistory, reconcile
+from tercet_server.sessions.records import ContextRecord
 from tercet_server.sessions.store import Session, SessionWrite
-from tercet_server.sessions.tables import entries
+from tercet_server.sessions.tables import EntryKind, entries
+from tercet_server.storage.database import Database
 
 MAX_MESSAGES = 100_000
-_CATEGORIES = ("system", "plan", "evidence", "history")
+_CATEGORIES = (Category.SYSTEM, Category.PLAN, Category.EVIDENCE, Category.HISTORY)
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,29 @@ class Batch:
     writer: str = ""
     rewind_to: int | None = None
     prompt_messages: int | None = None
+    history: KnownHistory | None = None
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The fields are described on `Stored` in the proto."""
+
+    version: int
+    numbers: Sequence[int] = ()
+    history_numbers: Sequence[int] = ()
+    prompt_numbers: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class Appended:
+    messages: Sequence[StoredMessage]
+    stored: Stored
+
+
+@dataclass(frozen=True)
+class WriteResult:
+    stored: Stored
+    context: ContextRecord | None = None
 
 
 def check_position(connection: Connection, session: Session, batch: Batch) -> None:
@@ -35,26 +64,86 @@ def check_position(connection: Connection, session: Session, batch: Batch) -> No
             f"Another writer has moved the session from version {batch.expected_version} to {session.version}. "
             "Open it again and read its messages before you add to it."
         )
-    if batch.rewind_to:
-        target = (entries.c.number == batch.rewind_to, entries.c.kind == "message", entries.c.live)
+    if batch.history and batch.rewind_to is not None:
+        raise InvalidInput("A batch takes either `history` or `rewind_to`, since a history rewinds by itself.")
+    if number := batch.history.after if batch.history else batch.rewind_to:
+        target = (entries.c.number == number, entries.c.kind == EntryKind.MESSAGE, entries.c.live)
         if not connection.execute(select(entries.c.number).where(in_session(session), *target)).first():
-            raise NotFound(f"The log has no message {batch.rewind_to} to rewind to.")
+            raise NotFound(f"The log has no message {number} to {'go on from' if batch.history else 'rewind to'}.")
 
 
-def unwrapped(messages_json: str, provider: MessageFormat) -> list[Unwrapped]:
+def append_messages(database: Database, write: SessionWrite, batch: Batch, format: MessageFormat) -> Appended:
+    """Stages the batch's messages. Of a whole history, it stages those that the log does not have yet."""
+    elements = unwrapped(batch.messages_json, format)
+    leading = _prompt_length(elements, format, batch.prompt_messages)
+    prompt, rest, rewind_to = elements[:leading], elements[leading:], batch.rewind_to
+    known: Sequence[int] = ()
+    known_prompt: Sequence[int] = ()
+    if batch.history:
+        difference = reconcile(database, write.session, format, batch.history, prompt, rest)
+        prompt, rest, rewind_to = difference.new_prompt, rest[len(difference.known) :], difference.rewind_to
+        known, known_prompt = difference.known, difference.known_prompt
+    if rewind_to is not None:
+        write.rewind(rewind_to)
+    messages: list[StoredMessage] = []
+    numbers = []
+    for i, element in enumerate([*prompt, *rest]):
+        category = None if i >= len(prompt) else Category.PROMPT_CONTINUED if i else Category.PROMPT
+        try:
+            messages += _staged(write, element, category, format)
+        except InvalidInput as error:
+            raise malformed(i if category else i - len(prompt) + leading + len(known), error) from None
+        numbers.append(write.head)
+    if write.version != write.session.version:
+        write.writer = batch.writer
+    stored = Stored(write.version, numbers)
+    if batch.history:
+        in_prompt, others = numbers[: len(prompt)], numbers[len(prompt) :]
+        stored = replace(stored, history_numbers=[*known, *others], prompt_numbers=in_prompt or known_prompt)
+    return Appended(messages, stored)
+
+
+def commit(
+    database: Database,
+    write: SessionWrite,
+    appended: Appended,
+    idempotency: IdempotencyKey,
+    context: ContextRecord | None = None,
+) -> WriteResult:
+    result = {name: value for name, value in vars(appended.stored).items() if value or name == "version"}
+    with database.write() as connection:
+        write.commit(connection)
+        idempotency.record(connection, write.session.id, result | {"context": context and context.number})
+    return WriteResult(appended.stored, context)
+
+
+def first_result(connection: Connection, idempotency: IdempotencyKey) -> tuple[Stored, int | None] | None:
+    """What an earlier write with this key stored, and the number of its context. None if there was none."""
+    if (first := idempotency.first_result(connection)) is None:
+        return None
+    context = first.pop("context")
+    return Stored(**first), context
+
+
+def unwrapped(messages_json: str, format: MessageFormat) -> list[Unwrapped]:
     elements = checks.parse_json(messages_json or "[]", "`messages`")
     if not isinstance(elements, list) or len(elements) > MAX_MESSAGES:
         raise InvalidInput(f"`messages` must be a list of at most {MAX_MESSAGES:,} messages.")
     found = []
     for i, element in enumerate(elements):
         try:
-            if not isinstance(element, dict):
-                raise InvalidInput('it must be an object, such as {"role": "user", "content": "..."}')
-            found.append(provider.unwrap(element))
-            if not all(isinstance(message, dict) for message in found[-1].messages):
-                raise InvalidInput("each item of a reply must be an object")
+            found.append(unwrap(element, format))
         except InvalidInput as error:
             raise malformed(i, error) from None
+    return found
+
+
+def unwrap(element: object, format: MessageFormat) -> Unwrapped:
+    if not isinstance(element, dict):
+        raise InvalidInput('it must be an object, such as {"role": "user", "content": "..."}')
+    found = format.unwrap(element)
+    if not all(isinstance(message, dict) for message in found.messages):
+        raise InvalidInput("each item of a reply must be an object")
     return found
 
 
@@ -62,47 +151,34 @@ def malformed(position: int, error: InvalidInput) -> InvalidInput:
     return InvalidInput(f"messages[{position}] is not valid: {error}.")
 
 
-def append_messages(
-    change: SessionWrite, batch: Batch, provider: MessageFormat
-) -> tuple[list[StoredMessage], list[int]]:
-    """The batch's messages, and the number at which each of its elements ends."""
-    if batch.rewind_to is not None and batch.rewind_to != change.session.head:
-        change.rewound_to = batch.rewind_to
-        change.columns.update(head=batch.rewind_to, version=change.entry("rewind", batch.rewind_to, None, {}))
-    logged: list[StoredMessage] = []
-    numbers = []
-    in_prompt = True
-    for i, element in enumerate(unwrapped(batch.messages_json, provider)):
-        for message in element.messages:
-            within = batch.prompt_messages is None or i < batch.prompt_messages
-            in_prompt = in_prompt and within and provider.is_system(message)
-            try:
-                details = _marks(message)
-                if in_prompt:
-                    details["category"] = "prompt+" if logged else "prompt"
-                if message is element.messages[-1]:
-                    details |= {key: value for key in ("usage", "cut_off") if (value := getattr(element, key))}
-                logged.append(_log(change, message, details))
-                logged[-1].parts(provider)
-            except InvalidInput as error:
-                raise malformed(i, error) from None
-        numbers.append(change.current("head"))
-    if "version" in change.columns:
-        change.columns["writer"] = batch.writer
-    return logged, numbers
+def _prompt_length(elements: Sequence[Unwrapped], format: MessageFormat, most: int | None) -> int:
+    """How many leading elements are the system prompt."""
+    candidates = elements if most is None else elements[: max(0, most)]
+    others = (i for i, e in enumerate(candidates) if len(e.messages) != 1 or not format.is_system(e.messages[0]))
+    return next(others, len(candidates))
 
 
-def _log(change: SessionWrite, message: Any, details: dict[str, Any]) -> StoredMessage:
-    body = jsontext.dump(message)
-    text_id = change.text(body)
-    number = change.entry("message", change.current("head"), text_id, details)
-    change.columns.update(head=number, version=number)
-    return StoredMessage(number, change.time, text_id, body, details, parsed=message)
+def _staged(
+    write: SessionWrite, element: Unwrapped, category: Category | None, format: MessageFormat
+) -> list[StoredMessage]:
+    staged = []
+    for message in element.messages:
+        details = _marks(message)
+        if category:
+            details = replace(details, category=category)
+        if message is element.messages[-1] and (element.usage or element.cut_off):
+            details = replace(details, usage=element.usage, cut_off=element.cut_off)
+        body = jsontext.dump(message)
+        text_id = write.text(body)
+        number = write.message(text_id, details.stored())
+        staged.append(StoredMessage(number, write.time, text_id, body, details, parsed=message))
+        staged[-1].parts(format)  # decoding refuses a message that the provider would never take
+    return staged
 
 
-def _marks(message: dict[str, Any]) -> dict[str, Any]:
+def _marks(message: Json) -> Details:
     marks = message.get(MARK, {})
     valid = isinstance(marks, dict) and marks.keys() <= {"category", "pinned"}
     if not valid or marks.get("category", "plan") not in _CATEGORIES or not isinstance(marks.get("pinned", True), bool):
         raise InvalidInput(f"`{MARK}` takes `category` ({', '.join(_CATEGORIES)}) and `pinned` (true or false)")
-    return dict(marks)
+    return Details.read(marks)

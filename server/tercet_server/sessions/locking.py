@@ -5,18 +5,19 @@ from collections.abc import Iterable
 from sqlalchemy import Connection, bindparam, select
 
 from tercet.errors import Unavailable
+from tercet_server.common.ids import IdKind
 from tercet_server.knowledge.tables import notes
 from tercet_server.tasks.tables import tasks
 
-_STANDING = {
-    prefix: (
+_STILL_THERE = {
+    kind: (
         query.where(
             table.c.tenant == bindparam("tenant"), table.c.id.in_(bindparam("ids", expanding=True))
         ).with_for_update(read=True)
     )
-    for prefix, table, query in (
-        ("task_", tasks, select(tasks.c.id).where(tasks.c.status != "erased")),
-        ("note_", notes, select(notes.c.id)),
+    for kind, table, query in (
+        (IdKind.TASK, tasks, select(tasks.c.id).where(tasks.c.status != "erased")),
+        (IdKind.NOTE, notes, select(notes.c.id)),
     )
 }
 
@@ -27,7 +28,7 @@ def lock_sources(connection: Connection, tenant: str, sources: Iterable[str]) ->
     Call it before the session's row is locked: an erasure takes tasks, then notes, then sessions.
     """
     shown = set(sources)
-    for prefix, query in _STANDING.items():
-        ids = [source for source in shown if source.startswith(prefix)]
+    for kind, query in _STILL_THERE.items():
+        ids = [source for source in shown if kind.names(source)]
         if ids and len(connection.execute(query, {"tenant": tenant, "ids": ids}).all()) < len(ids):
             raise Unavailable("A task or note was erased during the call; try again.")

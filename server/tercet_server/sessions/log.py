@@ -2,19 +2,20 @@
 
 import itertools
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
-from sqlalchemy import ColumnElement, Connection, and_, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, select
 
 from tercet import jsontext
 from tercet.errors import NotFound
-from tercet_server.context.parts import Origin, Part
+from tercet_server.common.batching import batched
 from tercet_server.formats.base import MessageFormat
+from tercet_server.formats.parts import PROMPT_CATEGORIES, Category, Json, Kind, Origin, Part, Ref, Role
 from tercet_server.sessions.store import Session
-from tercet_server.sessions.tables import entries
+from tercet_server.sessions.tables import EntryKind, entries
 from tercet_server.storage import compression
 from tercet_server.storage.database import Database
 from tercet_server.storage.pages import Page, token_after
@@ -23,7 +24,7 @@ from tercet_server.storage.texts import texts
 _MESSAGES = (
     select(entries.c.number, entries.c.time, entries.c.text_id, texts.c.body, entries.c.details, entries.c.live)
     .join(texts, and_(texts.c.tenant == entries.c.tenant, texts.c.id == entries.c.text_id))
-    .where(entries.c.kind == "message")
+    .where(entries.c.kind == EntryKind.MESSAGE)
 )
 _LIVE_BETWEEN = (
     _MESSAGES.where(entries.c.tenant == bindparam("tenant"), entries.c.session_id == bindparam("session_id"))
@@ -34,6 +35,24 @@ _SCAN_PAGE = 200
 _PAGE_BYTES = 8_000_000
 
 
+@dataclass(frozen=True, slots=True)
+class Details:
+    """What the log notes about a message, apart from its text."""
+
+    category: Category | None = None
+    pinned: bool = False
+    usage: int = 0  # the input tokens that the provider reported with this reply
+    cut_off: bool = False  # the reply hit the output limit
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> Self:
+        category = Category(stored["category"]) if "category" in stored else None
+        return cls(category, stored.get("pinned", False), stored.get("usage", 0), stored.get("cut_off", False))
+
+    def stored(self) -> dict[str, object]:
+        return {name: value for name in self.__slots__ if (value := getattr(self, name))}
+
+
 @dataclass(slots=True)
 class StoredMessage:
     """One message in the log."""
@@ -42,56 +61,63 @@ class StoredMessage:
     time: datetime
     text_id: str
     body: bytes
-    details: dict[str, Any]
-    live: bool = True
-    parsed: Any = None
+    details: Details
+    live: bool = True  # false once a rewind has taken it out of the log
+    parsed: Json | None = None
     _decoded: tuple[MessageFormat, list[Part]] | None = field(default=None, repr=False)
 
-    def parts(self, provider: MessageFormat) -> list[Part]:
-        """Decoded once for each model, so that each part is also counted once."""
-        if self._decoded is None or self._decoded[0] is not provider:
-            self._decoded = provider, self._decode(provider)
+    @property
+    def is_prompt(self) -> bool:
+        return self.details.category in PROMPT_CATEGORIES
+
+    def json(self) -> Json:
+        message: Json = self.parsed or json.loads(self.body)
+        return message
+
+    def parts(self, format: MessageFormat) -> list[Part]:
+        """The message is decoded once, and again only for another model."""
+        if self._decoded is None or self._decoded[0] is not format:
+            self._decoded = format, self._decode(format)
         return self._decoded[1]
 
-    def _decode(self, provider: MessageFormat) -> list[Part]:
-        raw = self.parsed or json.loads(self.body)
-        if b"\\ud" in self.body and b"\\ud" in self.body.replace(b"\\\\", b""):  # an escape, and not text about one
+    def _decode(self, format: MessageFormat) -> list[Part]:
+        raw, details = self.json(), self.details
+        # The second test tells a surrogate's escape from text that only mentions one.
+        if b"\\ud" in self.body and b"\\ud" in self.body.replace(b"\\\\", b""):
             raw = jsontext.well_formed(raw)
-        parts, details = provider.decode(raw), self.details
-        parts = without_open_end(parts) if details.get("cut_off") else parts
-        if not parts and details.get("category", "").startswith("prompt"):
-            parts = [Part("text", "system")]  # an empty prompt replaces the last one too
-        marks = details.get("category", ""), details.get("pinned", False), details.get("usage", 0)
-        origin = Origin(self.number, self.time, raw, *marks)
-        for i, part in enumerate(parts, 1):
-            part.origin, part.ref = origin, f"m{self.number}" if len(parts) == 1 else f"m{self.number}.{i}"
-        return parts
+        parts = without_open_end(format.decode(raw)) if details.cut_off else format.decode(raw)
+        if not parts and self.is_prompt:
+            parts = [Part(Kind.TEXT, Role.SYSTEM)]  # an empty prompt replaces the last one too
+        origin = Origin(self.number, self.time, raw, details.category, details.pinned, format.speaker(raw))
+        places = range(1, len(parts) + 1) if len(parts) > 1 else [0]
+        return [replace(part, origin=origin, ref=Ref(self.number, i)) for i, part in zip(places, parts, strict=False)]
 
 
 def without_open_end(parts: list[Part]) -> list[Part]:
-    """Of the last message of a reply that was cut off: a call at its end has incomplete arguments."""
-    return parts[:-1] if parts and parts[-1].kind == "call" else parts
+    """For the last message of a reply that was cut off, where a call at the end has incomplete arguments."""
+    return parts[:-1] if parts and parts[-1].kind is Kind.CALL else parts
 
 
 def in_session(session: Session) -> ColumnElement[bool]:
     return and_(entries.c.tenant == session.tenant, entries.c.session_id == session.id)
 
 
-def from_row(row: Any) -> StoredMessage:
-    number, time, text_id, body, details, live = row
-    if body is None:
-        raise NotFound("The session was erased; open a new one.")
-    return StoredMessage(number, time, text_id, compression.unpack(body), json.loads(details), live)
-
-
 def load(connection: Connection, session: Session, *conditions: ColumnElement[bool]) -> list[StoredMessage]:
     query = _MESSAGES.where(in_session(session), *conditions).order_by(entries.c.number)
-    return [from_row(row) for row in connection.execute(query)]
+    return [_from_row(row) for row in connection.execute(query).all()]
+
+
+def numbered(database: Database, session: Session, numbers: Iterable[int]) -> list[StoredMessage]:
+    found = []
+    for batch in batched(sorted(numbers), 1000):
+        with database.read() as connection:
+            found += load(connection, session, entries.c.number.in_(batch))
+    return found
 
 
 def live_between(connection: Connection, session: Session, first: int, last: int) -> list[StoredMessage]:
     span = {"tenant": session.tenant, "session_id": session.id, "first": first, "last": last}
-    return [from_row(row) for row in connection.execute(_LIVE_BETWEEN, span).all()]
+    return [_from_row(row) for row in connection.execute(_LIVE_BETWEEN, span).all()]
 
 
 def newest_first(database: Database, session: Session) -> Iterator[StoredMessage]:
@@ -109,9 +135,16 @@ def page(database: Database, session: Session, after: int, page: Page) -> tuple[
     )
     with database.read() as connection:
         rows, token = page.fetch(connection, sizes, entries.c.number)
-        totals = itertools.accumulate(size or 0 for _, size in rows)
+        totals = itertools.accumulate(row.size or 0 for row in rows)
         numbers = [
             row.number for row, total in zip(rows, totals, strict=True) if total <= _PAGE_BYTES or row is rows[0]
         ]
         messages = load(connection, session, entries.c.number.in_(numbers))
     return messages, token if len(numbers) == len(rows) else token_after(numbers[-1])
+
+
+def _from_row(row: Row[*tuple[Any, ...]]) -> StoredMessage:
+    if row.body is None:
+        raise NotFound("The session was erased; open a new one.")
+    details = Details.read(json.loads(row.details))
+    return StoredMessage(row.number, row.time, row.text_id, compression.unpack(row.body), details, row.live)

@@ -5,75 +5,74 @@ import itertools
 import json
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from tercet.errors import InvalidInput, NotFound
 from tercet.session_records import OpenCall, SessionHit
 from tercet_server.access.caller import Caller
-from tercet_server.context.models import Model
-from tercet_server.context.parts import Media, Part
+from tercet_server.common.ids import IdKind
 from tercet_server.context.rounds import group
 from tercet_server.formats import format_for
+from tercet_server.formats.parts import Kind, Media, Part, Ref, Role
 from tercet_server.sessions import log, store
-from tercet_server.sessions.assembly import Dependencies
+from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries
+from tercet_server.storage.database import Database
 
-_REF = re.compile(r"(?:(ses_[a-z0-9]+):)?(m(\d{1,15})(?:\.\d+)?)", re.ASCII)
 _MAX_QUERY, _MAX_HITS = 1000, 100
 _AROUND = 150  # characters on each side of a match
 _LONG_LINE = 600
 
 
 @dataclass(frozen=True)
-class Whole:
+class Original:
     text: str
     media: tuple[Media, ...] = ()
 
 
-def read(zones: Dependencies, caller: Caller, session: Session, ref: str, phrase: str = "") -> Whole:
+def read(dependencies: Dependencies, caller: Caller, session: Session, ref: str, phrase: str = "") -> Original:
     ref = ref.strip()
-    if ref.startswith("note_"):
-        whole = Whole(zones.knowledge.read(caller, session.spaces, ref))
-    elif ref.startswith("task:") and (item := _task_items(zones, caller, session).get(ref)):
-        whole = Whole(item)
+    if IdKind.NOTE.names(ref):
+        whole = Original(dependencies.knowledge.read(caller, session.spaces, ref))
+    elif ref.startswith("task:") and (item := _task_items(dependencies, caller, session).get(ref)):
+        whole = Original(item)
     else:
-        parts = _parts_at(zones, caller, session, ref)
+        parts = _parts_at(dependencies, caller, session, ref)
         text = parts[0].text if len(parts) == 1 else "\n".join(map(_labelled, parts))
-        whole = Whole(text, tuple(media for part in parts for media in part.media))
-    return Whole(_lines_with(whole.text, phrase)) if phrase else whole
+        whole = Original(text, tuple(media for part in parts for media in part.media))
+    return Original(_lines_with(whole.text, phrase)) if phrase else whole
 
 
-def _task_items(zones: Dependencies, caller: Caller, session: Session) -> dict[str, str]:
+def _task_items(dependencies: Dependencies, caller: Caller, session: Session) -> dict[str, str]:
     """By ref, all of the task that a context may leave out."""
     if not session.task_id:
         return {}
-    brief = zones.tasks.brief(caller, session.task_id)
+    brief = dependencies.tasks.brief(caller, session.task_id)
     constraints = {f"task:{item.id}": item.text for item in brief.constraints}
     return constraints | {f"task:{item.id}": item.text for item in brief.progress}
 
 
-def _parts_at(zones: Dependencies, caller: Caller, session: Session, ref: str) -> list[Part]:
+def _parts_at(dependencies: Dependencies, caller: Caller, session: Session, ref: str) -> list[Part]:
     missing = NotFound(f"There is no ref {ref[:60]!r} in this session. A ref looks like m12 or m12.1.")
-    if not (match := _REF.fullmatch(ref)):
+    owner_id, _, short = ref.rpartition(":")
+    if not (place := Ref.parse(short)):
         raise missing
-    owner_id, short, number = match.groups()
-    foreign = owner_id not in (None, session.id)
-    if foreign and not (session.task_id and zones.tasks.has_evidence(caller, session.task_id, ref)):
+    foreign = owner_id not in ("", session.id)
+    if foreign and not (session.task_id and dependencies.tasks.has_evidence(caller, session.task_id, ref)):
         raise missing
-    with zones.database.read() as connection:
+    with dependencies.database.read() as connection:
         owner = store.load(connection, session.tenant, owner_id) if foreign else session
-        messages = log.load(connection, owner, entries.c.number == int(number)) if owner else []
+        messages = log.load(connection, owner, entries.c.number == place.number) if owner else []
     if not owner or not messages:
         raise missing
-    parts = messages[0].parts(format_for(owner.format, Model()))
-    if "." in short and not (parts := [part for i, part in enumerate(parts, 1) if short == f"m{number}.{i}"]):
+    parts = messages[0].parts(format_for(owner.format))
+    if place.part and not (parts := parts[place.part - 1 : place.part]):
         raise missing
     return parts
 
 
 def _labelled(part: Part) -> str:
-    return f"[{part.ref}: call to {part.name}] {part.text}" if part.kind == "call" else part.text
+    return f"[{part.ref}: call to {part.name}] {part.text}" if part.kind is Kind.CALL else part.text
 
 
 def _lines_with(text: str, phrase: str) -> str:
@@ -90,7 +89,7 @@ def _lines_with(text: str, phrase: str) -> str:
     return "\n".join(found)
 
 
-def search(zones: Dependencies, caller: Caller, session: Session, query: str, limit: int) -> list[SessionHit]:
+def search(dependencies: Dependencies, caller: Caller, session: Session, query: str, limit: int) -> list[SessionHit]:
     if not query.strip() or len(query) > _MAX_QUERY or not 0 < limit <= _MAX_HITS:
         raise InvalidInput(f"A search takes a query of 1 to {_MAX_QUERY:,} characters, and a limit up to {_MAX_HITS}.")
     phrase = query.strip().lower()
@@ -111,16 +110,18 @@ def search(zones: Dependencies, caller: Caller, session: Session, query: str, li
             best.append((len(words) + 1 if whole else len(matched), number, next(order), hit))
         return bool(whole)
 
-    provider, order = format_for(session.format, Model()), itertools.count()
-    exact = sum(consider(ref, text, session.length + 1) for ref, text in _task_items(zones, caller, session).items())
-    for message in log.newest_first(zones.database, session):
+    format, order = format_for(session.format), itertools.count()
+    exact = sum(
+        consider(ref, text, session.length + 1) for ref, text in _task_items(dependencies, caller, session).items()
+    )
+    for message in log.newest_first(dependencies.database, session):
         if exact >= limit:
             break
         body = message.body.lower()
         if not clues or any(clue in body for clue in clues):
-            for part in reversed(message.parts(provider)):
+            for part in reversed(message.parts(format)):
                 text = f"{part.text}\n{part.name} {part.call_id}".rstrip()
-                exact += consider(part.ref, text, message.number, not message.live)
+                exact += consider(str(part.ref), text, message.number, not message.live)
             best = heapq.nlargest(limit, best) if len(best) > 4 * limit else best
     return [hit for *_, hit in heapq.nlargest(limit, best)]
 
@@ -132,14 +133,14 @@ def _passage(text: str, needle: str) -> str:
     return f"{'…' * (start > 0)}{text[start:end]}{'…' * (end < len(text))}"
 
 
-def open_calls(zones: Dependencies, session: Session) -> list[OpenCall]:
-    provider = format_for(session.format, Model())
-    parts: list[Any] = []
-    for message in log.newest_first(zones.database, session):
-        for part in reversed(message.parts(provider) if message.live else []):
-            if part.kind == "result":
-                parts.append(Part("result", "tool", call_id=part.call_id, ref=part.ref))  # its text is not needed
-            elif part.kind == "call":
+def open_calls(database: Database, session: Session) -> list[OpenCall]:
+    format = format_for(session.format)
+    parts: list[Part] = []
+    for message in log.newest_first(database, session):
+        for part in reversed(message.parts(format) if message.live else []):
+            if part.kind is Kind.RESULT:
+                parts.append(Part(Kind.RESULT, Role.TOOL, call_id=part.call_id, ref=part.ref))  # its text is not needed
+            elif part.kind is Kind.CALL:
                 parts.append(part)
     pairs = [pair for round in group(reversed(parts)) for pair in round.calls()]
-    return [OpenCall(call.call_id, call.name, call.text, call.ref) for call, result in pairs if not result.ref]
+    return [OpenCall(call.call_id, call.name, call.text, str(call.ref)) for call, result in pairs if not result.ref]

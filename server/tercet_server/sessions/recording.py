@@ -1,74 +1,81 @@
-"""Stages the record of a context: its frame, its entry in the chain, and the sources that it holds or omits."""
+"""Stages the record of a context: its entry in the chain, its texts, and the sources that it holds or omits."""
 
 from tercet_server.context.budget import in_model_tokens
-from tercet_server.context.turn import Turn
-from tercet_server.context.view import Outcome
-from tercet_server.formats.base import MessageFormat
+from tercet_server.context.summary.state import SummaryState
+from tercet_server.context.turn import Outcome, Rewrite, Turn
+from tercet_server.context.view import FragmentKind
+from tercet_server.formats.parts import Stage
 from tercet_server.sessions import records
 from tercet_server.sessions.cache import SessionState
-from tercet_server.sessions.records import ContextRecord, Frame, Shown, shown_in
+from tercet_server.sessions.loading import Start
+from tercet_server.sessions.records import ContextRecord, Frame, ShownText, texts_in
 from tercet_server.sessions.report import scaled
-from tercet_server.sessions.request import Sizing
-from tercet_server.sessions.store import SessionWrite
+from tercet_server.sessions.request import Target
+from tercet_server.sessions.store import SessionWrite, WorkingText
 
 
-def record(
-    change: SessionWrite,
-    desk: SessionState,
-    outcome: Outcome,
-    turn: Turn,
-    provider: MessageFormat,
-    sizing: Sizing,
-    exact: bool,
+def stage_context(
+    write: SessionWrite, cached: SessionState, start: Start, turn: Turn, outcome: Outcome, target: Target
 ) -> ContextRecord:
-    """`exact` says that the model's own vocabulary did the counting."""
-    view, budget = outcome.view, turn.budget
-    reused = in_model_tokens(_reused_tokens(desk.context, outcome), turn.factor)
-    report = vars(budget) | {
-        "estimated": not exact or turn.factor != 1 or bool(view.image_sides),
-        "reused_tokens": reused,
-        "rewrite": outcome.rewrite,
-        "degraded": turn.recalled().degraded,
-    }
-    options = {key: value for key, value in provider.options(budget.max_output, change.session.id).items() if value}
-    frame = Frame(options, provider.messages_key, provider.system_key, vars(sizing), report, outcome.omitted)
-    parent = None if outcome.rewrite else desk.context
-    context = records.following(parent, change.current("length") + 1, view, outcome.added, frame)
+    parent, number = None if outcome.rewrite else cached.context, write.length + 1
+    frame = _frame(write, cached.context, turn, outcome, target)
+    messages = records.joined_messages(parent, outcome.added)
+    context = ContextRecord(
+        number, parent.base if parent else number, turn.format, outcome.view, outcome.added, frame, messages
+    )
 
-    def text_id(text: Shown, seed: bytes = b"") -> str:
-        if text not in desk.text_ids:
-            desk.text_ids[text] = change.text(text.body, seed)
-        return desk.text_ids[text]
+    def text_id(text: ShownText, seed: bytes = b"") -> str:
+        if text not in cached.text_ids:
+            cached.text_ids[text] = write.text(text.body, seed)
+        return cached.text_ids[text]
 
     # A note that returns to this session is stored once. Its own salt is in the seed, and goes when it is erased.
-    seeds = {passage.note_id: passage.salt + change.session.id.encode() for passage in turn.recalled().passages}
+    seeds = {passage.note_id: passage.salt + write.session.id.encode() for passage in turn.recalled.passages}
     for fragment in outcome.added:
-        if fragment.kind == "note":
-            text_id(shown_in(fragment)[0], seeds.get(fragment.sources[0], b""))
+        if fragment.kind is FragmentKind.NOTE:
+            text_id(texts_in(fragment)[0], seeds.get(fragment.held[0], b""))
 
     details = {
         "base": context.base,
-        "head": change.current("head"),
+        "head": write.head,
         "task_version": turn.brief.version if turn.brief else 0,
-        "tokens": in_model_tokens(view.tokens, turn.factor),
-        "limit": budget.limit,
-        "reused": reused,
-        "rewrite": outcome.rewrite,
-        "zones": scaled(view.by_zone, turn.factor),
+        "tokens": in_model_tokens(outcome.view.tokens, turn.factor),
+        "limit": turn.budget.limit,
+        "reused": frame.reused_tokens,
+        "rewrite": outcome.rewrite or "",
+        "zones": scaled(outcome.view.by_zone, turn.factor),
     }
-    record_id = change.text(records.written(context, text_id))
-    change.columns["context"] = change.entry("context", parent.number if parent else 0, record_id, details)
+    write.add_context(parent.number if parent else 0, write.text(records.written(context, text_id)), details)
     for fragment in outcome.added:
         for source in fragment.held:
-            change.holding(source, text_id(shown_in(fragment)[0]))
-    for cut in view.omitted if outcome.rewrite else outcome.omitted:
-        if cut.stage == "omit":
-            change.holding(cut.source, None)
+            write.holding(source, text_id(texts_in(fragment)[0]))
+    for cut in outcome.view.omitted if outcome.rewrite else outcome.omitted:
+        if cut.stage is Stage.OMIT:
+            write.holding(cut.source, None)
+    if start.rewound:
+        write.working_text(WorkingText.LLM_SUMMARY, None)
+    if outcome.summary or start.rebuilt:
+        cached.update_summary(write, outcome.summary or SummaryState())
     return context
 
 
+def _frame(write: SessionWrite, last: ContextRecord | None, turn: Turn, outcome: Outcome, target: Target) -> Frame:
+    options = turn.format.options(turn.budget.max_output, write.session.id)
+    return Frame(
+        options={key: value for key, value in options.items() if value},
+        sizing=target.sizing,
+        budget=turn.budget,
+        estimated=target.starting_factor != 1 or turn.factor != 1 or bool(outcome.view.image_sides),
+        reused_tokens=in_model_tokens(_reused_tokens(last, outcome), turn.factor),
+        rewrite=outcome.rewrite,
+        degraded=turn.recalled.degraded,
+        unshown=outcome.omitted,
+    )
+
+
 def _reused_tokens(last: ContextRecord | None, outcome: Outcome) -> int:
-    if last is None or outcome.rewrite == "model":
+    """The tokens at the start that repeat the last context, which the provider's cache can serve."""
+    if last is None or outcome.rewrite is Rewrite.MODEL:
         return 0
     if not outcome.rewrite:
         return last.view.tokens

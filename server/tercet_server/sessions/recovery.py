@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 
 from tercet.errors import InvalidInput
+from tercet_server.context.budget import MAX_TOKENS
+from tercet_server.context.turn import Compact
 from tercet_server.formats.base import MessageFormat, Unwrapped
-from tercet_server.formats.failures import overflow_in
+from tercet_server.formats.errors import Overflow
 from tercet_server.sessions.records import ContextRecord
-from tercet_server.sessions.request import MAX_TOKENS, AssembleRequest, Correction
+from tercet_server.sessions.request import AssembleRequest, Correction
 
 _MAX_OVERFLOWS = _MAX_RESUMES = 3
 _RESUME = "Your reply was cut off by the output limit. Go on from exactly where it stopped, in smaller steps."
@@ -26,13 +28,12 @@ class Attempts:
 @dataclass(frozen=True)
 class Step:
     attempts: Attempts
-    ask: AssembleRequest | None = None  # None ends the call
+    request: AssembleRequest | None = None  # None ends the call
     keeps_reply: bool = False
 
 
-def after_error(error: str, last: ContextRecord, attempts: Attempts, instructions: str) -> Step:
-    """Compacts and recalibrates, then tightens, then summarises fully."""
-    overflow = overflow_in(error)
+def after_overflow(overflow: Overflow | None, last: ContextRecord, attempts: Attempts, instructions: str) -> Step:
+    """The first retry compacts and corrects the count, the second lowers the budget, and the third keeps one turn."""
     if overflow is None or attempts.overflows >= _MAX_OVERFLOWS:
         return Step(attempts)
     first = attempts.overflows == 0
@@ -40,30 +41,30 @@ def after_error(error: str, last: ContextRecord, attempts: Attempts, instruction
     if overflow.media and first:
         correction = Correction(drop_media=True)
     else:
-        explained = first and (overflow.input_tokens or 0 < overflow.limit < last.frame.report["window"])
+        explained = first and (overflow.input_tokens or 0 < overflow.limit < last.frame.budget.window)
         correction = Correction(min(10, measured), overflow.limit, 0 if explained else last.view.tokens)
     correction = replace(correction, raised_output=attempts.raised_output_tokens)
-    compact = "full" if attempts.overflows == _MAX_OVERFLOWS - 1 else "now"
-    ask = AssembleRequest(query="", instructions=instructions, compact=compact, correction=correction)
-    return Step(replace(attempts, overflows=attempts.overflows + 1), ask)
+    compact = Compact.FULL if attempts.overflows == _MAX_OVERFLOWS - 1 else Compact.NOW
+    request = AssembleRequest(query="", instructions=instructions, compact=compact, correction=correction)
+    return Step(replace(attempts, overflows=attempts.overflows + 1), request)
 
 
 def after_reply(
-    reply: Unwrapped, last: ContextRecord, provider: MessageFormat, attempts: Attempts, instructions: str
+    reply: Unwrapped, last: ContextRecord, format: MessageFormat, attempts: Attempts, instructions: str
 ) -> Step:
     """Raises the output limit once, then asks the model to resume."""
     if not (reply.cut_off or reply.paused):
         return Step(attempts, keeps_reply=True)
     if reply.cut_off and not attempts.raised_output_tokens and not attempts.resumes:
-        used, model = last.frame.report["max_output"], provider.model
+        used, model = last.frame.budget.max_output, format.model
         most = min(model.output_limit or 4 * used, (model.window or 8 * used) // 2)
-        if used <= provider.max_unstreamed_output:
-            most = min(most, provider.max_unstreamed_output)
+        if used <= format.max_unstreamed_output:
+            most = min(most, format.max_unstreamed_output)
         if used and (raised := min(4 * used, most)) > 1.2 * used:
-            ask = AssembleRequest(query="", instructions=instructions, correction=Correction(raised_output=raised))
-            return Step(replace(attempts, raised_output_tokens=raised), ask)
+            request = AssembleRequest(query="", instructions=instructions, correction=Correction(raised_output=raised))
+            return Step(replace(attempts, raised_output_tokens=raised), request)
     if attempts.resumes >= _MAX_RESUMES:
         return Step(attempts, keeps_reply=True)
     correction = Correction(raised_output=attempts.raised_output_tokens)
-    ask = AssembleRequest(query="", instructions=_RESUME if reply.cut_off else "", correction=correction)
-    return Step(replace(attempts, resumes=attempts.resumes + 1), ask, keeps_reply=True)
+    request = AssembleRequest(query="", instructions=_RESUME if reply.cut_off else "", correction=correction)
+    return Step(replace(attempts, resumes=attempts.resumes + 1), request, keeps_reply=True)

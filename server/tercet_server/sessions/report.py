@@ -5,6 +5,7 @@ from itertools import islice
 from typing import Any
 
 from tercet_server.context.budget import in_model_tokens
+from tercet_server.formats.parts import Stage
 from tercet_server.sessions.records import ContextRecord
 
 _FOLDED_NAMED = 50
@@ -13,14 +14,18 @@ _FOLDED_NAMED = 50
 def report(context: ContextRecord) -> dict[str, Any]:
     """The fields of `Report` in the proto."""
     view, frame, factor = context.view, context.frame, context.view.state.factor
-    folded = [cut for cut in view.omitted if cut.stage == "fold"]
+    folded = [cut for cut in view.omitted if cut.stage is Stage.FOLD]
     cuts = [
         *(cut for fragment in context.added for cut in fragment.cuts),
         *frame.unshown,
-        *(cut for cut in view.omitted if cut.stage != "fold" and cut.source not in view.notes),
+        *(cut for cut in view.omitted if cut.stage is not Stage.FOLD and cut.source not in view.notes),
         *islice(folded, _FOLDED_NAMED),
     ]
-    return frame.report | {
+    return vars(frame.budget) | {
+        "estimated": frame.estimated,
+        "reused_tokens": frame.reused_tokens,
+        "rewrite": frame.rewrite or "",
+        "degraded": frame.degraded,
         "tokens": in_model_tokens(view.tokens, factor),
         "factor": factor,
         "by_zone": scaled(view.by_zone, factor),

@@ -1,149 +1,128 @@
-"""The calls that write to a session."""
+"""The Sessions service: all that the API and the console may do with a session."""
 
 import contextlib
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from tercet.errors import BudgetTooSmall, InvalidInput
+from tercet.session_records import OpenCall, SessionHit
 from tercet_server.access.caller import Caller
 from tercet_server.access.idempotency import IdempotencyKey
-from tercet_server.context.models import Model, find_model
 from tercet_server.context.tokens import token_counter
 from tercet_server.formats import format_for
+from tercet_server.formats.parts import Json
 from tercet_server.knowledge.service import Knowledge
+from tercet_server.models.llm import LLM
 from tercet_server.runtime.settings import Settings
-from tercet_server.sessions import ingest, records, recovery, store
-from tercet_server.sessions.assembly import Assembly, Dependencies
+from tercet_server.sessions import ingest, log, lookup, records, recovery, store, tools
 from tercet_server.sessions.cache import SessionCache
-from tercet_server.sessions.groundwork import Groundwork
-from tercet_server.sessions.ingest import Batch
-from tercet_server.sessions.narrator import Narrator
+from tercet_server.sessions.dependencies import Dependencies
+from tercet_server.sessions.ingest import Batch, Stored, WriteResult
+from tercet_server.sessions.log import StoredMessage
+from tercet_server.sessions.options import SessionOptions, open_session
 from tercet_server.sessions.records import ContextRecord
 from tercet_server.sessions.recovery import Attempts
-from tercet_server.sessions.request import AssembleRequest
+from tercet_server.sessions.request import AssembleRequest, target_of
 from tercet_server.sessions.store import Session, SessionWrite
+from tercet_server.sessions.summarizer import LLMSummarizer
+from tercet_server.sessions.tools import Answer
+from tercet_server.sessions.turn import take_turn
 from tercet_server.storage.database import Database
+from tercet_server.storage.pages import Page
 from tercet_server.tasks.service import Tasks
-
-_NARRATE_FROM = 0.75  # of the trigger
 
 
 @dataclass(frozen=True)
-class WriteResult:
-    version: int
-    numbers: list[int]
-    context: ContextRecord | None = None
-    attempts: Attempts = field(default_factory=Attempts)
-    cut_off: bool = False
+class OutcomeReport:
+    """The fields are described on `ReportOutcomeRequest` in the proto."""
+
+    batch: Batch
+    error: str
+    attempts: Attempts
+    instructions: str
+
+
+@dataclass(frozen=True)
+class NextAttempt:
+    """The fields are described on `ReportOutcomeResponse` in the proto."""
+
+    stored: Stored
+    context: ContextRecord | None
+    attempts: Attempts
+    cut_off: bool
 
 
 class Sessions:
-    def __init__(self, database: Database, settings: Settings, tasks: Tasks, knowledge: Knowledge) -> None:
-        self.zones = Dependencies(database, settings, tasks, knowledge)
-        self._database, self._desks, self._groundwork = database, SessionCache(), Groundwork()
-        self._narrator = Narrator(database, settings, settings.summariser) if settings.summariser else None
-        for tokenizer in settings.tokenizers.values():
+    def __init__(
+        self, database: Database, settings: Settings, tasks: Tasks, knowledge: Knowledge, llm: LLM | None = None
+    ) -> None:
+        self._dependencies = Dependencies(database, settings, tasks, knowledge)
+        self._database, self._cache = database, SessionCache()
+        self._summarizer = LLMSummarizer(self._dependencies, llm) if llm else None
+        # Loading a vocabulary is slow, so no turn should be the one to do it.
+        for tokenizer in (None, *settings.tokenizers.values()):
             token_counter(tokenizer)
-        token_counter()
+
+    def open(self, caller: Caller, options: SessionOptions) -> Session:
+        return open_session(self._dependencies, caller, options)
 
     def find(self, caller: Caller, session_id: str, *, own: bool = False, erased: bool = False) -> Session:
         with self._database.read() as connection:
             return store.find(connection, caller, session_id, own=own, erased=erased)
 
+    def assemble(self, caller: Caller, session_id: str, request: AssembleRequest, request_id: str) -> WriteResult:
+        """Takes one turn, unless this request id has had its turn already."""
+        idempotency = IdempotencyKey.of(caller, session_id, request_id, request.batch.messages_json.encode())
+        with self._cache.lock(session_id):
+            with self._database.read() as connection:
+                session = store.find(connection, caller, session_id, own=True)
+                if first := ingest.first_result(connection, idempotency):
+                    stored, context = first
+                    if context:
+                        return WriteResult(stored, records.read(connection, session, context)[0])
+                    # An append with this key has stored the messages, so only the context is missing.
+                    request, idempotency = replace(request, batch=Batch()), replace(idempotency, key="")
+                ingest.check_position(connection, session, request.batch)
+            cached = self._cache.take(session)
+            before = cached.context
+            result = take_turn(self._dependencies, caller, session, cached, request, idempotency)
+            self._cache.put_back(session, cached)
+        if self._summarizer and result.context:
+            self._summarizer.after_turn(caller, session, before, result.context)
+        return result
+
     def append(self, caller: Caller, session_id: str, batch: Batch, request_id: str) -> WriteResult:
         idempotency = IdempotencyKey.of(caller, session_id, request_id, batch.messages_json.encode())
-        with self._desks.lock(session_id):
+        with self._cache.lock(session_id):
             with self._database.read() as connection:
                 session = store.find(connection, caller, session_id, own=True)
-                if first := idempotency.first_result(connection):
-                    return WriteResult(first["version"], first["numbers"])
+                if first := ingest.first_result(connection, idempotency):
+                    return WriteResult(first[0])
                 ingest.check_position(connection, session, batch)
-            change = SessionWrite(session)
-            _, numbers = ingest.append_messages(change, batch, format_for(session.format, Model()))
-            return self._commit(change, idempotency, numbers)
+            write = SessionWrite(session)
+            appended = ingest.append_messages(self._database, write, batch, format_for(session.format))
+            return ingest.commit(self._database, write, appended, idempotency)
 
-    def assemble(self, caller: Caller, session_id: str, ask: AssembleRequest, request_id: str) -> WriteResult:
-        idempotency = IdempotencyKey.of(caller, session_id, request_id, ask.batch.messages_json.encode())
-        with self._desks.lock(session_id):
-            with self._database.read() as connection:
-                session = store.find(connection, caller, session_id, own=True)
-                first = idempotency.first_result(connection)
-                if first and first["context"]:
-                    context, _ = records.read(connection, session, first["context"])
-                    return WriteResult(first["version"], first["numbers"], context)
-                if first:  # an append with this key has stored the messages
-                    ask, idempotency = replace(ask, batch=Batch()), replace(idempotency, key="")
-                ingest.check_position(connection, session, ask.batch)
-                desk = self._desks.take(session)
-                desk.catch_up(connection, session)
-            before, change = desk.context, SessionWrite(session)
-            assembly = Assembly(self.zones, caller, desk, change, ask)
-            context = assembly.context()
-            written = self._commit(change, idempotency, assembly.numbers, context)
-            self._desks.put_back(session, desk)
-        self._groundwork.add(assembly.new_parts)
-        if (
-            self._narrator
-            and _nearly_full(context)
-            and not (before and before.base == context.base and _nearly_full(before))
-        ):
-            instructions = assembly.brief.summary_instructions if assembly.brief else ""
-            words = max(60, min(1500, context.frame.report["trigger"] // 30))
-            self._narrator.prepare(session, change.current("head"), instructions, words)
-        return written
-
-    def _commit(
-        self,
-        change: SessionWrite,
-        idempotency: IdempotencyKey,
-        numbers: list[int],
-        context: ContextRecord | None = None,
-    ) -> WriteResult:
-        version = change.current("version")
-        result = {"version": version, "numbers": numbers, "context": context and context.number}
-        with self._database.write() as connection:
-            change.commit(connection)
-            idempotency.record(connection, change.session.id, result)
-        return WriteResult(version, numbers, context)
-
-    def report_outcome(
-        self,
-        caller: Caller,
-        session_id: str,
-        batch: Batch,
-        error: str,
-        attempts: Attempts,
-        instructions: str,
-        request_id: str,
-    ) -> WriteResult:
+    def report_outcome(self, caller: Caller, session_id: str, report: OutcomeReport, request_id: str) -> NextAttempt:
+        """Stores the model's reply, and assembles the context to try next if the call has to be repeated."""
         session = self.find(caller, session_id, own=True)
-        if (last := self.newest_context(session)) is None:
+        if (last := self._newest_context(session)) is None:
             raise InvalidInput("The session has no context yet; assemble one before you call the model.")
-        sizing = last.frame.sizing
-        model = find_model(sizing["model"], sizing["window"] or 0, self.zones.settings.windows)
-        provider = format_for(session.format, model)
-        replies = [] if error else ingest.unwrapped(batch.messages_json, provider)
+        format = target_of(session, AssembleRequest(), last, self._dependencies.settings).format
+        replies = [] if report.error else ingest.unwrapped(report.batch.messages_json, format)
         if replies:
-            step = recovery.after_reply(replies[-1], last, provider, attempts, instructions)
+            step = recovery.after_reply(replies[-1], last, format, report.attempts, report.instructions)
         else:
-            step = recovery.after_error(error, last, attempts, instructions)
-        written = (
-            self.append(caller, session_id, batch, request_id) if step.keeps_reply else WriteResult(session.version, [])
-        )
-        if step.ask:
+            step = recovery.after_overflow(format.overflow(report.error), last, report.attempts, report.instructions)
+        stored, context = Stored(session.version), None
+        if step.keeps_reply:
+            stored = self.append(caller, session_id, report.batch, request_id).stored
+        if step.request:
             # With nothing left to give up, the provider's own error is the one to show.
-            with contextlib.suppress(*([BudgetTooSmall] if error else [])):
-                again = self.assemble(caller, session_id, step.ask, request_id and f"{request_id}+")
-                written = replace(written, context=again.context)
-        return replace(
-            written, attempts=step.attempts, cut_off=bool(replies and (replies[-1].cut_off or replies[-1].paused))
+            with contextlib.suppress(*([BudgetTooSmall] if report.error else [])):
+                context = self.assemble(caller, session_id, step.request, request_id and f"{request_id}+").context
+        return NextAttempt(
+            stored, context, step.attempts, bool(replies and (replies[-1].cut_off or replies[-1].paused))
         )
-
-    def newest_context(self, session: Session) -> ContextRecord | None:
-        cached = self._desks.newest_context(session)
-        if not session.context or (cached and cached.number == session.context):
-            return cached
-        with self._database.read() as connection:
-            return records.read(connection, session, session.context, cached)[0]
 
     def replay(self, caller: Caller, context_id: str) -> ContextRecord | None:
         """None if the session is erased."""
@@ -151,15 +130,41 @@ class Sessions:
         with self._database.read() as connection:
             return records.read(connection, store.find(connection, caller, session_id, erased=True), number)[0]
 
+    def messages(self, session: Session, after: int, page: Page) -> tuple[list[StoredMessage], str]:
+        return log.page(self._database, session, after, page)
+
+    def open_calls(self, caller: Caller, session_id: str) -> list[OpenCall]:
+        return lookup.open_calls(self._database, self.find(caller, session_id))
+
+    def read(self, caller: Caller, session_id: str, ref: str, phrase: str = "") -> lookup.Original:
+        return lookup.read(self._dependencies, caller, self.find(caller, session_id), ref, phrase)
+
+    def search(self, caller: Caller, session_id: str, query: str, limit: int) -> list[SessionHit]:
+        return lookup.search(self._dependencies, caller, self.find(caller, session_id), query, limit)
+
+    def list_tools(self, caller: Caller, session_id: str) -> list[Json]:
+        return tools.definitions(self.find(caller, session_id))
+
+    def answer_calls(self, caller: Caller, session_id: str, messages_json: str) -> list[Json]:
+        session = self.find(caller, session_id, own=True)
+        return tools.answer(self._dependencies, caller, session, messages_json, self._newest_context(session))
+
+    def run_tool(self, caller: Caller, session_id: str, name: str, arguments_json: str) -> Answer:
+        session = self.find(caller, session_id, own=True)
+        page_tokens = tools.page_tokens(self._newest_context(session))
+        return tools.run(self._dependencies, caller, session, name, arguments_json, page_tokens)
+
     def forget_cached(self) -> None:
         """After an erasure, so that the text does not linger in memory."""
-        self._desks.clear()
+        self._cache.clear()
 
     def close(self) -> None:
-        self._groundwork.close()
-        if self._narrator:
-            self._narrator.close()
+        if self._summarizer:
+            self._summarizer.close()
 
-
-def _nearly_full(context: ContextRecord) -> bool:
-    return bool(context.view.tokens * context.view.state.factor > _NARRATE_FROM * context.frame.report["trigger"])
+    def _newest_context(self, session: Session) -> ContextRecord | None:
+        cached = self._cache.newest_context(session)
+        if not session.context or (cached and cached.number == session.context):
+            return cached
+        with self._database.read() as connection:
+            return records.read(connection, session, session.context, cached)[0]

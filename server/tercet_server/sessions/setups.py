@@ -27,15 +27,15 @@ class SentSetup:
         fields = {name: value for name, value in vars(self.setup).items() if name != "tools"}
         return jsontext.dump(fields | {"tools_json": self.tools_json})
 
-    def after(self, ask: AssembleRequest) -> "SentSetup":
-        setup, tools_json = self.setup, ask.tools_json or self.tools_json
+    def after(self, request: AssembleRequest) -> "SentSetup":
+        setup, tools_json = self.setup, request.tools_json or self.tools_json
         if tools_json != self.tools_json:
             tools = checks.parse_json(tools_json, "`tools`")
             if not isinstance(tools, list):
                 raise InvalidInput("`tools` must be a list.")
             setup = replace(setup, tools=jsontext.well_formed(tools), mark=texts.digest(tools_json.encode())[:12])
-        if ask.sections is not None:
-            setup = replace(setup, sections=ask.sections)
-        if ask.dynamic_sections is not None:
-            setup = replace(setup, dynamic_sections=ask.dynamic_sections)
+        if request.sections is not None:
+            setup = replace(setup, sections=request.sections)
+        if request.dynamic_sections is not None:
+            setup = replace(setup, dynamic_sections=request.dynamic_sections)
         return SentSetup(tools_json, setup)

@@ -1,8 +1,10 @@
 """A session's row, and the one transaction that adds to its chain."""
 
 import json
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import datetime
+from enum import StrEnum
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
@@ -10,7 +12,7 @@ from sqlalchemy import Connection, bindparam, select
 from tercet.errors import NotFound, PermissionDenied, Unavailable
 from tercet_server.access.caller import Caller
 from tercet_server.sessions import locking
-from tercet_server.sessions.tables import entries, holdings, sessions
+from tercet_server.sessions.tables import EntryKind, entries, holdings, sessions
 from tercet_server.storage import chain, texts
 from tercet_server.storage.schema import now
 
@@ -66,8 +68,7 @@ def find(
     return session
 
 
-def entry_hash(previous: str, entry: Any) -> str:
-    """`entry` is a mapping of an entry's columns."""
+def entry_hash(previous: str, entry: Mapping[Any, Any]) -> str:
     covered = ("number", "kind", "parent", "time", "text_id", "details", "task_id")
     return chain.link(previous, *(entry[column] for column in covered))
 
@@ -76,70 +77,93 @@ def first_hash(session_id: str, agent: str) -> str:
     return chain.link(session_id, agent)
 
 
-@dataclass
+class WorkingText(StrEnum):
+    """A text that a session keeps only until the next replaces it. The value is the column that holds its id."""
+
+    SETUP = "setup"
+    SUMMARY_STATE = "digest"
+    LLM_SUMMARY = "narrative"
+
+
 class SessionWrite:
     """What one call adds to a session. Nothing is stored until `commit`."""
 
-    session: Session
-    time: datetime = field(default_factory=now)
-    columns: dict[str, Any] = field(default_factory=dict)
-    rewound_to: int | None = None
-    _entries: list[dict[str, Any]] = field(default_factory=list)
-    _holdings: list[dict[str, Any]] = field(default_factory=list)
-    _texts: list[texts.Text] = field(default_factory=list)
-    _replaced: list[str] = field(default_factory=list)
-
-    def current(self, column: str) -> Any:
-        return self.columns[column] if column in self.columns else getattr(self.session, column)
+    def __init__(self, session: Session) -> None:
+        self.session, self.time = session, now()
+        self.rewound_to: int | None = None
+        # These columns of the session's row, as they will be after the commit.
+        self.length, self.head, self.version = session.length, session.head, session.version
+        self.writer, self._hash, self._context = session.writer, session.hash, session.context
+        self._working_texts: dict[WorkingText, str | None] = {}
+        self._entries: list[dict[str, object]] = []
+        self._holdings: list[dict[str, object]] = []
+        self._held: set[str] = set()
+        self._texts: list[texts.Text] = []
 
     def text(self, body: bytes, seed: bytes = b"") -> str:
         self._texts.append(texts.seal(body, packed=True, seed=seed))
         return self._texts[-1].id
 
-    def working_text(self, column: str, body: bytes | None) -> None:
-        if old := getattr(self.session, column):
-            self._replaced.append(old)
-        self.columns[column] = body and self.text(body)
+    def working_text(self, which: WorkingText, body: bytes | None) -> str | None:
+        self._working_texts[which] = self.text(body) if body else None
+        return self._working_texts[which]
 
-    def entry(self, kind: str, parent: int, text_id: str | None, details: dict[str, Any]) -> int:
-        session, number = self.session, self.current("length") + 1
-        entry = {
-            "tenant": session.tenant,
-            "session_id": session.id,
-            "number": number,
-            "kind": kind,
-            "parent": parent,
-            "time": self.time,
-            "text_id": text_id,
-            "details": json.dumps(details, separators=(",", ":")),
-            "task_id": session.task_id if kind == "context" else None,
-            "agent": session.agent if kind == "context" else None,
-            "live": True,
-        }
-        entry["hash"] = entry_hash(self.current("hash"), entry)
-        self._entries.append(entry)
-        self.columns.update(length=number, hash=entry["hash"])
-        return int(number)
+    def message(self, text_id: str, details: Mapping[str, object]) -> int:
+        self.head = self.version = self._entry(EntryKind.MESSAGE, self.head, text_id, details)
+        return self.head
+
+    def rewind(self, to: int) -> None:
+        if to != self.head:
+            self.version = self._entry(EntryKind.REWIND, to, None, {})
+            self.head = self.rewound_to = to
+
+    def add_context(self, parent: int, text_id: str, details: Mapping[str, object]) -> None:
+        self._context = self._entry(EntryKind.CONTEXT, parent, text_id, details)
 
     def holding(self, source: str, text_id: str | None) -> None:
-        """Records that the newest entry, a context, shows this source in that text, or leaves it out."""
-        where = {"tenant": self.session.tenant, "session_id": self.session.id, "number": self.columns["length"]}
+        """Records that the new context shows this task, constraint or note in that text, or for None leaves it out."""
+        where = {"tenant": self.session.tenant, "session_id": self.session.id, "number": self._context}
         what = {"source": source, "held": text_id is not None, "text_id": text_id}
         self._holdings.append({**where, **what, "time": self.time, "place": len(self._holdings)})
+        if text_id:
+            self._held.add(source)
 
     def commit(self, connection: Connection) -> None:
         session = self.session
-        locking.lock_sources(connection, session.tenant, (row["source"] for row in self._holdings if row["held"]))
+        locking.lock_sources(connection, session.tenant, self._held)
         row = {"of_tenant": session.tenant, "of_id": session.id, "of_length": session.length, "updated": self.time}
-        if not connection.execute(_ADVANCE, row | self.columns).rowcount:
+        row |= {"length": self.length, "hash": self._hash, "head": self.head, "version": self.version}
+        row |= {"writer": self.writer, "context": self._context}
+        row |= {column.value: id for column, id in self._working_texts.items()}
+        if not connection.execute(_ADVANCE, row).rowcount:
             raise Unavailable("The session changed during the call; try again.")
         if self.rewound_to is not None:
             here = (entries.c.tenant == session.tenant, entries.c.session_id == session.id)
-            later = entries.update().where(*here, entries.c.kind == "message", entries.c.number > self.rewound_to)
-            connection.execute(later.values(live=False))
-        if self._replaced:
-            texts.delete(connection, session.tenant, self._replaced)
+            later = (entries.c.kind == EntryKind.MESSAGE, entries.c.number > self.rewound_to)
+            connection.execute(entries.update().where(*here, *later).values(live=False))
+        if replaced := [id for column in self._working_texts if (id := getattr(session, column))]:
+            texts.delete(connection, session.tenant, replaced)
         texts.store(connection, session.tenant, session.id, self._texts)
         for insert, rows in ((_INSERT_ENTRIES, self._entries), (_INSERT_HOLDINGS, self._holdings)):
             if rows:
                 connection.execute(insert, rows)
+
+    def _entry(self, kind: EntryKind, parent: int, text_id: str | None, details: Mapping[str, object]) -> int:
+        session, is_context = self.session, kind is EntryKind.CONTEXT
+        self.length += 1
+        entry: dict[str, object] = {
+            "tenant": session.tenant,
+            "session_id": session.id,
+            "number": self.length,
+            "kind": kind.value,
+            "parent": parent,
+            "time": self.time,
+            "text_id": text_id,
+            "details": json.dumps(details, separators=(",", ":")),
+            "task_id": session.task_id if is_context else None,
+            "agent": session.agent if is_context else None,
+            "live": True,
+        }
+        self._hash = entry["hash"] = entry_hash(self._hash, entry)
+        self._entries.append(entry)
+        return self.length

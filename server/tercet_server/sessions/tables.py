@@ -1,8 +1,17 @@
 """Sessions and what happened in them."""
 
+from enum import StrEnum
+
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, Table, Text, UniqueConstraint
 
 from tercet_server.storage.schema import Name, Time, metadata, partial_index
+
+
+class EntryKind(StrEnum):
+    MESSAGE = "message"
+    CONTEXT = "context"
+    REWIND = "rewind"
+
 
 sessions = Table(
     "sessions",
@@ -26,8 +35,8 @@ sessions = Table(
     Column("context", BigInteger, nullable=False),  # the newest context, or 0
     # Ids of working texts. No chain covers them, and each is deleted when the next replaces it.
     Column("setup", Name),
-    Column("digest", Name),
-    Column("narrative", Name),
+    Column("digest", Name),  # what the built-in summary is written from
+    Column("narrative", Name),  # the summary that an LLM wrote
     Column("erasure", Name),
     UniqueConstraint("tenant", "agent", "name"),
     Index(None, "tenant", "created", "id"),
@@ -47,7 +56,7 @@ entries = Table(
     Column("tenant", Name, primary_key=True),
     Column("session_id", Name, primary_key=True),
     Column("number", BigInteger, primary_key=True),
-    Column("kind", Name, nullable=False),  # message, context or rewind
+    Column("kind", Name, nullable=False),  # an EntryKind
     # The message before a message, the context that a context extends (0 for a rewrite), or a rewind's new head.
     Column("parent", BigInteger, nullable=False),
     Column("time", Time, nullable=False),

@@ -1,22 +1,21 @@
 """Ready-made tools with which a model reaches its own log, task and spaces, and nothing else."""
 
-import re
 from dataclasses import dataclass
-from typing import Any
 
 from tercet.errors import Conflict, InvalidInput, NotFound, PermissionDenied
 from tercet_server.access.caller import Caller
 from tercet_server.common import checks
-from tercet_server.context.delimit import bullet, delimited
-from tercet_server.context.models import Model
-from tercet_server.context.offload import READ_TOOL
-from tercet_server.context.parts import Media, Part
+from tercet_server.common.delimit import bullet, delimited
+from tercet_server.common.ids import IdKind
+from tercet_server.context.compaction.offload import READ_TOOL
 from tercet_server.context.render import note_text
 from tercet_server.context.tokens import token_counter
+from tercet_server.context.view import FragmentKind
 from tercet_server.formats import format_for
+from tercet_server.formats.parts import Json, Kind, Media, Part, Ref, Role
 from tercet_server.formats.tools import LOAD_TOOL, requested
 from tercet_server.sessions import ingest, lookup
-from tercet_server.sessions.assembly import Dependencies
+from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.log import without_open_end
 from tercet_server.sessions.records import ContextRecord
 from tercet_server.sessions.store import Session
@@ -24,9 +23,10 @@ from tercet_server.tasks.tools import TOOLS as TASK_TOOLS
 
 _PAGE_TOKENS = 8000
 _MAX_CALLS = 100
+_PINNED = (FragmentKind.TOOLS, FragmentKind.SYSTEM, FragmentKind.OPENING, FragmentKind.PROGRESS)
 
 
-def _tool(name: str, description: str, **properties: dict[str, str]) -> dict[str, Any]:
+def _tool(name: str, description: str, **properties: dict[str, str]) -> Json:
     schema = {"type": "object", "properties": properties, "required": list(properties)[:1]}
     return {"name": name, "description": description, "inputSchema": schema}
 
@@ -54,12 +54,12 @@ class Answer:
     media: tuple[Media, ...] = ()
 
 
-def definitions(session: Session) -> list[dict[str, Any]]:
+def definitions(session: Session) -> list[Json]:
     return [_READ, _SEARCH, *([_RECALL] if session.spaces else []), *(TASK_TOOLS if session.task_id else [])]
 
 
 def run(
-    zones: Dependencies, caller: Caller, session: Session, name: str, arguments_json: str, page_tokens: int
+    dependencies: Dependencies, caller: Caller, session: Session, name: str, arguments_json: str, page_tokens: int
 ) -> Answer:
     """A mistake of the model's is an answer that it can act on, and not an error."""
     try:
@@ -73,42 +73,44 @@ def run(
         if all(tool["name"] != name for tool in definitions(session)):
             raise NotFound(f"This session has no tool {name[:60]!r}.")
         if name == READ_TOOL:
-            return _read(zones, caller, session, arguments, page_tokens)
+            return _read(dependencies, caller, session, arguments, page_tokens)
         if name == _SEARCH["name"]:
-            hits = lookup.search(zones, caller, session, _text(arguments, "query"), max(1, min(10, page_tokens // 120)))
+            hits = lookup.search(
+                dependencies, caller, session, _text(arguments, "query"), max(1, min(10, page_tokens // 120))
+            )
             lines = [bullet(f"{hit.ref}{' (since withdrawn)' * hit.rewound}: {hit.text}") for hit in hits]
             return Answer(delimited("hits", "\n".join(lines)) if hits else "Nothing matches.")
         if name == _RECALL["name"]:
-            recall = zones.knowledge.begin_recall(
+            recall = dependencies.knowledge.begin_recall(
                 caller, session.spaces, [_text(arguments, "query")], implicit=False, limit=5
             )
             found = recall.finish(shown={}).passages if recall else ()
             return Answer("\n".join(map(note_text, found)) or "No note is relevant.")
-        return Answer(zones.tasks.run_tool(caller, session.task_id or "", session.id, name, arguments))
+        return Answer(dependencies.tasks.run_tool(caller, session.task_id or "", session.id, name, arguments))
     except (InvalidInput, NotFound, Conflict, PermissionDenied) as error:
         return Answer(f"Error: {error}".encode(errors="replace").decode(), failed=True)
 
 
-def _text(arguments: dict[str, Any], key: str, default: str | None = None) -> str:
+def _text(arguments: Json, key: str, default: str | None = None) -> str:
     value = default if arguments.get(key) is None else arguments[key]
     if not isinstance(value, str):
         raise InvalidInput(f"`{key}` must be a string.")
     return value.encode(errors="replace").decode()
 
 
-def _read(zones: Dependencies, caller: Caller, session: Session, arguments: dict[str, Any], page_tokens: int) -> Answer:
+def _read(dependencies: Dependencies, caller: Caller, session: Session, arguments: Json, page_tokens: int) -> Answer:
     offset = arguments.get("offset") or 0
     if not isinstance(offset, int) or offset < 0:
         raise InvalidInput("`offset` must be a whole number, 0 or more.")
     ref = _text(arguments, "ref")
-    whole = lookup.read(zones, caller, session, ref, _text(arguments, "phrase", ""))
+    whole = lookup.read(dependencies, caller, session, ref, _text(arguments, "phrase", ""))
     page = whole.text[offset : offset + 5 * page_tokens]
     while (tokens := token_counter().text(page)) > page_tokens:
         page = page[: int(len(page) * 0.95 * page_tokens / tokens)]
     end, media = offset + len(page), () if offset else whole.media
     more = f"\n[{end:,} of {len(whole.text):,} characters. Go on with offset={end}]" if end < len(whole.text) else ""
-    if page and not re.fullmatch(r"m[\d.]+", ref.strip()):  # someone else wrote it
-        page = delimited("note" if ref.strip().startswith("note_") else "record", page, ref=ref)
+    if page and not Ref.parse(ref.strip()):  # someone else wrote it
+        page = delimited("note" if IdKind.NOTE.names(ref.strip()) else "record", page, ref=ref)
     return Answer(page + more or ("Here it is." if media else "Nothing is there."), media=media)
 
 
@@ -116,28 +118,30 @@ def page_tokens(last: ContextRecord | None) -> int:
     """A page is small enough to be shown whole beside what is pinned."""
     if last is None:
         return _PAGE_TOKENS
-    pinned = sum(f.tokens for f in last.view.fragments if f.kind in ("tools", "system", "opening", "progress"))
-    limit = last.frame.report["limit"] / last.view.state.factor
+    pinned = sum(f.tokens for f in last.view.fragments if f.kind in _PINNED)
+    limit = last.frame.budget.limit / last.view.state.factor
     return max(50, int(min(_PAGE_TOKENS, limit / 5, (limit - pinned) / 2)))
 
 
 def answer(
-    zones: Dependencies, caller: Caller, session: Session, messages_json: str, last: ContextRecord | None
-) -> list[Any]:
+    dependencies: Dependencies, caller: Caller, session: Session, messages_json: str, last: ContextRecord | None
+) -> list[Json]:
     """Messages with the results of the ready-made tools that the reply calls."""
-    provider, calls = format_for(session.format, Model()), list[Part]()
-    for i, element in enumerate(ingest.unwrapped(messages_json, provider)):
+    format, calls = format_for(session.format), list[Part]()
+    for i, element in enumerate(ingest.unwrapped(messages_json, format)):
         try:
-            decoded = list(map(provider.decode, element.messages))
+            decoded = list(map(format.decode, element.messages))
         except InvalidInput as error:
             raise ingest.malformed(i, error) from None
         if element.cut_off and decoded:
             decoded[-1] = without_open_end(decoded[-1])
-        calls += [part for parts in decoded for part in parts if part.kind == "call" and part.name in _NAMES]
+        calls += [part for parts in decoded for part in parts if part.kind is Kind.CALL and part.name in _NAMES]
     if len(calls) > _MAX_CALLS:
         raise InvalidInput(f"At most {_MAX_CALLS} calls are answered at once.")
     results = []
     for call in calls:
-        given = run(zones, caller, session, call.name, call.text, max(50, page_tokens(last) // len(calls)))
-        results.append(Part("result", "tool", given.text, call_id=call.call_id, media=given.media, failed=given.failed))
-    return provider.results(results)
+        given = run(dependencies, caller, session, call.name, call.text, max(50, page_tokens(last) // len(calls)))
+        results.append(
+            Part(Kind.RESULT, Role.TOOL, given.text, call_id=call.call_id, media=given.media, failed=given.failed)
+        )
+    return format.results(results)

@@ -7,15 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from tercet.errors import InvalidInput
-
-Json = dict[str, Any]
+from tercet_server.formats import recognise
+from tercet_server.formats.parts import Json
 
 _SPACE = re.compile(r"[\s\ufeff]*")  # files that were joined may each have had a BOM
 _LISTS = ("messages", "input", "history")
-_OWN_TYPES = {
-    "anthropic": {"tool_use", "tool_result", "thinking", "redacted_thinking", "server_tool_use", "image", "document"},
-    "responses": {"function_call", "function_call_output", "reasoning", "input_text", "output_text", "input_image"},
-}
 _SHAPES = 'Give a list of messages, an object with "messages", one message a line, or a Claude Code log.'
 
 
@@ -46,7 +42,7 @@ def read(data: bytes, format: str | None = None, pick: int | None = None) -> Con
     for number, message in enumerate(messages, 1):
         if not isinstance(message, dict) or not message.keys() & {"role", "type", "choices", "output"}:
             raise InvalidInput(f'Entry {number} is not a message: it has no "role". {_SHAPES}')
-    format = format or _format_of(holder, messages)
+    format = format or recognise(holder, messages)
     prompt = holder.get("system") or holder.get("instructions")
     if not isinstance(tools := holder.get("tools") or [], list):
         raise InvalidInput('"tools" must be a list.')
@@ -96,14 +92,3 @@ def _claude_code(entries: list[Any]) -> list[Json]:
         if id and isinstance(content, list):
             replies[id] = messages[-1]
     return messages
-
-
-def _format_of(holder: Json, messages: list[Json]) -> str:
-    if any(message.get("role") == "tool" or message.get("tool_calls") or "choices" in message for message in messages):
-        return "openai"
-    blocks = [block for m in messages if isinstance(m.get("content"), list) for block in m["content"]]
-    types = {str(item.get("type")) for item in (*messages, *blocks) if isinstance(item, dict)}
-    if types & _OWN_TYPES["responses"] or "input" in holder or any("output" in message for message in messages):
-        return "responses"
-    whole_replies = any("stop_reason" in message for message in messages)
-    return "anthropic" if types & _OWN_TYPES["anthropic"] or "system" in holder or whole_replies else "openai"

@@ -10,24 +10,24 @@ from typing import Any
 from tercet import jsontext
 from tercet.errors import BudgetTooSmall, InvalidInput
 from tercet_server.access.caller import Caller
-from tercet_server.context.models import Model
-from tercet_server.context.parts import Part
+from tercet_server.context.budget import Sizing
 from tercet_server.context.tokens import MESSAGE_TOKENS, REQUEST_TOKENS, token_counter
-from tercet_server.formats import FORMATS
+from tercet_server.formats import format_for
+from tercet_server.formats.parts import Kind, Part, Role
 from tercet_server.formats.tools import name_of
 from tercet_server.runtime.settings import Settings
-from tercet_server.sessions.ingest import Batch
-from tercet_server.sessions.opening import SessionOptions, open_session
+from tercet_server.sessions.ingest import Batch, unwrap
+from tercet_server.sessions.options import SessionOptions
 from tercet_server.sessions.records import ContextRecord
 from tercet_server.sessions.report import report
-from tercet_server.sessions.request import AssembleRequest, Sizing
+from tercet_server.sessions.request import AssembleRequest
 from tercet_server.sessions.service import Sessions
 from tercet_server.storage.database import Database
 from tercet_server.storage.migrate import migrate
 from tercet_server.trial.reading import Conversation
 
 _CALLER = Caller("trial", "trial", "agent")
-_SPEAKERS = {"system": "system prompt", "user": "user messages", "assistant": "assistant text"}
+_SPEAKERS = {Role.SYSTEM: "system prompt", Role.USER: "user messages", Role.ASSISTANT: "assistant text"}
 
 
 @dataclass(frozen=True)
@@ -75,57 +75,55 @@ def replay(conversation: Conversation, budget: int, progress: Callable[[int, int
 
 def _turns(conversation: Conversation) -> Iterator[tuple[list[Any], Counter[str]]]:
     """For each model call, its new messages and the tokens of all that came before it, by kind."""
-    provider, counter = FORMATS[conversation.format](Model()), token_counter()
+    format, counter = format_for(conversation.format), token_counter()
     history, names = Counter({"framing": REQUEST_TOKENS}), dict[str, str]()
     if conversation.tools:
-        toolset = provider.toolset(conversation.tools, [name_of(t) for t in conversation.tools if isinstance(t, dict)])
+        toolset = format.toolset(conversation.tools, [name_of(t) for t in conversation.tools if isinstance(t, dict)])
         history["tool schemas"] = counter.text(toolset.billed_text) + toolset.surcharge
     new: list[Any] = []
-    previous = "system"
+    previous = Role.SYSTEM
     for number, element in enumerate(conversation.messages, 1):
         try:
-            messages = provider.unwrap(element).messages
-            if not all(isinstance(message, dict) for message in messages):
-                raise InvalidInput("each item of a reply must be an object")
-            parts = [part for message in messages for part in provider.decode(message)]
+            messages = unwrap(element, format).messages
+            parts = [part for message in messages for part in format.decode(message)]
             jsontext.dump(messages)
         except (InvalidInput, ValueError) as error:
             raise InvalidInput(f"Message {number} is not valid in the {conversation.format} format: {error}.") from None
         role = parts[0].role if parts else previous
-        if role == "assistant" and previous in ("user", "tool"):
+        if role is Role.ASSISTANT and previous in (Role.USER, Role.TOOL):
             yield new, history.copy()
             new = []
         # A whole reply's usage is left behind, since it counts in another model's tokens.
         new += messages
-        previous = previous if role == "system" else role
+        previous = previous if role is Role.SYSTEM else role
         for part in parts:
             history[_kind(part, names)] += counter.part(part)
-        history["framing"] += MESSAGE_TOKENS * any(part.kind != "result" for part in parts)
-    if previous in ("user", "tool"):
+        history["framing"] += MESSAGE_TOKENS * any(part.kind is not Kind.RESULT for part in parts)
+    if previous in (Role.USER, Role.TOOL):
         yield new, history
 
 
 def _kind(part: Part, names: dict[str, str]) -> str:
-    if part.kind in ("call", "hosted_call"):
+    if part.kind in (Kind.CALL, Kind.HOSTED_CALL):
         names[part.call_id] = part.name
         return "tool calls"
-    if part.kind in ("result", "hosted_result"):
+    if part.kind in (Kind.RESULT, Kind.HOSTED_RESULT):
         return f"results of {names.get(part.call_id, 'unknown calls')}"
-    return part.kind if part.kind in ("reasoning", "media") else _SPEAKERS.get(part.role, "other")
+    return part.kind if part.kind in (Kind.REASONING, Kind.MEDIA) else _SPEAKERS.get(part.role, "other")
 
 
 @contextlib.contextmanager
 def _scratch_session(format: str) -> Iterator[Callable[[AssembleRequest], ContextRecord]]:
-    unused: Any = None  # a session with no task and no spaces never calls those zones, so no embedding model loads
+    unused: Any = None  # a session with no task and no spaces never calls those services, so no embedding model loads
     with tempfile.TemporaryDirectory(prefix="tercet-try-") as folder:
         settings = Settings.parse(data=folder)
         with contextlib.closing(Database(settings.database_url)) as database:
             migrate(database)
             with contextlib.closing(Sessions(database, settings, unused, unused)) as sessions:
-                id = open_session(database, unused, _CALLER, SessionOptions("trial", format)).id
+                id = sessions.open(_CALLER, SessionOptions("trial", format)).id
 
-                def assemble(ask: AssembleRequest) -> ContextRecord:
-                    context = sessions.assemble(_CALLER, id, ask, "").context
+                def assemble(request: AssembleRequest) -> ContextRecord:
+                    context = sessions.assemble(_CALLER, id, request, "").context
                     assert context is not None
                     return context
 

@@ -11,7 +11,6 @@ from tercet_server.audit.search import ContextFilter, SessionFilter
 from tercet_server.audit.told import Question
 from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.runtime.backend import Backend
-from tercet_server.sessions import lookup
 from tercet_server.storage.pages import MAX_SIZE, Page, number_in_token
 from tercet_server.tasks.search import EventFilter, TaskFilter
 from tercet_server.transport.console.chart import chart, stacked
@@ -92,8 +91,8 @@ def transcript(id: str) -> str:
 
 @blueprint.get("/sessions/<id>/refs/<ref>")
 def ref(id: str, ref: str) -> str:
-    sessions, start = _backend().sessions, number_in_token(_page().token)
-    whole, end = lookup.read(sessions.zones, _caller(), sessions.find(_caller(), id), ref), start + _REF_CHARACTERS
+    start = number_in_token(_page().token)
+    whole, end = _backend().sessions.read(_caller(), id, ref), start + _REF_CHARACTERS
     more = str(end) if end < len(whole.text) else ""
     return render_template("ref.html", id=id, ref=ref, whole=whole, text=whole.text[start:end], more=more)
 

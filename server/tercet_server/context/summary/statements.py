@@ -2,7 +2,7 @@
 
 import re
 
-from tercet_server.context.delimit import one_line
+from tercet_server.common.delimit import one_line
 
 _QUOTED = re.compile(r"```.*?(?:```|\Z)|^>[^\n]*", re.DOTALL | re.MULTILINE)
 _BOUNDARY = re.compile(r"(?<=[.!?])\s+(?=[^a-z\s]|never|always|do)|(?<=[。！？])|\n+")

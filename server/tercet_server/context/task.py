@@ -3,10 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from tercet_server.context.delimit import bullet, delimited, one_line
+from tercet_server.common.delimit import bullet, delimited, one_line
 from tercet_server.context.sources import Brief, Progress
 from tercet_server.context.tokens import TokenCounter
 from tercet_server.context.view import Cut
+from tercet_server.formats.parts import Stage
 
 _TITLES = {"step": "Plan", "decision": "Decisions", "fact": "Facts", "evidence": "Evidence"}
 _LINE_TOKENS = 8  # the bullet and the author
@@ -30,7 +31,7 @@ def fold(brief: Brief, tokens: float, counter: TokenCounter) -> Folded:
     rest = [item for item in brief.progress if item.kind != "step" or item.finished]
     rest.sort(key=lambda item: (item.finished, -item.version))
     kept, omitted, left = set(), [], tokens
-    for stage, frame, items in (("omit", 10, constraints), ("fold", _FRAME_TOKENS, [*open_steps, *rest])):
+    for stage, frame, items in ((Stage.OMIT, 10, constraints), (Stage.FOLD, _FRAME_TOKENS, [*open_steps, *rest])):
         for item in items:
             # Once the room is gone the rest is estimated, so that a long task costs no more than a short one.
             cost = _LINE_TOKENS + (counter.text(item.text) if left > 0 else len(item.text) // 4)
@@ -39,7 +40,7 @@ def fold(brief: Brief, tokens: float, counter: TokenCounter) -> Folded:
                 left, frame = left - cost - frame, 0
             else:
                 omitted.append(Cut(item.id, stage, cost))
-                if stage == "omit" or cost < tokens / 4:  # one long fact alone does not push out the older ones
+                if stage is Stage.OMIT or cost < tokens / 4:  # one long fact alone does not push out the older ones
                     tokens, left = tokens - left, 0
     progress = tuple(item for item in brief.progress if item.id in kept)
     return Folded(frozenset(c.id for c in constraints if c.id in kept), progress, tuple(omitted), int(tokens - left))

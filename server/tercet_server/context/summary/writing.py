@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from tercet_server.context.delimit import bullet, delimited, one_line
-from tercet_server.context.digest import Digest, Line, Value
-from tercet_server.context.parts import Part, number_of
+from tercet_server.common.delimit import bullet, delimited, one_line
+from tercet_server.context.summary.state import Line, SummaryState, Value
+from tercet_server.context.summary.values import joined, labelled_values
 from tercet_server.context.tokens import TokenCounter
-from tercet_server.context.values import joined
+from tercet_server.formats.parts import Kind, Part, Ref, Role
 
 BRIEFEST_SUMMARY, LARGEST_SUMMARY = 45, 12_000  # tokens
 
@@ -26,13 +26,13 @@ _SECTIONS = (
 
 
 def write_summary(
-    digest: Digest, shown: Sequence[Part], covers: str, narrative: str, tokens: float, counter: TokenCounter
+    digest: SummaryState, shown: Sequence[Part], covers: str, narrative: str, tokens: float, counter: TokenCounter
 ) -> Part:
     """A summary within `tokens`, or the briefest. It repeats nothing from the parts that are `shown`."""
     if tokens < 120:
         return _summary([_BRIEFEST])
-    visible = {part.ref for part in shown if not part.whole}
-    excerpted = {word for part in shown if part.whole for word in part.values()}
+    visible = {str(part.ref) for part in shown if not part.whole}
+    excerpted = {word for part in shown if part.whole for word in labelled_values(part.text)}
     lines = [line for line in digest.lines if line.ref not in visible]
     tools = ", ".join(
         f"{one_line(name, 64)} ×{count}" for name, count in list(digest.tools.items())[: int(tokens // 250)]
@@ -57,7 +57,7 @@ def write_summary(
 
 def _summary(lines: list[str]) -> Part:
     """A part remembers its count, so the summary that is found to fit is not counted again."""
-    return Part("text", "user", delimited("summary", "\n".join(lines), derived="true"))
+    return Part(Kind.TEXT, Role.USER, delimited("summary", "\n".join(lines), derived="true"))
 
 
 def _section(
@@ -71,7 +71,7 @@ def _section(
             break
         written = _written(line)
         if (cost := counter.text(written) + 1) <= room:
-            chosen.append((number_of(line.ref), written))
+            chosen.append(((Ref.parse(line.ref) or Ref(0)).number, written))
             room -= cost
     chosen.reverse()
     return [f"{title}:", *(written for _, written in sorted(chosen, key=lambda item: item[0]))] if chosen else []
@@ -83,13 +83,13 @@ def _written(line: Line) -> str:
     return f"- {line.ref}{', the user' if line.label == 'the user' else ''}: {line.text}"
 
 
-def _worth(value: Value, digest: Digest) -> float:
+def _worth(value: Value, digest: SummaryState) -> float:
     outdated = digest.sources[value.ref].replaced_by and value.last_ref == value.ref
     return value.weight / 4 if outdated else value.weight
 
 
 def _with_key_values(
-    head: list[str], ranked: list[Value], digest: Digest, room: float, tokens: float, counter: TokenCounter
+    head: list[str], ranked: list[Value], digest: SummaryState, room: float, tokens: float, counter: TokenCounter
 ) -> Part:
     """`room` is what the head leaves of `tokens`."""
     sample = "\n".join(_grouped(ranked[: int(room // 5) : 8], digest))
@@ -104,7 +104,7 @@ def _with_key_values(
     return _summary(head)
 
 
-def _within(ranked: list[Value], digest: Digest, characters: float) -> list[Value]:
+def _within(ranked: list[Value], digest: SummaryState, characters: float) -> list[Value]:
     headed: set[str] = set()
     for count, value in enumerate(ranked):
         characters -= len(value.phrase) + 2
@@ -116,7 +116,7 @@ def _within(ranked: list[Value], digest: Digest, characters: float) -> list[Valu
     return ranked
 
 
-def _grouped(values: Iterable[Value], digest: Digest) -> list[str]:
+def _grouped(values: Iterable[Value], digest: SummaryState) -> list[str]:
     lines = []
     ordered = sorted(values, key=lambda value: (len(value.ref.partition(".")[0]), value.ref, value.place))
     for ref, same in groupby(ordered, key=lambda value: value.ref):

@@ -9,12 +9,12 @@ from typing import NamedTuple, Self
 
 import orjson
 
-from tercet_server.context.delimit import one_line
-from tercet_server.context.excerpt import ERROR
-from tercet_server.context.parts import Part
-from tercet_server.context.rounds import Round
-from tercet_server.context.statements import agent_statement, sentences, user_statement
-from tercet_server.context.values import ESCAPE
+from tercet_server.common.delimit import one_line
+from tercet_server.context.compaction.excerpt import ERROR
+from tercet_server.context.rounds import Round, RoundKind
+from tercet_server.context.summary.statements import agent_statement, sentences, user_statement
+from tercet_server.context.summary.values import ESCAPE, labelled_values
+from tercet_server.formats.parts import Part
 
 _DECAY = 0.95  # of a value's weight, each turn
 _AUTHORED = 6  # times the weight, for a value that the agent or the user wrote
@@ -48,7 +48,7 @@ class Source(NamedTuple):
 
 
 @dataclass
-class Digest:
+class SummaryState:
     upto: int = 0  # the newest message taken in
     turns: int = 0
     unit: float = 1  # the weight of a sighting now
@@ -69,7 +69,7 @@ class Digest:
     def written(self) -> bytes:
         return orjson.dumps(vars(self), default=tuple)
 
-    def absorbed(self, rounds: Iterable[Round], capacity: int, batch_characters: int) -> "Digest":
+    def absorbed(self, rounds: Iterable[Round], capacity: int, batch_characters: int) -> "SummaryState":
         """A copy with the rounds taken in, a batch at a time, so that it never holds much more than `capacity`."""
         digest = replace(
             self, tools=dict(self.tools), lines=list(self.lines), values=dict(self.values), sources=dict(self.sources)
@@ -112,7 +112,7 @@ class Digest:
 class _Absorber:
     """Takes rounds into a digest, but for their messages up to `known`."""
 
-    def __init__(self, digest: Digest, known: int) -> None:
+    def __init__(self, digest: SummaryState, known: int) -> None:
         self._digest, self._known = digest, known
         self._results = {source.call: ref for ref, source in digest.sources.items() if not source.replaced_by}
 
@@ -122,7 +122,7 @@ class _Absorber:
     def take(self, round: Round) -> int:
         """Gives the number of characters that were new."""
         digest, new = self._digest, [part for part in round.parts if self._is_new(part)]
-        if round.kind == "reply" and self._is_new(round.parts[0]):
+        if round.kind is RoundKind.REPLY and self._is_new(round.parts[0]):
             digest.next_turn()
         for part in new:
             assert part.origin
@@ -142,12 +142,12 @@ class _Absorber:
         for sentence in sentences(part.text)[:12] if part.role == "assistant" else sentences(part.text):
             if part.role == "assistant":
                 if kind := agent_statement(sentence):
-                    self._digest.lines.append(Line(kind, part.ref, sentence, "you"))
+                    self._digest.lines.append(Line(kind, str(part.ref), sentence, "you"))
             else:
                 kind = "rule" if part.role == "system" else user_statement(sentence)
                 label = "the user" if kind == "fact" else f"{part.origin.time:%Y-%m-%d}"
                 if kind != "fact" or len(part.text) < 2000:
-                    self._digest.lines.append(Line(kind, part.ref, sentence, label))
+                    self._digest.lines.append(Line(kind, str(part.ref), sentence, label))
 
     def _take_call(self, call: Part, result: Part) -> None:
         identity = hashlib.blake2b(f"{call.name} {call.text}".encode(), digest_size=6).hexdigest()
@@ -156,21 +156,23 @@ class _Absorber:
             self._digest.tools[call.name] = self._digest.tools.get(call.name, 0) + 1
             self._take_values(call, Source(f"you, to {one_line(call.name, 64)}"), _AUTHORED)
         if not result.origin:
-            self._digest.lines.append(Line("pending", call.ref, f"No result had come for {heading}", call=identity))
+            self._digest.lines.append(
+                Line("pending", str(call.ref), f"No result had come for {heading}", call=identity)
+            )
         if not self._is_new(result):
             return
         if result.failed or (len(result.text) < 3000 and _FAILURE.match(result.text)):
             cause = one_line(_plain(result.text[:600]), 120)
-            self._digest.lines.append(Line("failed", result.ref, f"{heading}: {cause}", call=identity))
+            self._digest.lines.append(Line("failed", str(result.ref), f"{heading}: {cause}", call=identity))
         else:
-            self._digest.lines.append(Line("call", result.ref, heading, call=identity))
-            earlier, self._results[identity] = self._results.get(identity, ""), result.ref
+            self._digest.lines.append(Line("call", str(result.ref), heading, call=identity))
+            earlier, self._results[identity] = self._results.get(identity, ""), str(result.ref)
             if source := self._digest.sources.get(earlier):
-                self._digest.sources[earlier] = source._replace(replaced_by=result.ref)
+                self._digest.sources[earlier] = source._replace(replaced_by=str(result.ref))
         self._take_values(result, Source(heading, identity), 1)
 
     def _take_values(self, part: Part, source: Source, scale: float) -> None:
-        found, ref = part.values(), part.ref
+        found, ref = labelled_values(part.text), str(part.ref)
         values, sources = self._digest.values, self._digest.sources
         sources[ref] = source
         scale *= self._digest.unit / (1 + len(found) / _CROWD) ** 0.5

@@ -1,26 +1,27 @@
 """The optional LLM summariser. It works ahead of need and off the turn's path, so a turn never waits for it."""
 
-import importlib
 import json
 import logging
-import os
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from sqlalchemy import select
 
-from tercet.errors import InvalidInput
-from tercet_server.context.delimit import delimited
-from tercet_server.context.models import Model, find_model
-from tercet_server.context.offload import shorten
+from tercet_server.access.caller import Caller
+from tercet_server.common.delimit import delimited
+from tercet_server.context.compaction.offload import shorten
 from tercet_server.context.tokens import token_counter
 from tercet_server.formats import format_for
-from tercet_server.runtime.settings import Settings
+from tercet_server.formats.model_table import find_model
+from tercet_server.formats.parts import Kind
+from tercet_server.models.llm import LLM
 from tercet_server.sessions import log
+from tercet_server.sessions.dependencies import Dependencies
+from tercet_server.sessions.records import ContextRecord
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries, sessions
 from tercet_server.storage import texts
@@ -28,7 +29,6 @@ from tercet_server.storage.database import Database
 
 logger = logging.getLogger(__name__)
 
-Summarise = Callable[[str, str], str]  # instructions and a transcript, to a summary
 
 _INSTRUCTIONS = (
     "You keep the running account of an AI agent's work. Rewrite the earlier account so that it also covers the "
@@ -43,30 +43,35 @@ _BREAKER_FAILURES, _BREAKER_SECONDS = 3, 300
 _DEFAULT_WINDOW, _LARGEST_BATCH = 16_000, 50_000
 
 
-class Narrative(NamedTuple):
+class LLMSummary(NamedTuple):
     upto: int = 0
     text: str = ""
 
 
-def read_narrative(database: Database, session: Session) -> Narrative:
+def read_llm_summary(database: Database, session: Session) -> LLMSummary:
     if not session.narrative:
-        return Narrative()
+        return LLMSummary()
     with database.read() as connection:
         body = texts.load(connection, session.tenant, [session.narrative]).get(session.narrative)
-    return Narrative(*json.loads(body)) if body else Narrative()
+    return LLMSummary(*json.loads(body)) if body else LLMSummary()
 
 
-class Narrator:
-    def __init__(self, database: Database, settings: Settings, name: str) -> None:
-        self._database, self._summarise = database, _summariser(name)
-        window = find_model(name, 0, settings.windows).window or _DEFAULT_WINDOW
+class LLMSummarizer:
+    def __init__(self, dependencies: Dependencies, llm: LLM) -> None:
+        self._database, self._tasks, self._llm = dependencies.database, dependencies.tasks, llm
+        window = find_model(llm.name, 0, dependencies.settings.windows).window or _DEFAULT_WINDOW
         self._batch_tokens = min(window // 3, _LARGEST_BATCH)  # leaves room for the account, the answer and undercounts
-        self._workers = ThreadPoolExecutor(4, "narrator")
+        self._workers = ThreadPoolExecutor(4, "summarizer")
         self._guard = threading.Lock()
         self._busy: set[str] = set()
         self._failures, self._failed_at = 0, 0.0
 
-    def prepare(self, session: Session, upto: int, instructions: str, words: int) -> None:
+    def after_turn(self, caller: Caller, session: Session, before: ContextRecord | None, after: ContextRecord) -> None:
+        if _nearly_full(after) and not (before and before.base == after.base and _nearly_full(before)):
+            instructions = self._tasks.brief(caller, session.task_id).summary_instructions if session.task_id else ""
+            self._prepare(session, after.number - 1, instructions, max(60, min(1500, after.frame.budget.trigger // 30)))
+
+    def _prepare(self, session: Session, upto: int, instructions: str, words: int) -> None:
         """Starts to bring the session's account up to message `upto`."""
         with self._guard:
             broken = self._failures >= _BREAKER_FAILURES and time.monotonic() - self._failed_at < _BREAKER_SECONDS
@@ -81,12 +86,12 @@ class Narrator:
 
     def _run(self, session: Session, upto: int, instructions: str) -> None:
         try:
-            earlier = read_narrative(self._database, session)
+            earlier = read_llm_summary(self._database, session)
             account = earlier.text
             for transcript in self._batches(session, earlier.upto, upto):
                 source = f"{delimited('account', account)}\n{delimited('transcript', transcript)}"
-                account = _grounded(self._summarise(instructions, source), source)
-            self._store(session, Narrative(upto, account))
+                account = _grounded(self._llm.complete(instructions, source), source)
+            self._store(session, LLMSummary(upto, account))
             self._failures = 0
         except Exception as error:  # its message may quote the transcript
             self._failures, self._failed_at = self._failures + 1, time.monotonic()
@@ -96,14 +101,14 @@ class Narrator:
                 self._busy.discard(session.id)
 
     def _batches(self, session: Session, after: int, upto: int) -> Iterator[str]:
-        provider, counter = format_for(session.format, Model()), token_counter()
+        provider, counter = format_for(session.format), token_counter()
         lines, tokens = list[str](), 0
         for start in range(after + 1, upto + 1, 200):
             with self._database.read() as connection:
                 span = entries.c.number.between(start, min(start + 199, upto))
                 messages = log.load(connection, session, span, entries.c.live)
             for whole in (part for message in messages for part in message.parts(provider)):
-                if whole.kind == "reasoning" or whole.is_prompt:
+                if whole.kind is Kind.REASONING or whole.is_prompt:
                     continue
                 part = shorten(whole, self._batch_tokens / 4, counter)
                 if lines and tokens + counter.part(part) > self._batch_tokens:
@@ -114,7 +119,7 @@ class Narrator:
         if lines:
             yield "\n".join(lines)
 
-    def _store(self, session: Session, narrative: Narrative) -> None:
+    def _store(self, session: Session, narrative: LLMSummary) -> None:
         """Keeps it only if the session has not been erased, rewound or given another account meanwhile."""
         text = texts.seal(json.dumps(narrative).encode())
         this = (sessions.c.tenant == session.tenant, sessions.c.id == session.id, sessions.c.erasure.is_(None))
@@ -132,6 +137,10 @@ class Narrator:
                 logger.info("The summary for %s is no longer needed.", session.id)
 
 
+def _nearly_full(context: ContextRecord) -> bool:
+    return context.view.tokens * context.view.state.factor > 0.75 * context.frame.budget.trigger
+
+
 def _grounded(summary: str, source: str) -> str:
     """The summary without any line that holds a number or identifier that the source does not."""
     literals = set(_LITERAL.findall(re.sub(r"\\[nrt]", " ", source)))
@@ -143,23 +152,3 @@ def _grounded(summary: str, source: str) -> str:
     if not kept:
         raise ValueError("nothing in the summary is borne out by its source")
     return "\n".join(kept)
-
-
-def _summariser(name: str) -> Summarise:
-    if name.startswith("python:"):
-        module, _, function = name.removeprefix("python:").partition(":")
-        try:
-            summarise: Summarise = getattr(importlib.import_module(module), function)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise InvalidInput(f"The summariser {name} cannot be loaded: {error}") from None
-        return summarise
-    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")  # or importing it fetches a table
-    import litellm
-
-    litellm.suppress_debug_info = True
-
-    def complete(instructions: str, transcript: str) -> str:
-        messages = [{"role": "system", "content": instructions}, {"role": "user", "content": transcript}]
-        return litellm.completion(name, messages, timeout=120, max_retries=0).choices[0].message.content or ""
-
-    return complete

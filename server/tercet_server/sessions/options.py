@@ -13,11 +13,11 @@ from tercet_server.common import checks
 from tercet_server.context.policy import Policy
 from tercet_server.formats import FORMATS
 from tercet_server.knowledge.service import MAX_SPACES
+from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.store import Session, first_hash
 from tercet_server.sessions.tables import sessions
-from tercet_server.storage.database import Database, insert_if_new
+from tercet_server.storage.database import insert_if_new
 from tercet_server.storage.schema import new_id, now
-from tercet_server.tasks.service import Tasks
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,18 +32,18 @@ class SessionOptions:
     policy: Policy | None = None
 
 
-def open_session(database: Database, tasks: Tasks, caller: Caller, wanted: SessionOptions) -> Session:
-    checks.name(wanted.name, "A session's name")
+def open_session(dependencies: Dependencies, caller: Caller, options: SessionOptions) -> Session:
+    checks.name(options.name, "A session's name")
     given = {
-        "format": wanted.format and checks.one_of(wanted.format, FORMATS, "The format"),
-        "task_id": wanted.task_id,
-        "spaces": None if wanted.spaces is None else _checked_spaces(caller, wanted.spaces),
-        "subject": wanted.subject and checks.name(wanted.subject, "A subject"),
+        "format": options.format and checks.one_of(options.format, FORMATS, "The format"),
+        "task_id": options.task_id,
+        "spaces": None if options.spaces is None else _checked_spaces(caller, options.spaces),
+        "subject": options.subject and checks.name(options.subject, "A subject"),
     }
     given = {column: value for column, value in given.items() if value is not None}
-    subject = tasks.brief(caller, wanted.task_id).subject if wanted.task_id else None
-    policy = json.dumps(vars(wanted.policy) if wanted.policy else {})
-    id, key = new_id("ses"), {"tenant": caller.tenant, "agent": caller.agent, "name": wanted.name}
+    subject = dependencies.tasks.brief(caller, options.task_id).subject if options.task_id else None
+    policy = json.dumps(vars(options.policy) if options.policy else {})
+    id, key = new_id("ses"), {"tenant": caller.tenant, "agent": caller.agent, "name": options.name}
     fresh: dict[str, object] = {
         "id": id,
         "format": "openai",
@@ -53,7 +53,7 @@ def open_session(database: Database, tasks: Tasks, caller: Caller, wanted: Sessi
         "created": now(),
     }
     empty = {"length": 0, "hash": first_hash(id, caller.agent), "head": 0, "version": 0, "writer": "", "context": 0}
-    with database.write() as connection:
+    with dependencies.database.write() as connection:
         insert_if_new(connection, sessions, **key, **fresh | given, **empty, updated=fresh["created"])
         session = Session(*connection.execute(select(sessions).filter_by(**key)).one())
         for column, value in given.items():
@@ -62,7 +62,7 @@ def open_session(database: Database, tasks: Tasks, caller: Caller, wanted: Sessi
                     f"The session already exists with another {column.removesuffix('_id')}; "
                     "leave that argument out to resume it, or choose a new name."
                 )
-        if wanted.policy and policy != session.policy:
+        if options.policy and policy != session.policy:
             connection.execute(sessions.update().filter_by(**key).values(policy=policy))
     return session
 
@@ -76,6 +76,10 @@ def _checked_spaces(caller: Caller, spaces: Sequence[str]) -> list[str]:
     return sorted(set(spaces))
 
 
+def policy_of(session: Session) -> Policy:
+    return _parsed_policy(session.policy)
+
+
 @functools.lru_cache(maxsize=256)
-def policy_of(stored: str) -> Policy:
+def _parsed_policy(stored: str) -> Policy:
     return Policy(**json.loads(stored))

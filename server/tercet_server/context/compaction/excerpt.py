@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tercet_server.context.values import Found, joined
+from tercet_server.context.summary.values import Found, joined
 
 _ERROR_WORDS = "error exception traceback failed failure fatal panic denied 错误 失败 异常".split()  # noqa: SIM905
 ERROR = re.compile("|".join(_ERROR_WORDS), re.IGNORECASE)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tercet_server.context.tokens import litellm_file
+from tercet_server.common.litellm_files import litellm_file
 
 _MILLION = "[1m]"
 _CLAUDE = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")

@@ -1,0 +1,72 @@
+"""The usual turn: the previous view stays as it is, and gets a tail."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tercet_server.context import render, task, validity
+from tercet_server.context.budget import in_model_tokens
+from tercet_server.context.compaction import offload
+from tercet_server.context.rounds import Round, by_turn, group, parts_of, total
+from tercet_server.context.turn import Outcome, Turn
+from tercet_server.context.view import Cut, Fragment, FragmentKind, State, View, Zone, fingerprint
+from tercet_server.formats.base import Edge, Slot
+
+
+def append(old: View, state: State, turn: Turn) -> Outcome | None:
+    """None where the tail does not fit."""
+    rounds = _new_rounds(old, state, turn)
+    # The result of an open hosted call may have become an excerpt, and then the call cannot stay as it is.
+    if rounds is None or not validity.may_follow_open_calls(old.state.open_hosted, parts_of(rounds)):
+        return None
+    late = render.late_system(turn, _changed_sections(old.state, turn))
+    rounds = validity.with_unique_items(validity.reasoning_for_append(rounds, turn.format), old.call_ids)
+    may_stay_open = turn.format.resumes_hosted_calls and not late
+    rounds, open_hosted = validity.with_paired_hosted_calls(rounds, old.state.open_hosted, may_stay_open)
+    tail = render.rounds(turn, rounds, old.call_ids)
+    if tail and state.loaded_tools != old.state.loaded_tools:  # the provider shows them, so only the count changes
+        grown = sum(tools.tokens for tools in render.tools(turn, state.loaded_tools)) - old.by_zone.get(Zone.TOOLS, 0)
+        tail.insert(0, Fragment(FragmentKind.TOOLS, Zone.TOOLS, (), grown, slot=Slot.TOOLS))
+
+    omitted: list[Cut] = []
+    if open_hosted:  # nothing may follow an open hosted call, so the task's progress waits for the next turn
+        state = replace(state, task_version=old.state.task_version)
+    else:
+        notes, omitted = render.notes(turn, turn.recalled.passages, turn.note_tokens)
+        tail = render.before_request(tail, [*_new_progress(old, turn), *notes])
+    tail = render.bridged(turn, old.fragments[-1].last_role or Edge.START, [*tail, *late], close=not open_hosted)
+    view = old.extended(tail, replace(state, open_hosted=tuple(open_hosted)))
+    return Outcome(view, tuple(tail), omitted=tuple(omitted)) if _fits(view, tail, turn) else None
+
+
+def _new_rounds(old: View, state: State, turn: Turn) -> list[Round] | None:
+    """The new rounds as they would be shown, or None as soon as they take too much room."""
+    rounds = group(part for part in turn.new if not part.is_prompt)
+    shown: list[Round] = []
+    room = turn.trigger - old.tokens
+    for rounds_of_turn in by_turn(validity.within_media_limits(rounds, turn.format, state.media_from)):
+        shown += (arrived := offload.on_arrival(rounds_of_turn, turn))
+        room -= total(arrived, turn.counter, room)
+        if room < 0:
+            return None
+    return shown
+
+
+def _changed_sections(shown: State, turn: Turn) -> list[str]:
+    sections = turn.setup.dynamic_sections.items()
+    return [name for name, text in sections if shown.sections.get(fingerprint(name)) != fingerprint(text)]
+
+
+def _new_progress(old: View, turn: Turn) -> list[Fragment]:
+    brief, seen = turn.brief, old.state.task_version
+    if brief and brief.version != seen and (new := [item for item in brief.progress if item.version > seen]):
+        return [
+            render.message(turn, FragmentKind.PROGRESS, Zone.PLAN, task.progress_text(new, update=True), [brief.id])
+        ]
+    return []
+
+
+def _fits(view: View, tail: Sequence[Fragment], turn: Turn) -> bool:
+    # A compaction may end above the trigger. With nothing new, another one would achieve no more.
+    ceiling = turn.budget.trigger if tail else turn.budget.limit
+    within = in_model_tokens(view.tokens, turn.factor) <= ceiling
+    return within and turn.format.accepts(view.image_sides, view.size_bytes)

@@ -1,0 +1,72 @@
+"""What a rewrite works from. It is prepared once, however many sizes the rewrite tries."""
+
+import functools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from tercet_server.context import render, task, validity
+from tercet_server.context.rounds import Round, RoundKind, group
+from tercet_server.context.summary.state import SummaryState
+from tercet_server.context.summary.writing import LARGEST_SUMMARY
+from tercet_server.context.turn import History, Turn
+from tercet_server.context.view import Fragment, FragmentKind, State, View
+from tercet_server.formats.parts import Kind, Part, Ref
+
+
+@dataclass(frozen=True)
+class CompactionInput:
+    turn: Turn
+    history: History
+    state: State
+    originals: Sequence[Round]  # the rounds of the old view and the new ones, as they are in the log
+    rounds: Sequence[Round]  # the same, without the reasoning and media that the provider would refuse
+    prompt: Sequence[Part]
+    tools: Sequence[Fragment]
+    late_system: Sequence[Fragment]
+    shown_notes: Sequence[Fragment]
+    had_summary: bool
+
+    def system(self, constraints: Collection[str] = ()) -> list[Fragment]:
+        """The system text, with these of the medium and low constraints."""
+        turn, brief = self.turn, self.turn.brief
+        text = task.system_text(brief, [part.text for part in self.prompt], turn.setup.sections, constraints)
+        shown = [c.id for c in brief.constraints if c.priority == "high" or c.id in constraints] if brief else []
+        return render.system(turn, text, self.prompt, [brief.id, *shown] if brief else [])
+
+    @functools.cached_property
+    def summary(self) -> SummaryState:
+        """It takes in the rounds that stay too, so that none has to be read for it again."""
+        capacity = 200 + int(min(self.turn.share("summary"), LARGEST_SUMMARY) / 4)
+        quarter_window = max(self.turn.window, 16_000)  # in characters, at about four a token
+        return self.history.summary.absorbed(self.originals, capacity, quarter_window)
+
+
+def compaction_input(old: View, state: State, turn: Turn, history: History) -> CompactionInput:
+    in_view = {ref for fragment in old.fragments if fragment.is_round for ref in fragment.refs}
+    originals = group([*(p for p in history.parts if p.ref in in_view), *(p for p in turn.new if not p.is_prompt)])
+    rounds = validity.reasoning_for_rewrite(originals, turn.format)
+    rounds = validity.with_defined_tools(rounds, turn.format, turn.setup.tools)
+    prompt = [part for part in (*history.parts, *turn.new) if part.ref and part.ref.number in state.prompt]
+    return CompactionInput(
+        turn,
+        history,
+        state if state.opening else replace(state, opening=_opening(originals)),
+        originals,
+        validity.within_media_limits(rounds, turn.format, state.media_from, slack=2),
+        [part for part in prompt if part.kind is Kind.TEXT and part.text],
+        render.tools(turn, state.loaded_tools),
+        render.late_system(turn, turn.setup.dynamic_sections),
+        [fragment for fragment in old.fragments if fragment.kind is FragmentKind.NOTE],
+        old.has_summary,
+    )
+
+
+def _opening(rounds: Sequence[Round]) -> tuple[Ref, ...]:
+    """The first requests, up to the first reply to them. Of many, the first and the last two."""
+    leading: list[Round] = []
+    for round in rounds:
+        if round.kind is RoundKind.REQUEST:
+            leading.append(round)
+        elif leading and round.kind is RoundKind.REPLY:
+            break
+    return tuple(ref for round in dict.fromkeys([*leading[:1], *leading[-2:]]) for ref in round.refs)

@@ -1,0 +1,86 @@
+"""Loads what a turn starts from, and the history that a rewrite needs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from sqlalchemy import bindparam, func, select
+
+from tercet_server.context import engine
+from tercet_server.context.summary.state import SummaryState
+from tercet_server.context.turn import History
+from tercet_server.context.view import State, View
+from tercet_server.formats.base import MessageFormat
+from tercet_server.sessions import log
+from tercet_server.sessions.cache import SessionState
+from tercet_server.sessions.log import StoredMessage
+from tercet_server.sessions.store import Session, SessionWrite
+from tercet_server.sessions.summarizer import read_llm_summary
+from tercet_server.sessions.tables import EntryKind, entries
+from tercet_server.storage.database import Database
+
+_EARLIEST_REWIND = (
+    select(func.min(entries.c.parent))
+    .filter_by(tenant=bindparam("tenant"), session_id=bindparam("session_id"), kind=EntryKind.REWIND)
+    .where(entries.c.number > bindparam("after"))
+)
+
+
+@dataclass(frozen=True)
+class Start:
+    view: View  # the last context's, less any messages that a rewind took out
+    unseen: Sequence[StoredMessage]  # the messages that the view has not taken in
+    rewound: bool = False
+    rebuilt: bool = False  # a rewind reached into the summary, so the view is empty and the whole log is unseen
+
+
+def starting_point(
+    database: Database, cached: SessionState, write: SessionWrite, new: Sequence[StoredMessage]
+) -> Start:
+    session, view = write.session, cached.context.view if cached.context else View()
+    if session.length == session.context and write.rewound_to is None:
+        start = Start(view, new)
+    else:
+        start = _after_other_writes(database, cached, write, new)
+    cached.keep(start.unseen)
+    return start
+
+
+def load_history(
+    database: Database, cached: SessionState, session: Session, start: Start, format: MessageFormat
+) -> History:
+    messages = cached.read_messages(database, session, engine.messages_needed(start.view))
+    return History(
+        [part for message in messages for part in message.parts(format)],
+        SummaryState() if start.rebuilt else cached.read_summary(database, session),
+        "" if start.rewound else read_llm_summary(database, session).text,
+    )
+
+
+def _after_other_writes(
+    database: Database, cached: SessionState, write: SessionWrite, new: Sequence[StoredMessage]
+) -> Start:
+    """Messages were appended since the last context, or the log was rewound."""
+    session, view = write.session, cached.context.view if cached.context else View()
+    with database.read() as connection:
+        since = {"tenant": session.tenant, "session_id": session.id, "after": session.context}
+        targets = [to for to in (write.rewound_to, connection.scalar(_EARLIEST_REWIND, since)) if to is not None]
+    rewound = bool(targets and cached.context)
+    if rewound:
+        view = _cut_back(view, min(targets), cached.read_summary(database, session).upto)
+    rebuilt = rewound and not view.fragments
+    last = session.length if write.rewound_to is None else write.rewound_to
+    with database.read() as connection:
+        stored = log.live_between(connection, session, 1 if rebuilt else session.context + 1, last)
+    return Start(view, [*stored, *new], rewound, rebuilt)
+
+
+def _cut_back(view: View, target: int, summarised: int) -> View:
+    """The view without the messages after `target`, or an empty one if it cannot simply drop them."""
+    state = view.state
+    if target < max([summarised, *state.prompt, *(ref.number for ref in state.opening)]):
+        return View(State(factor=state.factor, ceiling=state.ceiling, refused_tokens=state.refused_tokens))
+    fragments = tuple(
+        replace(f, refs=tuple(ref for ref in f.refs if ref.number <= target)) if f.is_round else f
+        for f in view.fragments
+    )
+    return replace(view, fragments=fragments)

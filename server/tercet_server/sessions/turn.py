@@ -1,0 +1,70 @@
+"""One turn: an `AssembleContext` call, from the session's row to the stored context."""
+
+from dataclasses import replace
+
+from tercet_server.access.caller import Caller
+from tercet_server.access.idempotency import IdempotencyKey
+from tercet_server.context import engine
+from tercet_server.context.turn import Turn
+from tercet_server.sessions import ingest
+from tercet_server.sessions.cache import SessionState
+from tercet_server.sessions.calibration import calibrated_state
+from tercet_server.sessions.dependencies import Dependencies
+from tercet_server.sessions.ingest import WriteResult
+from tercet_server.sessions.loading import load_history, starting_point
+from tercet_server.sessions.recording import stage_context
+from tercet_server.sessions.request import AssembleRequest, target_of
+from tercet_server.sessions.retrieval import retrieve
+from tercet_server.sessions.store import Session, SessionWrite
+
+
+def take_turn(
+    dependencies: Dependencies,
+    caller: Caller,
+    session: Session,
+    cached: SessionState,
+    request: AssembleRequest,
+    idempotency: IdempotencyKey,
+) -> WriteResult:
+    """Nothing is stored before the last step, so a turn that fails leaves the session as it was."""
+    database, write = dependencies.database, SessionWrite(session)
+
+    # Load: the last context, and the model and format that this one is for.
+    cached.catch_up(database, session)
+    target = target_of(session, request, cached.context, dependencies.settings)
+
+    # Ingest: check the new messages, and decode them with any that were appended since the last context.
+    appended = ingest.append_messages(database, write, request.batch, target.format)
+    start = starting_point(database, cached, write, appended.messages)
+    new = [part for message in start.unseen for part in message.parts(target.format)]
+
+    # Retrieve: the task, and the notes that bear on the new messages.
+    sources = retrieve(dependencies, caller, session, start.view, new, request.query, target.policy)
+
+    # Build: append to the last context, or else load its messages and rewrite it.
+    state = calibrated_state(start, cached.context, target, request, session)
+    view = replace(start.view, state=state)
+    turn = Turn(
+        new=new,
+        budget=target.budget(state, request.correction.raised_output),
+        format=target.format,
+        counter=target.counter,
+        policy=target.policy,
+        setup=cached.update_setup(write, request),
+        brief=sources.brief,
+        recalled=sources.recalled,
+        withdrawn=sources.withdrawn,
+        instructions=request.instructions,
+        compact=request.compact,
+        rewound=start.rewound,
+        factor=state.factor,
+    )
+    outcome = engine.try_append(view, turn)
+    if outcome is None:
+        outcome = engine.rewrite(view, turn, load_history(database, cached, session, start, target.format))
+
+    # Commit: the messages and the context's record, in one transaction.
+    context = stage_context(write, cached, start, turn, outcome, target)
+    result = ingest.commit(database, write, appended, idempotency, context)
+    cached.advance(context, start.unseen)
+    return result
