@@ -31,11 +31,17 @@ class KnowledgeCalls(Handle[Mode]):
         subject: str | None = None,
         expires_at: datetime | None = None,
         time: datetime | None = None,
+        pinned: bool = False,
     ) -> Steps[str]:
-        """Stores a note and returns its id. A repeat gives the existing id, and a key supersedes the older note."""
+        """Stores a note and returns its id. A repeat gives the existing id, and a key supersedes the older note.
+
+        A note with a `subject` is shown only in that subject's sessions, and its key is that subject's own.
+        A `pinned` note is in every context of the sessions that may see it.
+        """
         if not isinstance(text, str):
             raise InvalidInput("`remember` takes one string; for several, use `remember_many`.")
-        return (yield from _remember([Draft(text, key, source, metadata, subject, expires_at, time)], space))[0]
+        draft = Draft(text, key, source, metadata, subject, expires_at, time, pinned)
+        return (yield from _remember([draft], space))[0]
 
     @operation
     def remember_many(self, texts: Iterable[str | Draft], *, space: str) -> Steps[list[str]]:
@@ -55,15 +61,17 @@ class KnowledgeCalls(Handle[Mode]):
         space: str | Sequence[str] = (),
         limit: int = 10,
         min_relevance: float = 0,
+        neighbours: bool = False,
         **where: "Unpack[Filter]",
     ) -> Steps[Hits]:
-        """The best live notes in a space, or in a list of spaces."""
+        """The best live notes in a space, or in a list of spaces. Without `subject=`, it searches everyone's."""
         request = wire.encode(
             pb.RecallRequest,
             query=query,
             spaces=listed(space),
             limit=limit,
             min_relevance=min_relevance,
+            neighbours=neighbours,
             filter=_filter(where),
         )
         if limit == 0:
@@ -104,13 +112,20 @@ class KnowledgeCalls(Handle[Mode]):
         metadata: dict[str, Any] | None = None,
         expires_at: datetime | None = None,
         permanent: bool = False,
+        pinned: bool | None = None,
     ) -> Steps[Note]:
         """Supersedes a live note with a changed one, which has a new id.
 
         `metadata` is merged in, and None removes a member. `permanent` removes the expiry.
         """
         change = wire.encode(
-            pb.NoteChange, text=text, source=source, metadata=metadata, expires_at=expires_at, permanent=permanent
+            pb.NoteChange,
+            text=text,
+            source=source,
+            metadata=metadata,
+            expires_at=expires_at,
+            permanent=permanent,
+            pinned=pinned,
         )
         return wire.decode(Note, (yield from ask(wire.encode(pb.UpdateNoteRequest, id=id, change=change), pb.Note)))
 
@@ -124,10 +139,11 @@ class KnowledgeCalls(Handle[Mode]):
         metadata: dict[str, Any] | None = None,
         expires_at: datetime | None = None,
         permanent: bool = False,
+        pinned: bool | None = None,
     ) -> Steps[int]:
         """Updates each live note that matches, and counts those that changed."""
         change = wire.encode(
-            pb.NoteChange, source=source, metadata=metadata, expires_at=expires_at, permanent=permanent
+            pb.NoteChange, source=source, metadata=metadata, expires_at=expires_at, permanent=permanent, pinned=pinned
         )
         request = wire.encode(pb.UpdateNotesRequest, space=space, filter=_filter(where, strict=True), change=change)
         return (yield from ask(request, pb.NoteCount)).count
@@ -149,7 +165,7 @@ class KnowledgeCalls(Handle[Mode]):
 def _filter(where: Filter, strict: bool = False) -> pb.NoteFilter:
     """An empty condition would match every note. For a write, `strict`, that is never what was meant."""
     for name, value in where.items():
-        if not value and (strict or (name == "ids" and value is not None)):
+        if not value and value is not False and (strict or (name == "ids" and value is not None)):
             raise InvalidInput(
                 f"The condition `{name}` is empty; give it a value, or leave it out to match every note."
             )

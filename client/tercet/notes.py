@@ -9,6 +9,7 @@ from tercet import jsontext
 from tercet.errors import InvalidInput
 
 MAX_NOTE_BYTES = 1_000_000
+MAX_PINNED_BYTES = 4_000
 MAX_LABEL_CHARACTERS = 500
 MAX_METADATA_BYTES = 16_000
 
@@ -24,6 +25,7 @@ class Draft:
     subject: str | None = None
     expires_at: datetime | None = None
     time: datetime | None = None
+    pinned: bool = False
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,12 @@ class Note:
     state: str  # live, superseded, forgotten or expired
     ended_at: datetime | None
     ended_by: str | None
+    pinned: bool = False
 
     def draft(self) -> Draft:
-        return Draft(self.text, self.key, self.source, self.metadata, self.subject, self.expires_at, self.time)
+        return Draft(
+            self.text, self.key, self.source, self.metadata, self.subject, self.expires_at, self.time, self.pinned
+        )
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,9 @@ class NoteHit:
     metadata: dict[str, Any]
     author: str
     time: datetime
+    subject: str | None = None
+    before: str | None = None  # the previous passage of the same source, with `neighbours=True`
+    after: str | None = None
 
 
 class Hits(list[NoteHit]):
@@ -90,6 +98,7 @@ class Filter(TypedDict, total=False):
     since: datetime | None
     until: datetime | None
     ids: Sequence[str] | None
+    pinned: bool | None
 
 
 def check(draft: Draft, what: str = "A note") -> int:
@@ -98,6 +107,10 @@ def check(draft: Draft, what: str = "A note") -> int:
         raise InvalidInput(f"{what} needs a text that is not blank.")
     if (size := len(draft.text.encode(errors="replace"))) > MAX_NOTE_BYTES:
         raise InvalidInput(f"{what} has {size:,} bytes and the limit is {MAX_NOTE_BYTES:,}; store it in parts.")
+    if not isinstance(draft.pinned, bool):
+        raise InvalidInput(f"{what} has a `pinned` that is neither true nor false.")
+    if draft.pinned and size > MAX_PINNED_BYTES:
+        raise InvalidInput(f"{what} is pinned, so it can have at most {MAX_PINNED_BYTES:,} bytes; it has {size:,}.")
     for name in ("key", "source", "subject"):
         label = getattr(draft, name)
         if label is not None and not (isinstance(label, str) and 0 < len(label) <= MAX_LABEL_CHARACTERS):

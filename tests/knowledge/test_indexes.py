@@ -1,6 +1,7 @@
 """A space large enough for Chroma, in this process, so that a test can see how far the index has come."""
 
 import contextlib
+import functools
 import shutil
 import signal
 import time
@@ -16,19 +17,22 @@ from tercet.defaults import DEFAULT_MODEL
 from tercet.notes import Draft
 from tercet_server.access.caller import Caller
 from tercet_server.access.idempotency import NO_KEY
-from tercet_server.knowledge import candidates, models
-from tercet_server.knowledge.changes import find_space
-from tercet_server.knowledge.chroma.embedded import Embedded
+from tercet_server.knowledge import candidates
+from tercet_server.knowledge.chroma.embedded import EmbeddedChroma
 from tercet_server.knowledge.filters import NoteFilter
+from tercet_server.knowledge.scope import Scope
 from tercet_server.knowledge.service import Knowledge
+from tercet_server.knowledge.spaces import find_space
+from tercet_server.models import cache
 from tercet_server.runtime.settings import Settings
 from tercet_server.storage.database import Database
 from tercet_server.storage.migrate import migrate
 
 ANN = Caller("default", "ann", "admin")
+TEAM = Scope(["team"])
 CAT = "Our cat Zorblatt sleeps all winter"
 BY_MEANING = "猫在睡觉"  # shares no term with any note
-DRAFTS = [Draft(CAT, subject="zed"), *(Draft(f"Invoice {n}", metadata={"n": n}) for n in range(319))]
+DRAFTS = [Draft(CAT, key="cat"), *(Draft(f"Invoice {n}", metadata={"n": n}) for n in range(319))]
 
 
 @contextlib.contextmanager
@@ -36,7 +40,7 @@ def opened(data, chroma=None):
     settings = Settings(data=data, chroma=chroma)
     with contextlib.closing(Database(settings.database_url)) as database:
         migrate(database)
-        with contextlib.closing(Knowledge(database, settings)) as knowledge:
+        with contextlib.closing(Knowledge(database, settings, embedder())) as knowledge:
             yield knowledge
 
 
@@ -59,24 +63,19 @@ def served_by_chroma(knowledge, name="s"):
         assert best(knowledge, "invoice 7", name) == "Invoice 7"
         with knowledge._database.read() as connection:
             space = find_space(connection, ANN.tenant, name)
-        vector = knowledge._embedder.query("invoice")
-        return knowledge._vectors.nearest(space, vector, 1, range(10**6))[1] > space.version - 64
+        vector = embedder().embed_queries(["invoice"])
+        return knowledge._vectors.nearest(space, vector, 1, range(10**6)).reached > space.shared_version - 64
 
     return eventually(caught_up)
 
 
-@pytest.fixture(scope="module", autouse=True)
-def one_embedder():
-    """The real model, loaded once."""
-    embedder = models.load(DEFAULT_MODEL)
-    with contextlib.closing(embedder), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(embedder, "close", lambda: None)
-        patch.setattr(models, "load", lambda _: embedder)
-        yield
+@functools.cache
+def embedder():
+    return cache.load(DEFAULT_MODEL)
 
 
 @pytest.fixture(scope="module")
-def filled(tmp_path_factory, one_embedder):
+def filled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("filled")
     with opened(folder) as knowledge:
         knowledge.remember(ANN, "s", DRAFTS)
@@ -94,7 +93,7 @@ def test_a_closed_index_is_used_again_and_later_writes_are_recalled_at_once(data
         assert best(knowledge) == CAT
         knowledge.remember(ANN, "s", [Draft("The train leaves at dawn")])
         assert best(knowledge, "火车") == "The train leaves at dawn"
-        knowledge.forget(ANN, None, "s", NoteFilter(subject="zed"), NO_KEY)
+        knowledge.forget(ANN, None, "s", NoteFilter(key="cat"), NO_KEY)
         assert CAT not in [hit.text for hit in knowledge.recall(ANN, ["s"], CAT, 200)]
     assert "rebuilding" not in caplog.text
 
@@ -141,7 +140,7 @@ def test_a_distinct_note_is_found_among_many_look_alikes(data):
 
 def test_an_index_that_is_ahead_of_a_restored_database_is_not_trusted(data, filled):
     with opened(data) as knowledge:
-        knowledge.forget(ANN, None, "s", NoteFilter(subject="zed"), NO_KEY)
+        knowledge.forget(ANN, None, "s", NoteFilter(key="cat"), NO_KEY)
         knowledge.remember(ANN, "s", [Draft(f"Bill {n}") for n in range(40)])
         served_by_chroma(knowledge)
     shutil.copy(filled / "tercet.db", data)
@@ -159,21 +158,21 @@ def test_a_broad_filter_costs_no_true_hit(data, monkeypatch):
 
 
 def test_open_collections_are_bounded(data, monkeypatch):
-    monkeypatch.setattr(Embedded, "max_open", 1)
+    monkeypatch.setattr(EmbeddedChroma, "max_open", 1)
     with opened(data) as knowledge:
         knowledge.remember(ANN, "other", DRAFTS)
         served_by_chroma(knowledge, "other")
         assert [best(knowledge, space=name) for name in ("s", "other", "s")] == [CAT] * 3
-        assert len(knowledge._vectors._open) == 1
+        assert len(knowledge._chroma._open) == 1
 
 
-@pytest.mark.parametrize("scope", [{"subject": "zed"}, {"space": "s"}, {}])
+@pytest.mark.parametrize("scope", [{"keys": ["cat"]}, {"space": "s"}, {}])
 def test_an_erasure_leaves_no_text_term_or_vector_in_the_folder(data, scope):
     def holders(needle):
         return [path.name for path in data.rglob("*") if path.is_file() and needle in path.read_bytes()]
 
     with opened(data) as knowledge:
-        packed = knowledge._embedder.documents([CAT])[0].astype("<f2")
+        packed = embedder().embed_passages([CAT])[0].astype("<f2")
         assert best(knowledge) == CAT
         graph = np.fromfile(next(data.rglob("data_level0.bin")), np.float32)  # Chroma has rescaled its copy a little
         runs = np.lib.stride_tricks.sliding_window_view(graph, 8)
@@ -184,7 +183,7 @@ def test_an_erasure_leaves_no_text_term_or_vector_in_the_folder(data, scope):
             erased = knowledge.erase(connection, ANN.tenant, "erasure_1", **scope)
         knowledge.purge()
         assert not knowledge._indexes._held
-        assert len(erased) == (1 if "subject" in scope else len(DRAFTS))
+        assert len(erased) == (1 if "keys" in scope else len(DRAFTS))
         assert [holders(needle) for needle in needles] == [[]] * 4
         assert CAT not in [hit.text for hit in knowledge.recall(ANN, ["s"], CAT)]
 
@@ -208,7 +207,7 @@ def test_replicas_share_a_chroma_server_and_outlive_its_faults(data, chroma):
         chroma.process.send_signal(signal.SIGSTOP)  # it hangs, which is worse than refusing
         hits = second.recall(ANN, ["s"], "Zorblatt")
         assert (hits[0].text, hits.degraded, second.ready()) == (CAT, True, False)
-        assert second.begin_recall(ANN, ["s"], ["Zorblatt the cat"], implicit=False, limit=1).finish({}).degraded
+        assert second.begin_recall(ANN, Scope(["s"]), ["Zorblatt the cat"], implicit=False, limit=1).finish({}).degraded
         chroma.process.send_signal(signal.SIGCONT)
         eventually(lambda: first.ready() and second.ready())
         assert not second.recall(ANN, ["s"], "Zorblatt").degraded
@@ -219,14 +218,14 @@ def test_replicas_share_a_chroma_server_and_outlive_its_faults(data, chroma):
         served_by_chroma(second)
 
         with first._database.write() as connection:
-            first.erase(connection, ANN.tenant, "erasure_1", subject="zed")
+            first.erase(connection, ANN.tenant, "erasure_1", keys=["cat"])
         first.purge()
         assert old["name"] not in [collection["name"] for collection in httpx.get(collections).json()]
         assert best(second, CAT) != CAT
 
 
 def for_context(knowledge, *query, shown=None, implicit=False):
-    return knowledge.begin_recall(ANN, ["team"], query, implicit=implicit, limit=2).finish(shown or {})
+    return knowledge.begin_recall(ANN, TEAM, query, implicit=implicit, limit=2).finish(shown or {})
 
 
 def test_a_context_gets_relevant_notes_once_and_without_repeats(tmp_path):
@@ -250,11 +249,11 @@ def test_notes_are_withdrawn_when_they_end_or_their_space_closes(tmp_path):
         ids = knowledge.remember(ANN, "team", [Draft(CAT), Draft("old", key="k"), Draft("forgotten")])
         knowledge.remember(ANN, "team", [Draft("new", key="k")])
         knowledge.forget(ANN, ids[2], None, NoteFilter(), NO_KEY)
-        assert knowledge.withdrawn(ANN, ["team"], ids) == set(ids[1:])
-        assert knowledge.withdrawn(ANN, ["other"], ids) == knowledge.withdrawn(guest, ["team"], ids) == set(ids)
-        assert knowledge.begin_recall(guest, ["team"], [CAT], implicit=False, limit=1) is None
-        assert knowledge.read(ANN, ["team"], ids[0]) == CAT
-        for caller, spaces, id in ((guest, None, ids[0]), (ANN, ["other"], ids[0]), (ANN, None, ids[2])):
+        assert knowledge.withdrawn(ANN, TEAM, ids) == set(ids[1:])
+        assert knowledge.withdrawn(ANN, Scope(["other"]), ids) == knowledge.withdrawn(guest, TEAM, ids) == set(ids)
+        assert knowledge.begin_recall(guest, TEAM, [CAT], implicit=False, limit=1) is None
+        assert knowledge.read(ANN, TEAM, ids[0]) == CAT
+        for caller, spaces, id in ((guest, TEAM, ids[0]), (ANN, Scope(["other"]), ids[0]), (ANN, TEAM, ids[2])):
             with pytest.raises(NotFound):
                 knowledge.read(caller, spaces, id)
         with pytest.raises(PermissionDenied):

@@ -21,11 +21,11 @@ def test_a_note_reads_back_as_it_was_given(memory, join):
 
 def test_a_key_supersedes_and_history_keeps_both(memory):
     old = memory.remember("Billing runs PostgreSQL 15", space="s", key="db", subject="ann")
-    new = memory.remember("Billing runs PostgreSQL 16", space="s", key="db")
+    new = memory.remember("Billing runs PostgreSQL 16", space="s", key="db", subject="ann")
     assert [hit.id for hit in memory.recall("Billing runs PostgreSQL 15", space="s")] == [new]
     history = memory.note_history(old)
     assert [(n.id, n.state, n.subject) for n in history] == [(old, "superseded", "ann"), (new, "live", "ann")]
-    assert memory.remember("Billing runs PostgreSQL 15", space="s", key="db") not in (old, new)
+    assert memory.remember("Billing runs PostgreSQL 15", space="s", key="db", subject="ann") not in (old, new)
 
 
 def test_similarity_alone_never_overwrites(memory):

@@ -1,6 +1,7 @@
 """Other models, as folders. A tiny one with prompts is made here, with as many dimensions as the default."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -9,8 +10,8 @@ import pytest
 
 from servers import Server, free_port, tercet
 from tercet import InvalidInput
-from tercet_server.knowledge import models
 from tercet_server.knowledge.reindex import reindex
+from tercet_server.models import cache
 from tercet_server.runtime.settings import Settings
 
 MAKE_MODEL = """
@@ -49,9 +50,10 @@ def tiny(tmp_path_factory):
 
 def test_a_model_keeps_its_query_and_document_prompts(tiny):
     folder, (query, document) = tiny
-    embedder = models.load(str(folder))
-    assert embedder.query("cats") @ query > 0.999 > embedder.query("cats") @ document
-    assert embedder.documents(["cats"])[0] @ document > 0.999
+    embedder = cache.load(str(folder))
+    [asked] = embedder.embed_queries(["cats"])
+    assert asked @ query > 0.999 > asked @ document
+    assert embedder.embed_passages(["cats"])[0] @ document > 0.999
 
 
 def test_a_portable_folder_serves_with_an_empty_home_and_no_torch(tiny, tmp_path):
@@ -86,11 +88,11 @@ def test_another_model_is_refused_until_a_reindex_that_can_resume(tiny, tmp_path
 
 
 def test_a_damaged_export_is_refused(tiny, tmp_path):
-    models.fetch(str(tiny[0]), tmp_path / "copy")
+    cache.fetch(str(tiny[0]), tmp_path / "copy")
     weights = tmp_path / "copy/weights.bin"
     weights.write_bytes(bytes(weights.stat().st_size))
     with pytest.raises(InvalidInput, match="fetch it again"):
-        models.load(str(tmp_path / "copy"))
+        cache.load(str(tmp_path / "copy"))
 
 
 def test_a_folder_that_is_no_model_gives_one_message(tmp_path, monkeypatch):
@@ -99,3 +101,13 @@ def test_a_folder_that_is_no_model_gives_one_message(tmp_path, monkeypatch):
     result = tercet("serve", "--data", tmp_path / "data", "--port", free_port(), "--model", tmp_path / "empty")
     assert "cannot be used" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_a_lazy_server_without_the_models_packages_serves_sessions_and_names_the_extra(tmp_path):
+    for name in ("torch", "sentence_transformers", "chromadb", "onnxruntime", "sentencepiece"):
+        (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
+    env = {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])}
+    with Server(tmp_path, "--lazy-model", env=env) as server, server.operator() as memory:
+        assert memory.session("chat", spaces=["s"]).assemble([{"role": "user", "content": "Hi"}], budget=1000).messages
+        with pytest.raises(InvalidInput, match=r"tercet\[server\]"):
+            memory.remember("Cats purr", space="s")

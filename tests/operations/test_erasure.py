@@ -123,7 +123,7 @@ def test_a_message_that_copies_a_shown_note_outlives_the_note(memory, copied_fir
 def test_a_subjects_export_is_readable_and_has_all_that_an_erasure_would_take(memory, tmp_path):
     long = " ".join(talk.prose(400).split())
     memory.session("chat", subject="ann").append([talk.user(long)])
-    memory.remember("Prefers the post", space="team", key="contact")
+    memory.remember("Prefers the post", space="team", key="contact", subject="ann")
     memory.remember("Prefers e-mail", space="team", key="contact", subject="ann")
     memory.remember("Of no one in particular", space="team")
     memory.export_tenant(tmp_path / "ann.gz", subject="ann")
@@ -187,9 +187,10 @@ def test_a_note_goes_with_all_that_its_history_shows(server, memory, word):
 
 
 def test_a_subject_goes_with_versions_that_did_not_yet_name_it(server, memory, word):
-    memory.remember(f"On call: {word}", space="team", key="on-call")
+    first = memory.remember(f"On call: {word}", space="team", key="on-call", subject="ann")
     memory.remember(f"On call: {word}, by phone", space="team", key="on-call", subject="ann")
     next_one = memory.remember("On call: Bob", space="team", key="on-call", subject="bob")
+    server.rows("UPDATE notes SET subject = NULL WHERE id = :id", id=first)  # as version 0.1.0 could store it
     assert memory.erase(subject="ann").notes == 2
     assert traces(server, word) == set()
     assert memory.note(next_one).state == "live"

@@ -6,6 +6,7 @@ import pytest
 from tercet import Conflict, InvalidInput, NotFound, PermissionDenied
 from tercet_server.access.idempotency import NO_KEY
 from tercet_server.knowledge.service import Knowledge
+from tercet_server.models.loading import open_embedder
 from tercet_server.runtime.settings import Settings
 from tercet_server.tasks.service import Tasks
 
@@ -69,7 +70,8 @@ def test_an_erasure_during_promotion_leaves_no_note(memory, task, database, admi
                 archive.erase(connection, admin.tenant, [task.id], "era_1")
             return super().remember(*arguments)
 
-    with contextlib.closing(ErasedMeanwhile(database, Settings(data=tmp_path))) as knowledge:
+    settings = Settings(data=tmp_path)
+    with contextlib.closing(ErasedMeanwhile(database, settings, open_embedder(settings))) as knowledge:
         archive = Tasks(database, knowledge)
         with pytest.raises(NotFound, match="erased"):
             archive.complete(admin, task.id, False, "team", "", None, NO_KEY)

@@ -27,9 +27,9 @@ def model() -> None:
 def fetch(folder: Path, model: str) -> None:
     """Write the model to FOLDER, from which `tercet serve --model FOLDER` starts with no network."""
     with needs("server"):
-        from tercet_server.knowledge import models
+        from tercet_server.models import cache
 
-    models.fetch(model, folder)
+    cache.fetch(model, folder)
     click.echo(f"Wrote {folder}. Start with: tercet serve --model {folder}")
 
 

@@ -41,10 +41,11 @@ def with_filter(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--author", help="Only notes by this agent.")
     @click.option("--since", type=TIME, help="From this date or time on.")
     @click.option("--until", type=TIME, help="Before this date or time.")
+    @click.option("--only-pinned", is_flag=True, help="Only pinned notes.")
     @functools.wraps(command)
     def filtered(*arguments: Any, where: Any, **options: Any) -> None:
         given = {name: options.pop(name) for name in ("source_prefix", "key", "subject", "author", "since", "until")}
-        given["metadata"] = where
+        given |= {"metadata": where, "pinned": options.pop("only_pinned") or None}
         command(*arguments, where={name: value for name, value in given.items() if value is not None}, **options)
 
     return filtered

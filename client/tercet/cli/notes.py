@@ -36,7 +36,8 @@ def notes() -> None:
 @space_option
 @click.option("--key", help="Supersedes the note with this key.")
 @click.option("--source")
-@click.option("--subject", help="The person whom it is about.")
+@click.option("--subject", help="The person whom it is about. Only their sessions are shown it.")
+@click.option("--pinned", is_flag=True, help="Show it in every context of the sessions that may see it.")
 @meta_option
 @expires_option
 @with_client
@@ -103,6 +104,7 @@ def history(memory: "Client", id: str, as_json: bool) -> None:
 @meta_option
 @expires_option
 @click.option("--permanent", is_flag=True, help="Remove the expiry.")
+@click.option("--pin/--unpin", "pinned", default=None, help="Show it in every context, or only when it is recalled.")
 @with_client
 @with_filter
 def update(memory: "Client", id: str | None, space: str | None, text: str | None, where: Any, **change: Any) -> None:

@@ -24,6 +24,7 @@ _PORT = click.IntRange(1, 65535)
 @click.option("--console-port", type=_PORT, help="The console's port, on loopback.  [default: a free one]")
 @click.option("--metrics-port", type=_PORT, help="Serve /metrics and /ready on this port, with no token.")
 @click.option("--model", default=DEFAULT_MODEL, help="The embedding model: a sentence-transformers name, or a folder.")
+@click.option("--lazy-model", is_flag=True, help="Load the embedding model when notes are first used, not at start.")
 @click.option(
     "--window", "windows", multiple=True, envvar="TERCET_WINDOW", metavar="MODEL=TOKENS",
     help="A chat model's context window.",

@@ -15,7 +15,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19tercet/v1/knowledge.proto\x12\ttercet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe6\x01\n\tNoteDraft\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x10\n\x03key\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x06source\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\x15\n\rmetadata_json\x18\x04 \x01(\t\x12\x14\n\x07subject\x18\x05 \x01(\tH\x02\x88\x01\x01\x12.\n\nexpires_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x04time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x06\n\x04_keyB\t\n\x07_sourceB\n\n\x08_subject\"\x9c\x03\n\x04Note\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05space\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x10\n\x03key\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x06source\x18\x05 \x01(\tH\x01\x88\x01\x01\x12\x15\n\rmetadata_json\x18\x06 \x01(\t\x12\x14\n\x07subject\x18\x07 \x01(\tH\x02\x88\x01\x01\x12.\n\nexpires_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x04time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06\x61uthor\x18\n \x01(\t\x12-\n\tstored_at\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05state\x18\x0c \x01(\t\x12,\n\x08\x65nded_at\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\x08\x65nded_by\x18\x0e \x01(\tH\x03\x88\x01\x01\x42\x06\n\x04_keyB\t\n\x07_sourceB\n\n\x08_subjectB\x0b\n\t_ended_by\"\xb0\x02\n\nNoteFilter\x12\x15\n\rmetadata_json\x18\x01 \x01(\t\x12\x13\n\x06source\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x1a\n\rsource_prefix\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\x10\n\x03key\x18\x04 \x01(\tH\x02\x88\x01\x01\x12\x14\n\x07subject\x18\x05 \x01(\tH\x03\x88\x01\x01\x12\x13\n\x06\x61uthor\x18\x06 \x01(\tH\x04\x88\x01\x01\x12)\n\x05since\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0b\n\x03ids\x18\t \x03(\tB\t\n\x07_sourceB\x10\n\x0e_source_prefixB\x06\n\x04_keyB\n\n\x08_subjectB\t\n\x07_author\"\xa2\x01\n\nNoteChange\x12\x11\n\x04text\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x06source\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x15\n\rmetadata_json\x18\x03 \x01(\t\x12.\n\nexpires_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpermanent\x18\x05 \x01(\x08\x42\x07\n\x05_textB\t\n\x07_source\"Y\n\x0fRememberRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12#\n\x05notes\x18\x02 \x03(\x0b\x32\x14.tercet.v1.NoteDraft\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"\x1f\n\x10RememberResponse\x12\x0b\n\x03ids\x18\x01 \x03(\t\"{\n\rRecallRequest\x12\r\n\x05query\x18\x01 \x01(\t\x12\x0e\n\x06spaces\x18\x02 \x03(\t\x12\r\n\x05limit\x18\x03 \x01(\x05\x12%\n\x06\x66ilter\x18\x04 \x01(\x0b\x32\x15.tercet.v1.NoteFilter\x12\x15\n\rmin_relevance\x18\x05 \x01(\x01\"\xdf\x01\n\x07NoteHit\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05space\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\r\n\x05score\x18\x04 \x01(\x01\x12\x11\n\trelevance\x18\x05 \x01(\x01\x12\x10\n\x03key\x18\x06 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x06source\x18\x07 \x01(\tH\x01\x88\x01\x01\x12\x15\n\rmetadata_json\x18\x08 \x01(\t\x12\x0e\n\x06\x61uthor\x18\t \x01(\t\x12(\n\x04time\x18\n \x01(\x0b\x32\x1a.google.protobuf.TimestampB\x06\n\x04_keyB\t\n\x07_source\"D\n\x0eRecallResponse\x12 \n\x04hits\x18\x01 \x03(\x0b\x32\x12.tercet.v1.NoteHit\x12\x10\n\x08\x64\x65graded\x18\x02 \x01(\x08\"\x1c\n\x0eGetNoteRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x86\x01\n\x10ListNotesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12%\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x15.tercet.v1.NoteFilter\x12\x15\n\rinclude_ended\x18\x03 \x01(\x08\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\"L\n\x17ListNoteVersionsRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"L\n\x11ListNotesResponse\x12\x1e\n\x05notes\x18\x01 \x03(\x0b\x32\x0f.tercet.v1.Note\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"I\n\x11\x43ountNotesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12%\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x15.tercet.v1.NoteFilter\"\x1a\n\tNoteCount\x12\r\n\x05\x63ount\x18\x01 \x01(\x03\"Z\n\x11UpdateNoteRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12%\n\x06\x63hange\x18\x02 \x01(\x0b\x32\x15.tercet.v1.NoteChange\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"\x85\x01\n\x12UpdateNotesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12%\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x15.tercet.v1.NoteFilter\x12%\n\x06\x63hange\x18\x03 \x01(\x0b\x32\x15.tercet.v1.NoteChange\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"\x80\x01\n\rForgetRequest\x12\x0f\n\x02id\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05space\x18\x02 \x01(\tH\x01\x88\x01\x01\x12%\n\x06\x66ilter\x18\x03 \x01(\x0b\x32\x15.tercet.v1.NoteFilter\x12\x12\n\nrequest_id\x18\x04 \x01(\tB\x05\n\x03_idB\x08\n\x06_space\":\n\x11ListSpacesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"3\n\x05Space\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05notes\x18\x02 \x01(\x03\x12\r\n\x05model\x18\x03 \x01(\t\"O\n\x12ListSpacesResponse\x12 \n\x06spaces\x18\x01 \x03(\x0b\x32\x10.tercet.v1.Space\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xac\x05\n\tKnowledge\x12\x43\n\x08Remember\x12\x1a.tercet.v1.RememberRequest\x1a\x1b.tercet.v1.RememberResponse\x12=\n\x06Recall\x12\x18.tercet.v1.RecallRequest\x1a\x19.tercet.v1.RecallResponse\x12\x35\n\x07GetNote\x12\x19.tercet.v1.GetNoteRequest\x1a\x0f.tercet.v1.Note\x12\x46\n\tListNotes\x12\x1b.tercet.v1.ListNotesRequest\x1a\x1c.tercet.v1.ListNotesResponse\x12T\n\x10ListNoteVersions\x12\".tercet.v1.ListNoteVersionsRequest\x1a\x1c.tercet.v1.ListNotesResponse\x12@\n\nCountNotes\x12\x1c.tercet.v1.CountNotesRequest\x1a\x14.tercet.v1.NoteCount\x12;\n\nUpdateNote\x12\x1c.tercet.v1.UpdateNoteRequest\x1a\x0f.tercet.v1.Note\x12\x42\n\x0bUpdateNotes\x12\x1d.tercet.v1.UpdateNotesRequest\x1a\x14.tercet.v1.NoteCount\x12\x38\n\x06\x46orget\x12\x18.tercet.v1.ForgetRequest\x1a\x14.tercet.v1.NoteCount\x12I\n\nListSpaces\x12\x1c.tercet.v1.ListSpacesRequest\x1a\x1d.tercet.v1.ListSpacesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19tercet/v1/knowledge.proto\x12\ttercet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xf6\x01\n\tNoteDraft\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x10\n\x03key\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x06source\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\x15\n\rmetadata_json\x18\x04 \x01(\t\x12\x14\n\x07subject\x18\x05 \x01(\tH\x02\x88\x01\x01\x12.\n\nexpires_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x04time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06pinned\x18\x08 \x01(\x08\x42\x06\n\x04_keyB\t\n\x07_sourceB\n\n\x08_subject\"\xac\x03\n\x04Note\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05space\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x10\n\x03key\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x06source\x18\x05 \x01(\tH\x01\x88\x01\x01\x12\x15\n\rmetadata_json\x18\x06 \x01(\t\x12\x14\n\x07subject\x18\x07 \x01(\tH\x02\x88\x01\x01\x12.\n\nexpires_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12(\n\x04time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06\x61uthor\x18\n \x01(\t\x12-\n\tstored_at\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05state\x18\x0c \x01(\t\x12,\n\x08\x65nded_at\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\x08\x65nded_by\x18\x0e \x01(\tH\x03\x88\x01\x01\x12\x0e\n\x06pinned\x18\x0f \x01(\x08\x42\x06\n\x04_keyB\t\n\x07_sourceB\n\n\x08_subjectB\x0b\n\t_ended_by\"\xd0\x02\n\nNoteFilter\x12\x15\n\rmetadata_json\x18\x01 \x01(\t\x12\x13\n\x06source\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x1a\n\rsource_prefix\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\x10\n\x03key\x18\x04 \x01(\tH\x02\x88\x01\x01\x12\x14\n\x07subject\x18\x05 \x01(\tH\x03\x88\x01\x01\x12\x13\n\x06\x61uthor\x18\x06 \x01(\tH\x04\x88\x01\x01\x12)\n\x05since\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12)\n\x05until\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0b\n\x03ids\x18\t \x03(\t\x12\x13\n\x06pinned\x18\n \x01(\x08H\x05\x88\x01\x01\x42\t\n\x07_sourceB\x10\n\x0e_source_prefixB\x06\n\x04_keyB\n\n\x08_subjectB\t\n\x07_authorB\t\n\x07_pinned\"\xc2\x01\n\nNoteChange\x12\x11\n\x04text\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x06source\x18\x02 \x01(\tH\x01\x88\x01\x01\x12\x15\n\rmetadata_json\x18\x03 \x01(\t\x12.\n\nexpires_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpermanent\x18\x05 \x01(\x08\x12\x13\n\x06pinned\x18\x06 \x01(\x08H\x02\x88\x01\x01\x42\x07\n\x05_textB\t\n\x07_sourceB\t\n\x07_pinned\"Y\n\x0fRememberRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12#\n\x05notes\x18\x02 \x03(\x0b\x32\x14.tercet.v1.NoteDraft\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"\x1f\n\x10RememberResponse\x12\x0b\n\x03ids\x18\x01 \x03(\t\"\x8f\x01\n\rRecallRequest\x12\r\n\x05query\x18\x01 \x01(\t\x12\x0e\n\x06spaces\x18\x02 \x03(\t\x12\r\n\x05limit\x18\x03 \x01(\x05\x12%\n\x06\x66ilter\x18\x04 \x01(\x0b\x32\x15.tercet.v1.NoteFilter\x12\x15\n\rmin_relevance\x18\x05 \x01(\x01\x12\x12\n\nneighbours\x18\x06 \x01(\x08\"\xbf\x02\n\x07NoteHit\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05space\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\r\n\x05score\x18\x04 \x01(\x01\x12\x11\n\trelevance\x18\x05 \x01(\x01\x12\x10\n\x03key\x18\x06 \x01(\tH\x00\x88\x01\x01\x12\x13\n\x06source\x18\x07 \x01(\tH\x01\x88\x01\x01\x12\x15\n\rmetadata_json\x18\x08 \x01(\t\x12\x0e\n\x06\x61uthor\x18\t \x01(\t\x12(\n\x04time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x14\n\x07subject\x18\x0b \x01(\tH\x02\x88\x01\x01\x12\x13\n\x06\x62\x65\x66ore\x18\x0c \x01(\tH\x03\x88\x01\x01\x12\x12\n\x05\x61\x66ter\x18\r \x01(\tH\x04\x88\x01\x01\x42\x06\n\x04_keyB\t\n\x07_sourceB\n\n\x08_subjectB\t\n\x07_beforeB\x08\n\x06_after\"D\n\x0eRecallResponse\x12 \n\x04hits\x18\x01 \x03(\x0b\x32\x12.tercet.v1.NoteHit\x12\x10\n\x08\x64\x65graded\x18\x02 \x01(\x08\"\x1c\n\x0eGetNoteRequest\x12\n\n\x02id\x18\x01 \x01(\t\"\x86\x01\n\x10ListNotesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12%\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x15.tercet.v1.NoteFilter\x12\x15\n\rinclude_ended\x18\x03 \x01(\x08\x12\x11\n\tpage_size\x18\x04 \x01(\x05\x12\x12\n\npage_token\x18\x05 \x01(\t\"L\n\x17ListNoteVersionsRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"L\n\x11ListNotesResponse\x12\x1e\n\x05notes\x18\x01 \x03(\x0b\x32\x0f.tercet.v1.Note\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"I\n\x11\x43ountNotesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12%\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x15.tercet.v1.NoteFilter\"\x1a\n\tNoteCount\x12\r\n\x05\x63ount\x18\x01 \x01(\x03\"Z\n\x11UpdateNoteRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12%\n\x06\x63hange\x18\x02 \x01(\x0b\x32\x15.tercet.v1.NoteChange\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"\x85\x01\n\x12UpdateNotesRequest\x12\r\n\x05space\x18\x01 \x01(\t\x12%\n\x06\x66ilter\x18\x02 \x01(\x0b\x32\x15.tercet.v1.NoteFilter\x12%\n\x06\x63hange\x18\x03 \x01(\x0b\x32\x15.tercet.v1.NoteChange\x12\x12\n\nrequest_id\x18\x04 \x01(\t\"\x80\x01\n\rForgetRequest\x12\x0f\n\x02id\x18\x01 \x01(\tH\x00\x88\x01\x01\x12\x12\n\x05space\x18\x02 \x01(\tH\x01\x88\x01\x01\x12%\n\x06\x66ilter\x18\x03 \x01(\x0b\x32\x15.tercet.v1.NoteFilter\x12\x12\n\nrequest_id\x18\x04 \x01(\tB\x05\n\x03_idB\x08\n\x06_space\":\n\x11ListSpacesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"3\n\x05Space\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05notes\x18\x02 \x01(\x03\x12\r\n\x05model\x18\x03 \x01(\t\"O\n\x12ListSpacesResponse\x12 \n\x06spaces\x18\x01 \x03(\x0b\x32\x10.tercet.v1.Space\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xac\x05\n\tKnowledge\x12\x43\n\x08Remember\x12\x1a.tercet.v1.RememberRequest\x1a\x1b.tercet.v1.RememberResponse\x12=\n\x06Recall\x12\x18.tercet.v1.RecallRequest\x1a\x19.tercet.v1.RecallResponse\x12\x35\n\x07GetNote\x12\x19.tercet.v1.GetNoteRequest\x1a\x0f.tercet.v1.Note\x12\x46\n\tListNotes\x12\x1b.tercet.v1.ListNotesRequest\x1a\x1c.tercet.v1.ListNotesResponse\x12T\n\x10ListNoteVersions\x12\".tercet.v1.ListNoteVersionsRequest\x1a\x1c.tercet.v1.ListNotesResponse\x12@\n\nCountNotes\x12\x1c.tercet.v1.CountNotesRequest\x1a\x14.tercet.v1.NoteCount\x12;\n\nUpdateNote\x12\x1c.tercet.v1.UpdateNoteRequest\x1a\x0f.tercet.v1.Note\x12\x42\n\x0bUpdateNotes\x12\x1d.tercet.v1.UpdateNotesRequest\x1a\x14.tercet.v1.NoteCount\x12\x38\n\x06\x46orget\x12\x18.tercet.v1.ForgetRequest\x1a\x14.tercet.v1.NoteCount\x12I\n\nListSpaces\x12\x1c.tercet.v1.ListSpacesRequest\x1a\x1d.tercet.v1.ListSpacesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -23,47 +23,47 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tercet.v1.knowledge_pb2', _
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_NOTEDRAFT']._serialized_start=74
-  _globals['_NOTEDRAFT']._serialized_end=304
-  _globals['_NOTE']._serialized_start=307
-  _globals['_NOTE']._serialized_end=719
-  _globals['_NOTEFILTER']._serialized_start=722
-  _globals['_NOTEFILTER']._serialized_end=1026
-  _globals['_NOTECHANGE']._serialized_start=1029
-  _globals['_NOTECHANGE']._serialized_end=1191
-  _globals['_REMEMBERREQUEST']._serialized_start=1193
-  _globals['_REMEMBERREQUEST']._serialized_end=1282
-  _globals['_REMEMBERRESPONSE']._serialized_start=1284
-  _globals['_REMEMBERRESPONSE']._serialized_end=1315
-  _globals['_RECALLREQUEST']._serialized_start=1317
-  _globals['_RECALLREQUEST']._serialized_end=1440
-  _globals['_NOTEHIT']._serialized_start=1443
-  _globals['_NOTEHIT']._serialized_end=1666
-  _globals['_RECALLRESPONSE']._serialized_start=1668
-  _globals['_RECALLRESPONSE']._serialized_end=1736
-  _globals['_GETNOTEREQUEST']._serialized_start=1738
-  _globals['_GETNOTEREQUEST']._serialized_end=1766
-  _globals['_LISTNOTESREQUEST']._serialized_start=1769
-  _globals['_LISTNOTESREQUEST']._serialized_end=1903
-  _globals['_LISTNOTEVERSIONSREQUEST']._serialized_start=1905
-  _globals['_LISTNOTEVERSIONSREQUEST']._serialized_end=1981
-  _globals['_LISTNOTESRESPONSE']._serialized_start=1983
-  _globals['_LISTNOTESRESPONSE']._serialized_end=2059
-  _globals['_COUNTNOTESREQUEST']._serialized_start=2061
-  _globals['_COUNTNOTESREQUEST']._serialized_end=2134
-  _globals['_NOTECOUNT']._serialized_start=2136
-  _globals['_NOTECOUNT']._serialized_end=2162
-  _globals['_UPDATENOTEREQUEST']._serialized_start=2164
-  _globals['_UPDATENOTEREQUEST']._serialized_end=2254
-  _globals['_UPDATENOTESREQUEST']._serialized_start=2257
-  _globals['_UPDATENOTESREQUEST']._serialized_end=2390
-  _globals['_FORGETREQUEST']._serialized_start=2393
-  _globals['_FORGETREQUEST']._serialized_end=2521
-  _globals['_LISTSPACESREQUEST']._serialized_start=2523
-  _globals['_LISTSPACESREQUEST']._serialized_end=2581
-  _globals['_SPACE']._serialized_start=2583
-  _globals['_SPACE']._serialized_end=2634
-  _globals['_LISTSPACESRESPONSE']._serialized_start=2636
-  _globals['_LISTSPACESRESPONSE']._serialized_end=2715
-  _globals['_KNOWLEDGE']._serialized_start=2718
-  _globals['_KNOWLEDGE']._serialized_end=3402
+  _globals['_NOTEDRAFT']._serialized_end=320
+  _globals['_NOTE']._serialized_start=323
+  _globals['_NOTE']._serialized_end=751
+  _globals['_NOTEFILTER']._serialized_start=754
+  _globals['_NOTEFILTER']._serialized_end=1090
+  _globals['_NOTECHANGE']._serialized_start=1093
+  _globals['_NOTECHANGE']._serialized_end=1287
+  _globals['_REMEMBERREQUEST']._serialized_start=1289
+  _globals['_REMEMBERREQUEST']._serialized_end=1378
+  _globals['_REMEMBERRESPONSE']._serialized_start=1380
+  _globals['_REMEMBERRESPONSE']._serialized_end=1411
+  _globals['_RECALLREQUEST']._serialized_start=1414
+  _globals['_RECALLREQUEST']._serialized_end=1557
+  _globals['_NOTEHIT']._serialized_start=1560
+  _globals['_NOTEHIT']._serialized_end=1879
+  _globals['_RECALLRESPONSE']._serialized_start=1881
+  _globals['_RECALLRESPONSE']._serialized_end=1949
+  _globals['_GETNOTEREQUEST']._serialized_start=1951
+  _globals['_GETNOTEREQUEST']._serialized_end=1979
+  _globals['_LISTNOTESREQUEST']._serialized_start=1982
+  _globals['_LISTNOTESREQUEST']._serialized_end=2116
+  _globals['_LISTNOTEVERSIONSREQUEST']._serialized_start=2118
+  _globals['_LISTNOTEVERSIONSREQUEST']._serialized_end=2194
+  _globals['_LISTNOTESRESPONSE']._serialized_start=2196
+  _globals['_LISTNOTESRESPONSE']._serialized_end=2272
+  _globals['_COUNTNOTESREQUEST']._serialized_start=2274
+  _globals['_COUNTNOTESREQUEST']._serialized_end=2347
+  _globals['_NOTECOUNT']._serialized_start=2349
+  _globals['_NOTECOUNT']._serialized_end=2375
+  _globals['_UPDATENOTEREQUEST']._serialized_start=2377
+  _globals['_UPDATENOTEREQUEST']._serialized_end=2467
+  _globals['_UPDATENOTESREQUEST']._serialized_start=2470
+  _globals['_UPDATENOTESREQUEST']._serialized_end=2603
+  _globals['_FORGETREQUEST']._serialized_start=2606
+  _globals['_FORGETREQUEST']._serialized_end=2734
+  _globals['_LISTSPACESREQUEST']._serialized_start=2736
+  _globals['_LISTSPACESREQUEST']._serialized_end=2794
+  _globals['_SPACE']._serialized_start=2796
+  _globals['_SPACE']._serialized_end=2847
+  _globals['_LISTSPACESRESPONSE']._serialized_start=2849
+  _globals['_LISTSPACESRESPONSE']._serialized_end=2928
+  _globals['_KNOWLEDGE']._serialized_start=2931
+  _globals['_KNOWLEDGE']._serialized_end=3615
 # @@protoc_insertion_point(module_scope)

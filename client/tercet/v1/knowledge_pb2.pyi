@@ -19,8 +19,8 @@ DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
 @typing.final
 class NoteDraft(google.protobuf.message.Message):
-    """A note to store. One that repeats a live note's text and expiry, and contradicts none of its other fields, is not
-    stored again: it gets that note's id.
+    """A note to store. One that repeats a live note's text, subject and expiry, and contradicts none of its other fields,
+    is not stored again: it gets that note's id.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -32,16 +32,19 @@ class NoteDraft(google.protobuf.message.Message):
     SUBJECT_FIELD_NUMBER: builtins.int
     EXPIRES_AT_FIELD_NUMBER: builtins.int
     TIME_FIELD_NUMBER: builtins.int
+    PINNED_FIELD_NUMBER: builtins.int
     text: builtins.str
     """Not blank, and at most 1,000,000 bytes."""
     key: builtins.str
-    """Supersedes the space's live note with the same key. At most 500 characters, as is `source`."""
+    """Supersedes the space's live note with the same key and subject. At most 500 characters, as is `source`."""
     source: builtins.str
     """Where it came from, such as a path or a URL."""
     metadata_json: builtins.str
     """An object of at most 16,000 bytes. Filters see its top-level strings, numbers and booleans, and lists of them."""
     subject: builtins.str
-    """The person whom it is about."""
+    """The person whom it is about. Of all sessions, only those of this subject are shown it."""
+    pinned: builtins.bool
+    """It is in every context of the sessions that may see it. At most 4,000 bytes, and 200 notes a subject and space."""
     @property
     def expires_at(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     @property
@@ -58,9 +61,10 @@ class NoteDraft(google.protobuf.message.Message):
         subject: builtins.str | None = ...,
         expires_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        pinned: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_key", b"_key", "_source", b"_source", "_subject", b"_subject", "expires_at", b"expires_at", "key", b"key", "source", b"source", "subject", b"subject", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_key", b"_key", "_source", b"_source", "_subject", b"_subject", "expires_at", b"expires_at", "key", b"key", "metadata_json", b"metadata_json", "source", b"source", "subject", b"subject", "text", b"text", "time", b"time"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_key", b"_key", "_source", b"_source", "_subject", b"_subject", "expires_at", b"expires_at", "key", b"key", "metadata_json", b"metadata_json", "pinned", b"pinned", "source", b"source", "subject", b"subject", "text", b"text", "time", b"time"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_key", b"_key"]) -> typing.Literal["key"] | None: ...
     @typing.overload
@@ -88,6 +92,7 @@ class Note(google.protobuf.message.Message):
     STATE_FIELD_NUMBER: builtins.int
     ENDED_AT_FIELD_NUMBER: builtins.int
     ENDED_BY_FIELD_NUMBER: builtins.int
+    PINNED_FIELD_NUMBER: builtins.int
     id: builtins.str
     space: builtins.str
     text: builtins.str
@@ -99,6 +104,7 @@ class Note(google.protobuf.message.Message):
     state: builtins.str
     """"live", "superseded", "forgotten" or "expired"."""
     ended_by: builtins.str
+    pinned: builtins.bool
     @property
     def expires_at(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     @property
@@ -126,9 +132,10 @@ class Note(google.protobuf.message.Message):
         state: builtins.str = ...,
         ended_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         ended_by: builtins.str | None = ...,
+        pinned: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_ended_by", b"_ended_by", "_key", b"_key", "_source", b"_source", "_subject", b"_subject", "ended_at", b"ended_at", "ended_by", b"ended_by", "expires_at", b"expires_at", "key", b"key", "source", b"source", "stored_at", b"stored_at", "subject", b"subject", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_ended_by", b"_ended_by", "_key", b"_key", "_source", b"_source", "_subject", b"_subject", "author", b"author", "ended_at", b"ended_at", "ended_by", b"ended_by", "expires_at", b"expires_at", "id", b"id", "key", b"key", "metadata_json", b"metadata_json", "source", b"source", "space", b"space", "state", b"state", "stored_at", b"stored_at", "subject", b"subject", "text", b"text", "time", b"time"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_ended_by", b"_ended_by", "_key", b"_key", "_source", b"_source", "_subject", b"_subject", "author", b"author", "ended_at", b"ended_at", "ended_by", b"ended_by", "expires_at", b"expires_at", "id", b"id", "key", b"key", "metadata_json", b"metadata_json", "pinned", b"pinned", "source", b"source", "space", b"space", "state", b"state", "stored_at", b"stored_at", "subject", b"subject", "text", b"text", "time", b"time"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_ended_by", b"_ended_by"]) -> typing.Literal["ended_by"] | None: ...
     @typing.overload
@@ -155,6 +162,7 @@ class NoteFilter(google.protobuf.message.Message):
     SINCE_FIELD_NUMBER: builtins.int
     UNTIL_FIELD_NUMBER: builtins.int
     IDS_FIELD_NUMBER: builtins.int
+    PINNED_FIELD_NUMBER: builtins.int
     metadata_json: builtins.str
     """An object. Each member is a value to equal, or an object of the operators gt, gte, lt, lte and in."""
     source: builtins.str
@@ -162,6 +170,7 @@ class NoteFilter(google.protobuf.message.Message):
     key: builtins.str
     subject: builtins.str
     author: builtins.str
+    pinned: builtins.bool
     @property
     def since(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """since <= the note's time < until."""
@@ -184,13 +193,16 @@ class NoteFilter(google.protobuf.message.Message):
         since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         until: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         ids: collections.abc.Iterable[builtins.str] | None = ...,
+        pinned: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_author", b"_author", "_key", b"_key", "_source", b"_source", "_source_prefix", b"_source_prefix", "_subject", b"_subject", "author", b"author", "key", b"key", "since", b"since", "source", b"source", "source_prefix", b"source_prefix", "subject", b"subject", "until", b"until"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_author", b"_author", "_key", b"_key", "_source", b"_source", "_source_prefix", b"_source_prefix", "_subject", b"_subject", "author", b"author", "ids", b"ids", "key", b"key", "metadata_json", b"metadata_json", "since", b"since", "source", b"source", "source_prefix", b"source_prefix", "subject", b"subject", "until", b"until"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_author", b"_author", "_key", b"_key", "_pinned", b"_pinned", "_source", b"_source", "_source_prefix", b"_source_prefix", "_subject", b"_subject", "author", b"author", "key", b"key", "pinned", b"pinned", "since", b"since", "source", b"source", "source_prefix", b"source_prefix", "subject", b"subject", "until", b"until"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_author", b"_author", "_key", b"_key", "_pinned", b"_pinned", "_source", b"_source", "_source_prefix", b"_source_prefix", "_subject", b"_subject", "author", b"author", "ids", b"ids", "key", b"key", "metadata_json", b"metadata_json", "pinned", b"pinned", "since", b"since", "source", b"source", "source_prefix", b"source_prefix", "subject", b"subject", "until", b"until"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_author", b"_author"]) -> typing.Literal["author"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_key", b"_key"]) -> typing.Literal["key"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_pinned", b"_pinned"]) -> typing.Literal["pinned"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_source", b"_source"]) -> typing.Literal["source"] | None: ...
     @typing.overload
@@ -211,12 +223,14 @@ class NoteChange(google.protobuf.message.Message):
     METADATA_JSON_FIELD_NUMBER: builtins.int
     EXPIRES_AT_FIELD_NUMBER: builtins.int
     PERMANENT_FIELD_NUMBER: builtins.int
+    PINNED_FIELD_NUMBER: builtins.int
     text: builtins.str
     source: builtins.str
     metadata_json: builtins.str
     """Merged into the note's metadata; null removes a member."""
     permanent: builtins.bool
     """Removes the expiry."""
+    pinned: builtins.bool
     @property
     def expires_at(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     def __init__(
@@ -227,9 +241,12 @@ class NoteChange(google.protobuf.message.Message):
         metadata_json: builtins.str = ...,
         expires_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         permanent: builtins.bool = ...,
+        pinned: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_source", b"_source", "_text", b"_text", "expires_at", b"expires_at", "source", b"source", "text", b"text"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_source", b"_source", "_text", b"_text", "expires_at", b"expires_at", "metadata_json", b"metadata_json", "permanent", b"permanent", "source", b"source", "text", b"text"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_pinned", b"_pinned", "_source", b"_source", "_text", b"_text", "expires_at", b"expires_at", "pinned", b"pinned", "source", b"source", "text", b"text"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_pinned", b"_pinned", "_source", b"_source", "_text", b"_text", "expires_at", b"expires_at", "metadata_json", b"metadata_json", "permanent", b"permanent", "pinned", b"pinned", "source", b"source", "text", b"text"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_pinned", b"_pinned"]) -> typing.Literal["pinned"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_source", b"_source"]) -> typing.Literal["source"] | None: ...
     @typing.overload
@@ -286,12 +303,15 @@ class RecallRequest(google.protobuf.message.Message):
     LIMIT_FIELD_NUMBER: builtins.int
     FILTER_FIELD_NUMBER: builtins.int
     MIN_RELEVANCE_FIELD_NUMBER: builtins.int
+    NEIGHBOURS_FIELD_NUMBER: builtins.int
     query: builtins.str
     """Plain text: nothing in it is an operator. Its first 2,000 characters are used."""
     limit: builtins.int
     """At most 200; 0 means 10."""
     min_relevance: builtins.float
     """Leaves out hits whose relevance is lower."""
+    neighbours: builtins.bool
+    """Gives each hit its `before` and `after`."""
     @property
     def spaces(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """1 to 32. A space that does not exist is empty."""
@@ -306,9 +326,10 @@ class RecallRequest(google.protobuf.message.Message):
         limit: builtins.int = ...,
         filter: global___NoteFilter | None = ...,
         min_relevance: builtins.float = ...,
+        neighbours: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["filter", b"filter"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["filter", b"filter", "limit", b"limit", "min_relevance", b"min_relevance", "query", b"query", "spaces", b"spaces"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["filter", b"filter", "limit", b"limit", "min_relevance", b"min_relevance", "neighbours", b"neighbours", "query", b"query", "spaces", b"spaces"]) -> None: ...
 
 global___RecallRequest = RecallRequest
 
@@ -326,6 +347,9 @@ class NoteHit(google.protobuf.message.Message):
     METADATA_JSON_FIELD_NUMBER: builtins.int
     AUTHOR_FIELD_NUMBER: builtins.int
     TIME_FIELD_NUMBER: builtins.int
+    SUBJECT_FIELD_NUMBER: builtins.int
+    BEFORE_FIELD_NUMBER: builtins.int
+    AFTER_FIELD_NUMBER: builtins.int
     id: builtins.str
     space: builtins.str
     text: builtins.str
@@ -338,6 +362,10 @@ class NoteHit(google.protobuf.message.Message):
     source: builtins.str
     metadata_json: builtins.str
     author: builtins.str
+    subject: builtins.str
+    before: builtins.str
+    """The previous and the next passage of the same source, or of the same session for a captured message."""
+    after: builtins.str
     @property
     def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     def __init__(
@@ -353,13 +381,22 @@ class NoteHit(google.protobuf.message.Message):
         metadata_json: builtins.str = ...,
         author: builtins.str = ...,
         time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        subject: builtins.str | None = ...,
+        before: builtins.str | None = ...,
+        after: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_key", b"_key", "_source", b"_source", "key", b"key", "source", b"source", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_key", b"_key", "_source", b"_source", "author", b"author", "id", b"id", "key", b"key", "metadata_json", b"metadata_json", "relevance", b"relevance", "score", b"score", "source", b"source", "space", b"space", "text", b"text", "time", b"time"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_after", b"_after", "_before", b"_before", "_key", b"_key", "_source", b"_source", "_subject", b"_subject", "after", b"after", "before", b"before", "key", b"key", "source", b"source", "subject", b"subject", "time", b"time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_after", b"_after", "_before", b"_before", "_key", b"_key", "_source", b"_source", "_subject", b"_subject", "after", b"after", "author", b"author", "before", b"before", "id", b"id", "key", b"key", "metadata_json", b"metadata_json", "relevance", b"relevance", "score", b"score", "source", b"source", "space", b"space", "subject", b"subject", "text", b"text", "time", b"time"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_after", b"_after"]) -> typing.Literal["after"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_before", b"_before"]) -> typing.Literal["before"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_key", b"_key"]) -> typing.Literal["key"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_source", b"_source"]) -> typing.Literal["source"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_subject", b"_subject"]) -> typing.Literal["subject"] | None: ...
 
 global___NoteHit = NoteHit
 

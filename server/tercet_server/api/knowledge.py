@@ -33,7 +33,13 @@ class KnowledgeHandlers:
     @allow(*EVERYONE)
     def recall(self, caller: Caller, request: pb.RecallRequest) -> pb.RecallResponse:
         hits = self._knowledge.recall(
-            caller, request.spaces, request.query, request.limit or 10, _filter(request), request.min_relevance
+            caller,
+            request.spaces,
+            request.query,
+            request.limit or 10,
+            _filter(request),
+            request.min_relevance,
+            request.neighbours,
         )
         return wire.encode(pb.RecallResponse, hits=hits, degraded=hits.degraded)
 

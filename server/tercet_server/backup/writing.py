@@ -93,7 +93,7 @@ def _of_tenant(table: Table, tenant: str | None) -> ColumnElement[bool]:
 def _about(table: Table, tenant: str | None, subject: str | None) -> ColumnElement[bool]:
     if subject is None:
         return true()
-    if "subject" in table.c and table.name != "notes":
+    if "subject" in table.c and table.name not in ("notes", "passages"):
         return table.c.subject == subject
     owners = union(
         *(select(kind.c.id).filter_by(tenant=tenant, subject=subject) for kind in (sessions, tasks)),

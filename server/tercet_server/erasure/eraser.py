@@ -14,7 +14,7 @@ from tercet_server.access.idempotency import retries
 from tercet_server.access.tables import tenants, tokens
 from tercet_server.common.batching import batched
 from tercet_server.knowledge import erasure as knowledge
-from tercet_server.knowledge.changes import find_space
+from tercet_server.knowledge.spaces import find_space
 from tercet_server.knowledge.tables import notes, spaces
 from tercet_server.sessions.tables import holdings, sessions
 from tercet_server.storage import texts

@@ -1,1 +1,1 @@
-"""Zone 3, long-term knowledge."""
+"""Long-term knowledge: notes in SQL, and the indexes that find them by meaning and by keywords."""

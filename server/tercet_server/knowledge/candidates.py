@@ -1,67 +1,96 @@
-"""Gathers one space's candidates, by vector and by keyword side by side."""
+"""Gathers the passages of one space that may answer a query, by vector and by keyword side by side."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from concurrent.futures import Future
-from typing import Any
+from dataclasses import dataclass
 
-from tercet_server.knowledge.chroma.collection import Down
-from tercet_server.knowledge.index import SpaceIndex
+from tercet_server.knowledge import keywords
+from tercet_server.knowledge.chroma.collection import ChromaDown
+from tercet_server.knowledge.index import PassageIndex
+from tercet_server.knowledge.passages import SHARED, PassageRow
 from tercet_server.knowledge.queries import Query
 from tercet_server.knowledge.ranking import Candidate, measure
-from tercet_server.knowledge.vectors import VectorIndex
+from tercet_server.knowledge.spaces import SpaceRow
+from tercet_server.knowledge.vectors import Nearest, VectorSearch
 
-_COMPARE_ALL = 1000  # when a filter leaves no more passages than this, all of them are candidates
-_DEEPEST = 4096
+_COMPARE_ALL = 1000  # When a filter leaves no more passages than this, all of them are candidates.
+_MAX_DEPTH = 4096
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What to search in one space."""
+
+    space: SpaceRow
+    indexes: Sequence[PassageIndex]
+    among: Collection[int] | None = None  # If given, only these passages count.
+    without: Collection[int] = ()  # These never count.
+
+    def __contains__(self, number: object) -> bool:
+        return (self.among is None or number in self.among) and number not in self.without
+
+    def passage(self, number: int) -> tuple[PassageRow, PassageIndex] | None:
+        for index in self.indexes:
+            if (row := index.passages.get(number)) and number in self:
+                return row, index
+        return None
 
 
 class CandidateSearch:
     """Starts at once. Chroma answers on another thread, so the caller has time for other work before `finish`."""
 
-    def __init__(
-        self,
-        vectors: VectorIndex,
-        space: Any,
-        index: SpaceIndex,
-        query: Query,
-        limit: int,
-        among: Collection[int] | None,
-    ) -> None:
-        """`among` holds the passages that a filter lets through."""
-        self._vectors, self._space, self._index, self._query, self._among = vectors, space, index, query, among
-        self._limit, self._allowed = limit, index.passages if among is None else among
+    def __init__(self, vectors: VectorSearch, selection: Selection, query: Query, limit: int) -> None:
+        self._vectors, self._selection, self._query, self._limit = vectors, selection, query, limit
+        self._compare_all = selection.among is not None and len(selection.among) <= _COMPARE_ALL
         self.missed_chroma = False
-        self._ask(max(2 * limit, 16))
+        self._depth = max(2 * limit, 16)
+        self._from_chroma = self._ask_chroma()
 
     def finish(self, unrelated: float) -> list[Candidate]:
         """Passages of at least `limit` notes, if there are so many."""
-        deepest = min(self._space.size if self._among is None else len(self._among), _DEEPEST)
+        selection, query = self._selection, self._query
+        scores = [keywords.score([index.keywords for index in selection.indexes], part.terms) for part in query.parts]
+        size = sum(len(index.passages) for index in selection.indexes)
         while True:
-            found = self._measured(unrelated)
-            # A few long notes can supply every candidate.
-            if self.missed_chroma or self._depth >= deepest or len({c.note_id for c in found}) >= self._limit:
-                return found
-            self._ask(4 * self._depth)
+            numbers = set(selection.among or ()) if self._compare_all else self._nearest()
+            numbers.update(scores[0].best(self._depth + len(selection.without), selection.among))
+            found = [passage for number in numbers if (passage := selection.passage(number))]
+            # A few long notes can supply every candidate, and then the search must go deeper.
+            enough = len({row.note_id for row, _ in found}) >= self._limit
+            if enough or self._compare_all or self.missed_chroma or self._depth >= min(size, _MAX_DEPTH):
+                return measure(selection.space, found, query, scores, unrelated)
+            self._depth *= 4
+            self._from_chroma = self._ask_chroma()
 
-    def _ask(self, depth: int) -> None:
-        self._depth = depth
-        self._nearest: Future[tuple[list[int], int]] | None = None
-        if self._among is None or len(self._among) > _COMPARE_ALL:
-            self._nearest = self._vectors.begin_nearest(self._space, self._query.vector, depth, self._allowed)
-        self._keywords = self._index.keywords  # the same one throughout, so that its scores compare
-        self._bm25 = self._keywords.search(self._query.terms, depth, self._among)
+    def _ask_chroma(self) -> Future[Nearest] | None:
+        selection = self._selection
+        shared = next((index for index in selection.indexes if index.partition == SHARED), None)
+        if shared is None or self._compare_all or not selection.space.uses_chroma:
+            return None
+        return self._vectors.begin(selection.space, self._query.vectors[:1], self._depth, _Live(shared, selection))
 
-    def _measured(self, unrelated: float) -> list[Candidate]:
-        query, bm25 = self._query, self._bm25
-        numbers = set(bm25 if self._nearest else self._allowed)
-        try:
-            if self._nearest:
-                unusual = self._index.outliers.flat.nearest(query.vector, self._limit, self._allowed)
-                nearest, reached = self._nearest.result()
-                numbers.update(
-                    unusual, nearest, self._index.since(reached).nearest(query.vector, self._depth, self._allowed)
-                )
-        except Down:
-            self.missed_chroma = True
-        if len(bm25) == self._depth and (unscored := numbers - bm25.keys()):
-            bm25 |= self._keywords.search(query.terms, len(unscored), unscored)
-        return list(measure(self._space, self._index, query, numbers, bm25, unrelated))
+    def _nearest(self) -> set[int]:
+        vectors, numbers = self._query.vectors[:1], set[int]()
+        for index in self._selection.indexes:
+            reached = 0
+            if index.partition == SHARED and self._from_chroma:
+                unusual = index.outliers().nearest(vectors, self._limit, self._selection)
+                try:
+                    nearest, reached = self._from_chroma.result()
+                except ChromaDown:
+                    self.missed_chroma = True
+                    continue
+                numbers |= unusual | nearest
+            numbers |= index.vectors_after(reached).nearest(vectors, self._depth, self._selection)
+        return numbers
+
+
+@dataclass(frozen=True)
+class _Live:
+    """The selected passages that are live. Chroma may still hold some that are not."""
+
+    index: PassageIndex
+    selection: Selection
+
+    def __contains__(self, number: object) -> bool:
+        return number in self.index.passages and number in self.selection

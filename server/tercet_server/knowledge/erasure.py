@@ -1,6 +1,7 @@
 """Destroys notes, with their text, terms and vectors."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from datetime import datetime
 
 from sqlalchemy import ColumnElement, Connection, Select, and_, or_, select
@@ -24,10 +25,14 @@ def erase(
     subject: str | None = None,
     keys: Select[str] | None = None,
     stored_before: datetime | None = None,
+    ids: Collection[str] | None = None,
+    sessions: Collection[str] | None = None,
+    message: int | None = None,
 ) -> list[str]:
     """Erases the notes that meet every condition given, or the tenant's, and gives their ids.
 
-    `note` and `subject` take earlier versions too. Call `Knowledge.purge` after the commit.
+    `note` and `subject` take earlier versions too. `sessions` takes what was captured from those sessions, and with
+    `message` only from that message. Call `Knowledge.purge` after the commit.
     """
     if "" in (note, space, subject):
         raise InvalidInput("An erasure's scope cannot be empty.")
@@ -41,6 +46,12 @@ def erase(
         which.append(notes.c.key.in_(keys))
     if stored_before:
         which.append(notes.c.stored_at < stored_before)
+    if ids is not None:
+        which.append(notes.c.id.in_(ids))
+    if sessions is not None:
+        which.append(notes.c.session_id.in_(sessions))
+    if message is not None:
+        which.append(notes.c.message == message)
     chosen = select(notes.c.space_id, notes.c.id).where(notes.c.tenant == tenant, *which)
     if space:
         chosen = chosen.where(notes.c.space_id.in_(scope))
@@ -74,11 +85,19 @@ def _destroy(change: SpaceWrite, note_ids: list[str], erasure: str, whole_space:
         texts.erase(connection, tenant, texts.texts.c.owner.in_(batch), erasure)
         connection.execute(note_fields.delete().where(note_fields.c.tenant == tenant, note_fields.c.note_id.in_(batch)))
         connection.execute(notes.delete().where(notes.c.tenant == tenant, notes.c.id.in_(batch)))
-    change.discard_collection()
     if whole_space:
+        change.discard_collection()
         connection.execute(passages.delete().filter_by(tenant=tenant, space_id=change.space_id))
         connection.execute(retries.delete().filter_by(tenant=tenant, owner=change.space_id))
         connection.execute(spaces.delete().filter_by(tenant=tenant, id=change.space_id))
-    else:
-        change.remove_passages(note_ids)
-        change.save()
+        return
+    change.remove_passages(note_ids)
+    had_shared = False
+    for batch in batched(note_ids, 1000):
+        of_notes = (passages.c.tenant == tenant, passages.c.note_id.in_(batch))
+        # A removed passage's row stays for the indexes to follow, but not if it names a person.
+        connection.execute(passages.delete().where(*of_notes, passages.c.subject.is_not(None)))
+        had_shared |= connection.execute(select(passages.c.number).where(*of_notes).limit(1)).first() is not None
+    if had_shared:
+        change.discard_collection()
+    change.save(erasures=change.space.erasures + 1)

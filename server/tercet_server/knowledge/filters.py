@@ -7,15 +7,18 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, func, or_, select
+from sqlalchemy import ColumnElement, and_, func, or_, select, true
 
 from tercet.errors import InvalidInput
-from tercet_server.knowledge.tables import note_fields, notes
+from tercet_server.knowledge.tables import NoteState, note_fields, notes, passages
 from tercet_server.storage.schema import now
 
 _MAX_IDS, _MAX_FIELDS, _MAX_CHOICES = 1000, 20, 1000
 _BOUNDS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 _INDEXED_BYTES = 256  # PostgreSQL indexes no long values, so the rest is a digest
+
+IS_PINNED = and_(notes.c.pinned == true(), notes.c.state == NoteState.LIVE)
+LACKS_VECTORS = and_(passages.c.terms.is_not(None), passages.c.vectors.is_(None))
 
 
 @dataclass(frozen=True)
@@ -29,13 +32,14 @@ class NoteFilter:
     since: datetime | None = None
     until: datetime | None = None
     ids: tuple[str, ...] = ()
+    pinned: bool | None = None
 
     def __bool__(self) -> bool:
         return self != _EMPTY
 
     def conditions(self, tenant: str, space_id: str) -> list[ColumnElement[bool]]:
         found = [notes.c.tenant == tenant, notes.c.space_id == space_id]
-        for name in ("source", "key", "subject", "author"):
+        for name in ("source", "key", "subject", "author", "pinned"):
             if (value := getattr(self, name)) is not None:
                 found.append(notes.c[name] == value)
         if self.source_prefix is not None:
@@ -60,7 +64,7 @@ _EMPTY = NoteFilter()
 
 
 def is_live() -> ColumnElement[bool]:
-    return and_(notes.c.state == "live", or_(notes.c.expires_at.is_(None), notes.c.expires_at > now()))
+    return and_(notes.c.state == NoteState.LIVE, or_(notes.c.expires_at.is_(None), notes.c.expires_at > now()))
 
 
 def source_starts_with(prefix: str) -> ColumnElement[bool]:

@@ -1,58 +1,91 @@
 """Vectors that are searched by comparing them all."""
 
-from collections.abc import Container, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Container, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tercet_server.common.batching import batched
-from tercet_server.knowledge.embedder import Vectors
-from tercet_server.knowledge.passages import unpack
+from tercet_server.knowledge.passages import PassageRow, unpack
+from tercet_server.models.embedder import Vectors
 
-Held = tuple[str, int, str, bytes]  # a passage's note, its number of windows, its terms between spaces, its vectors
-
+_BLOCK_PASSAGES = 1024  # A change copies only the block that it touches.
 _OUTLIERS = 128
 
 
-class Flat(NamedTuple):
-    numbers: Any  # the passage of each vector
+def cosines(vectors: Vectors, queries: Vectors) -> Vectors:
+    """A row for each vector and a column for each query. `@` would wake the BLAS threads, which then spin."""
+    products: Vectors = np.einsum("ij,kj", vectors, queries)
+    return products
+
+
+class _Block(NamedTuple):
+    numbers: NDArray[np.int64]  # the passage of each vector
     vectors: Vectors
 
-    @classmethod
-    def empty(cls, dimension: int) -> "Flat":
-        return cls(np.empty(0, np.int64), unpack([], dimension))
+    @staticmethod
+    def of(rows: Sequence[PassageRow]) -> "_Block":
+        numbers = np.repeat([row.number for row in rows], [row.windows for row in rows])
+        return _Block(numbers, unpack((row.vectors for row in rows), len(numbers)))
 
-    def only(self, chosen: Any) -> "Flat":
-        return Flat(self.numbers[chosen], self.vectors[chosen])
+    def joined(self, other: "_Block") -> "_Block":
+        return _Block(np.append(self.numbers, other.numbers), np.vstack([self.vectors, other.vectors]))
 
-    def plus(self, new: Sequence[int], live: Mapping[int, Held]) -> "Flat":
-        """With these passages, and without those that are no longer live."""
-        kept = self.only(np.array([number in live for number in self.numbers.tolist()], bool))
-        numbers = np.repeat(np.array(new, np.int64), [live[number][1] for number in new])
-        vectors = unpack((live[number][3] for number in new), self.vectors.shape[1])
-        return Flat(np.append(kept.numbers, numbers), np.vstack([kept.vectors, vectors]))
-
-    def cosines(self, vector: Vectors) -> Any:
-        return np.einsum("ij,j", self.vectors, vector)  # a matrix product would wake the BLAS threads, which then spin
-
-    def nearest(self, vector: Vectors, limit: int, among: Container[int]) -> list[int]:
-        found: dict[int, None] = {}
-        for number in self.numbers[np.argsort(-self.cosines(vector))].tolist():
-            if number in among:
-                found[number] = None
-                if len(found) == limit:
-                    break
-        return list(found)
+    def only(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> "_Block":
+        return _Block(self.numbers[chosen], self.vectors[chosen])
 
 
-class Outliers:
-    """A space's vectors that are least like the rest. Among many look-alikes, Chroma's graph seldom leads to one."""
+class FlatIndex:
+    """One thread at a time may change it, while any number search."""
 
-    def __init__(self, dimension: int) -> None:
-        self.flat, self._total = Flat.empty(dimension), np.zeros(dimension, np.float32)
+    def __init__(self) -> None:
+        self._blocks: list[_Block] = []
 
-    def take(self, new: Sequence[int], live: Mapping[int, Held]) -> None:
-        for batch in batched(new, 1000):
-            flat = self.flat.plus(batch, live)
-            self._total += flat.vectors[flat.numbers >= batch[0]].sum(axis=0)
-            self.flat = flat.only(np.argsort(flat.cosines(self._total))[:_OUTLIERS])
+    def __len__(self) -> int:
+        return sum(len(block.numbers) for block in self._blocks)
+
+    def add(self, rows: Iterable[PassageRow]) -> None:
+        for batch in batched((row for row in rows if row.vectors), _BLOCK_PASSAGES):
+            self._add_block(_Block.of(batch))
+
+    def remove(self, numbers: Collection[int]) -> None:
+        for place, block in enumerate(self._blocks if numbers else ()):
+            if (gone := np.isin(block.numbers, list(numbers))).any():
+                self._blocks[place] = block.only(~gone)
+
+    def nearest(self, queries: Vectors, limit: int, among: Container[int]) -> set[int]:
+        """The numbers of the `limit` nearest passages to each query."""
+        if not (blocks := list(self._blocks)):
+            return set()
+        numbers = np.concatenate([block.numbers for block in blocks])
+        found: set[int] = set()
+        for similarities in np.vstack([cosines(block.vectors, queries) for block in blocks]).T:
+            nearest: set[int] = set()
+            for number in map(int, numbers[np.argsort(-similarities)]):
+                if number in among:
+                    nearest.add(number)
+                    if len(nearest) == limit:
+                        break
+            found |= nearest
+        return found
+
+    def _add_block(self, block: _Block) -> None:
+        if self._blocks and len(self._blocks[-1].numbers) < _BLOCK_PASSAGES:
+            self._blocks[-1] = self._blocks[-1].joined(block)
+        else:
+            self._blocks.append(block)
+
+
+class Outliers(FlatIndex):
+    """Keeps only the vectors that are least like the rest. Among many look-alikes, Chroma seldom finds these."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._total: Vectors | None = None  # the sum of all vectors seen
+
+    def _add_block(self, block: _Block) -> None:
+        total = block.vectors.sum(axis=0, keepdims=True)
+        self._total = total = total if self._total is None else self._total + total
+        block = self._blocks[0].joined(block) if self._blocks else block
+        self._blocks = [block.only(np.argsort(cosines(block.vectors, total)[:, 0])[:_OUTLIERS])]

@@ -1,104 +1,149 @@
-"""What a replica holds in memory of a space: its live passages' terms and vectors, and their keyword index."""
+"""What a replica holds in memory of one partition of a space: its live passages, and the indexes over them."""
 
+import bisect
 import itertools
 import threading
-from typing import Any
+from collections.abc import Collection
 
-from sqlalchemy import bindparam, select
-
-from tercet_server.knowledge.flat import Flat, Held, Outliers
-from tercet_server.knowledge.keywords import Keywords
-from tercet_server.knowledge.tables import passages, spaces
+from tercet_server.common.batching import batched
+from tercet_server.knowledge.flat import FlatIndex, Outliers
+from tercet_server.knowledge.keywords import KeywordIndex
+from tercet_server.knowledge.passages import SHARED, Partition, PassageRow, changes_between
+from tercet_server.knowledge.spaces import SPACE_ROWS, SpaceRow
+from tercet_server.knowledge.tables import spaces
 from tercet_server.storage.database import Database
 
-_MAX_SPACES, _MAX_PASSAGES = 256, 200_000  # a passage takes about 1.5 KB
+_MAX_INDEXES, _MAX_PASSAGES = 4096, 200_000  # A passage takes 2 to 4 KB.
 
-CHANGES = (
-    select(*passages.c["number", "change", "note_id", "windows", "terms", "vectors"])
-    .where(passages.c.tenant == bindparam("tenant"), passages.c.space_id == bindparam("space_id"))
-    .where(passages.c.change > bindparam("after"), passages.c.change <= bindparam("until"))
-    .order_by(passages.c.change)
-)
+_Source = tuple[str | None, str]  # a subject, and a session's id, a source or a note's id
 
 
-class SpaceIndex:
-    def __init__(self, database: Database, dimension: int, collection: str) -> None:
-        self._database, self._dimension, self._lock = database, dimension, threading.Lock()
-        self.keywords, self.version, self.collection = Keywords(), 0, collection
-        self.passages: dict[int, Held] = {}  # by number, in rising order
-        self._removed = 0
-        self.outliers, self._tail = Outliers(dimension), Flat.empty(dimension)
-        self._tail_after = self._tail_until = 0
+class PassageIndex:
+    def __init__(self, database: Database, space: SpaceRow, partition: Partition) -> None:
+        self._database, self._lock = database, threading.Lock()
+        self.partition, self._first_row, self._version = partition, space, 0
+        self.passages: dict[int, PassageRow] = {}  # by number, in the order of their changes
+        self.keywords = KeywordIndex()
+        self._by_source: dict[_Source, list[int]] = {}
+        self._outliers: Outliers | None = None
+        self._recent = FlatIndex()
+        self._recent_after: int | None = None  # None until `_recent` is first asked for
 
-    def catch_up(self, space: Any) -> None:
-        if self.version >= space.version:
+    def is_outdated(self, space: SpaceRow) -> bool:
+        """True after an erasure that this index cannot follow, because the rows that it would read are gone."""
+        if self.partition == SHARED:
+            return space.collection != self._first_row.collection
+        return space.erasures != self._first_row.erasures
+
+    def catch_up(self, space: SpaceRow) -> None:
+        version = space.shared_version if self.partition == SHARED else space.version
+        if self._version >= version:
             return
         with self._lock:
-            if self.version >= space.version:
+            if self._version >= version:
                 return
             with self._database.read() as connection:
-                span = {"tenant": space.tenant, "space_id": space.id, "after": self.version, "until": space.version}
-                rows = connection.execute(CHANGES, span).all()
-            added = {
-                n: (note, windows, f" {terms} ", vectors) for n, _, note, windows, terms, vectors in rows if vectors
-            }
-            removed = [number for number, *_ in rows if number in self.passages and number not in added]
-            for number in removed:
-                del self.passages[number]
-            self.passages |= added
-            self._removed += len(removed)
-            self.outliers.take(list(added), self.passages)
-            keywords = self.keywords
-            if self._removed * 4 > len(self.passages):  # removed passages still count in the terms' statistics
-                keywords, added, removed, self._removed = Keywords(), self.passages, [], 0
-            keywords.apply(((number, held[2]) for number, held in added.items()), removed)
-            self.keywords, self.version = keywords, space.version
+                rows = changes_between(connection, space, self.partition, self._version)
+            self._apply(rows)
+            self._version = max(self._version, version, rows[-1].change if rows else 0)
 
-    def since(self, after: int) -> Flat:
-        """The passages added after this change, which Chroma lacks."""
+    def vectors_after(self, change: int) -> FlatIndex:
+        """At least the vectors that came after this change. These are the ones that Chroma lacks."""
         with self._lock:
-            tail = self._tail
-            if after < self._tail_after:
-                tail, self._tail_until = Flat.empty(self._dimension), after
-            elif after > self._tail_after:
-                tail, self._tail_until = tail.only(tail.numbers > after), max(after, self._tail_until)
-            if self._tail_until < self.version:
-                new = list(itertools.takewhile(lambda number: number > self._tail_until, reversed(self.passages)))
-                tail, self._tail_until = tail.plus(new, self.passages), self.version
-            self._tail, self._tail_after = tail, after
-            return tail
+            held_after = self._recent_after
+            if held_after is None or change < held_after or change - held_after > len(self._recent) // 2:
+                self._recent, self._recent_after = FlatIndex(), change
+                self._recent.add(itertools.takewhile(lambda row: row.change > change, reversed(self.passages.values())))
+            return self._recent
 
-
-class Indexes:
-    """The most recently used spaces' indexes, bounded in number and in passages."""
-
-    def __init__(self, database: Database, dimension: int) -> None:
-        self._database, self._dimension, self._lock = database, dimension, threading.Lock()
-        self._held: dict[str, SpaceIndex] = {}  # least recently used first
-
-    def of(self, space: Any) -> SpaceIndex:
-        """The space's index, at least as new as this row."""
+    def outliers(self) -> Outliers:
         with self._lock:
-            index = self._held.pop(space.id, None) or SpaceIndex(self._database, self._dimension, space.collection)
-            if index.version < space.version:
-                self._make_room(space.size)
-            self._held[space.id] = index
+            if self._outliers is None:
+                self._outliers = Outliers()
+                self._outliers.add(self.passages.values())
+            return self._outliers
+
+    def neighbours(self, passage: PassageRow) -> tuple[PassageRow | None, PassageRow | None]:
+        """The previous and the next passage of the same source."""
+        numbers = self._by_source.get(_source(passage), [])
+        place = bisect.bisect_left(numbers, passage.number)
+        before, after = numbers[max(place - 1, 0) : place], numbers[place + 1 : place + 2]
+        return self.passages.get(before[0]) if before else None, self.passages.get(after[0]) if after else None
+
+    def captured_from(self, subject: str | None, session_id: str) -> Collection[int]:
+        return self._by_source.get((subject, session_id), ())
+
+    def _apply(self, rows: list[PassageRow]) -> None:
+        live = [row for row in rows if row.terms is not None]
+        added = [row for row in live if row.number not in self.passages]
+        removed = [self.passages[row.number] for row in rows if row.terms is None and row.number in self.passages]
+        for row in rows:
+            self.passages.pop(row.number, None)
+            if row.terms is not None:
+                self.passages[row.number] = row
+        self.keywords.remove({row.number: row.terms or "" for row in removed})
+        self.keywords.add({row.number: row.terms or "" for row in added})
+        for row in removed:
+            numbers = self._by_source[_source(row)]
+            del numbers[bisect.bisect_left(numbers, row.number)]
+            if not numbers:
+                del self._by_source[_source(row)]
+        for row in added:
+            bisect.insort(self._by_source.setdefault(_source(row), []), row.number)
+        for vectors in (self._outliers, None if self._recent_after is None else self._recent):
+            if vectors is not None:
+                vectors.remove([row.number for row in removed])
+                vectors.add(live)
+
+
+def _source(passage: PassageRow) -> _Source:
+    return passage.subject, passage.session_id or passage.source or passage.note_id
+
+
+class IndexCache:
+    """The most recently used indexes, bounded in number and in passages."""
+
+    def __init__(self, database: Database) -> None:
+        self._database, self._lock = database, threading.Lock()
+        self._held: dict[tuple[str, Partition], PassageIndex] = {}  # least recently used first
+        self._sizes: dict[tuple[str, Partition], int] = {}
+
+    def get(self, space: SpaceRow, partition: Partition) -> PassageIndex:
+        """The partition's index, at least as new as this row."""
+        key = space.id, partition
+        with self._lock:
+            index = self._held.pop(key, None)
+            if index is None or index.is_outdated(space):
+                index = PassageIndex(self._database, space, partition)
+            self._held[key] = index
         index.catch_up(space)
+        with self._lock:
+            if key in self._held and self._sizes.get(key) != len(index.passages):
+                self._sizes[key] = len(index.passages)
+                self._make_room()
         return index
 
     def drop_erased(self) -> None:
-        """An erasure gives a space a new collection, or deletes it. Its index would keep the terms until next used."""
+        """Without this, an index would hold erased terms and vectors until it is next used."""
         with self._lock:
             held = dict(self._held)
+        current: dict[str, SpaceRow] = {}
         with self._database.read() as connection:
-            current = set(connection.scalars(select(spaces.c.collection).where(spaces.c.id.in_(held))))
+            for ids in batched({space_id for space_id, _ in held}, 1000):
+                current |= {
+                    row.id: SpaceRow(*row) for row in connection.execute(SPACE_ROWS.where(spaces.c.id.in_(ids)))
+                }
         with self._lock:
-            for id, index in held.items():
-                if index.collection not in current:
-                    self._held.pop(id, None)
+            for (space_id, partition), index in held.items():
+                if space_id not in current or index.is_outdated(current[space_id]):
+                    self._drop((space_id, partition))
 
-    def _make_room(self, size: int) -> None:
-        """The largest space is not counted, or a small one would evict it at every use."""
-        sizes = [len(index.passages) for index in self._held.values()]
-        while len(sizes) >= _MAX_SPACES or sum(sizes) + size - max([size, *sizes]) > _MAX_PASSAGES:
-            del self._held[next(iter(self._held))], sizes[0]
+    def _make_room(self) -> None:
+        """The largest index is not counted, or a small one would evict it at every use."""
+        sizes = self._sizes.values()
+        while len(self._held) > _MAX_INDEXES or sum(sizes) - max(sizes, default=0) > _MAX_PASSAGES:
+            self._drop(next(iter(self._held)))
+
+    def _drop(self, key: tuple[str, Partition]) -> None:
+        self._held.pop(key, None)
+        self._sizes.pop(key, None)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tercet_server.knowledge.embedder import Embedder, Vectors
 from tercet_server.knowledge.terms import passage_terms, terms
+from tercet_server.models.embedder import Embedder, Vectors
 
 _MAX_CHARACTERS, _MAX_TERMS = 2000, 64
 _PART_TOKENS = 28  # of each text in a default query
@@ -15,16 +15,25 @@ _STANDING_WEIGHT = 0.5  # of the open step and the goal, beside the newest messa
 
 
 @dataclass(frozen=True)
-class Query:
+class QueryPart:
     vector: Vectors
     terms: list[str]
+
+
+@dataclass(frozen=True)
+class Query:
+    parts: Sequence[QueryPart]  # The first orders the hits. Any can make a passage relevant.
     exact: str = ""  # the terms of a passage that has the query's very words
-    parts: tuple["Query", ...] = ()  # what it was made from
+
+    @property
+    def vectors(self) -> Vectors:
+        return np.array([part.vector for part in self.parts])
 
 
 def explicit(embedder: Embedder, text: str) -> Query:
     text = text[:_MAX_CHARACTERS].encode(errors="replace").decode()
-    return Query(embedder.query(text), list(dict.fromkeys(terms(text)))[:_MAX_TERMS], passage_terms(text))
+    part = QueryPart(embedder.embed_queries([text])[0], list(dict.fromkeys(terms(text)))[:_MAX_TERMS])
+    return Query([part], passage_terms(text))
 
 
 def implicit(embedder: Embedder, newest: str, *standing: str) -> Query:
@@ -33,14 +42,15 @@ def implicit(embedder: Embedder, newest: str, *standing: str) -> Query:
     weighed += [(_STANDING_WEIGHT, _standing_part(embedder, text)) for text in dict.fromkeys(standing) if text.strip()]
     vector = np.sum([weight * part.vector for weight, part in weighed], axis=0)
     all_terms = dict.fromkeys(term for _, part in weighed for term in part.terms)
-    return Query(vector / np.linalg.norm(vector), list(all_terms)[:_MAX_TERMS], parts=tuple(p for _, p in weighed))
+    blend = QueryPart(vector / np.linalg.norm(vector), list(all_terms)[:_MAX_TERMS])
+    return Query([blend, *(part for _, part in weighed if len(part.terms) >= 3)])
 
 
-def _part(embedder: Embedder, text: str) -> Query:
+def _part(embedder: Embedder, text: str) -> QueryPart:
     text, reach = text.strip(), _PART_TOKENS * 6  # tokenising more of a long text would be wasted
     text = text if len(text) <= 2 * reach else f"{text[:reach]} {text[-reach:]}"
     text = " ".join(text.encode(errors="replace").decode().split())
-    return explicit(embedder, _shorten(text, embedder.token_starts(text), _PART_TOKENS))
+    return explicit(embedder, _shorten(text, embedder.token_starts(text), _PART_TOKENS)).parts[0]
 
 
 _standing_part = functools.lru_cache(256)(_part)

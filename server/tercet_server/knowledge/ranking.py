@@ -1,18 +1,19 @@
 """Scores candidates. The fused score orders them; relevance, which ignores the others, decides a minimum."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tercet_server.knowledge.index import SpaceIndex
-from tercet_server.knowledge.passages import unpack
+from tercet_server.knowledge.flat import cosines
+from tercet_server.knowledge.index import PassageIndex
+from tercet_server.knowledge.keywords import KeywordScores
+from tercet_server.knowledge.passages import PassageRow, unpack
 from tercet_server.knowledge.queries import Query
+from tercet_server.knowledge.spaces import SpaceRow
 
 _KEYWORD_WEIGHT = 0.75  # beside the cosine's 1
 _COVERAGE_SHARE = 1 / 3  # of relevance; the cosine has the rest
-_SUBJECT_TERMS = 3  # a slighter part of a query, such as "Answer the question", makes no passage relevant on its own
-_UNSEEN_PASSAGES = 100  # without them, every term of a tiny space would look common
 
 
 class Match(NamedTuple):
@@ -20,58 +21,54 @@ class Match(NamedTuple):
 
     score: float
     relevance: float
-    note_id: str
-    space: Any
-    number: int
+    passage: PassageRow
+    space: SpaceRow
+    source_index: PassageIndex
 
 
 class Candidate(NamedTuple):
     similarity: float
-    keywords: float  # its BM25 score, as a share of that of an average passage with each of the query's terms
+    keywords: float
     exact: bool
-    relevance: float
-    note_id: str
-    space: Any
-    number: int
+    match: Match
 
 
 def measure(
-    space: Any, index: SpaceIndex, query: Query, numbers: Iterable[int], bm25: Mapping[int, float], unrelated: float
-) -> Iterator[Candidate]:
+    space: SpaceRow,
+    found: Sequence[tuple[PassageRow, PassageIndex]],
+    query: Query,
+    scores: Sequence[KeywordScores],
+    unrelated: float,
+) -> list[Candidate]:
     """`unrelated` is the cosine that the model gives to unrelated texts, which counts as 0."""
-    if not (held := [(number, *passage) for number in numbers if (passage := index.passages.get(number))]):
-        return
-    _, _, windows, _, packed = zip(*held, strict=True)
-    subjects = [query, *(part for part in query.parts if len(part.terms) >= _SUBJECT_TERMS)]
-    cosines = np.einsum("ij,kj", unpack(packed, len(query.vector)), np.array([s.vector for s in subjects]))
-    best = np.maximum.reduceat(cosines, np.cumsum(windows) - windows)  # of each passage's windows
-    similarities = np.minimum((best - unrelated) / (1 - unrelated), 1).tolist()
-
-    shares = [_shares(index, subject) for subject in subjects]
-    ideal, exact = sum(index.keywords.rarities(query.terms)) or 1, query.exact and f" {query.exact} "
-    for (number, note_id, _, terms, _), similar in zip(held, similarities, strict=True):
-        relevance = max(
-            (1 - _COVERAGE_SHARE) * max(similarity, 0) + _COVERAGE_SHARE * sum([s for t, s in weighed if t in terms])
-            for similarity, weighed in zip(similar, shares, strict=True)
+    rows = [row for row, _ in found]
+    embedded = np.array([bool(row.vectors) for row in rows], bool)
+    similarity = np.zeros((len(rows), len(query.parts)))
+    if windows := [row.windows for row in rows if row.vectors]:
+        of_windows = cosines(unpack((row.vectors for row in rows), sum(windows)), query.vectors)
+        best = np.maximum.reduceat(of_windows, np.cumsum(windows) - windows)
+        similarity[embedded] = np.minimum((best - unrelated) / (1 - unrelated), 1)
+    bm25, coverage = np.array([part.of([row.number for row in rows]) for part in scores]).transpose(1, 2, 0)
+    similarity[~embedded] = coverage[~embedded]  # Until a passage has its vector, keywords stand in for it.
+    relevance = ((1 - _COVERAGE_SHARE) * np.maximum(similarity, 0) + _COVERAGE_SHARE * coverage).max(axis=1)
+    return [
+        Candidate(
+            similar, keywords, bool(query.exact) and row.terms == query.exact, Match(0, relevant, row, space, index)
         )
-        yield Candidate(similar[0], bm25.get(number, 0) / ideal, terms == exact, relevance, note_id, space, number)
-
-
-def _shares(index: SpaceIndex, subject: Query) -> list[tuple[str, float]]:
-    """Each term with its share of the subject, by its rarity."""
-    rarities = index.keywords.rarities(subject.terms, _UNSEEN_PASSAGES)
-    total = sum(rarities)
-    return [(f" {term} ", rarity / total) for term, rarity in zip(subject.terms, rarities, strict=True)]
+        for (row, index), similar, keywords, relevant in zip(
+            found, similarity[:, 0].tolist(), bm25[:, 0].tolist(), relevance.tolist(), strict=True
+        )
+    ]
 
 
 def rank(candidates: Sequence[Candidate]) -> list[Match]:
     """Adds the two scores. Keywords are scaled to the best match, unless even that one is poor."""
     scale = max([0.25, *(candidate.keywords for candidate in candidates)])
     matches = []
-    for similarity, keywords, exact, relevance, note_id, space, number in candidates:
+    for similarity, keywords, exact, match in candidates:
         score = (similarity + _KEYWORD_WEIGHT * (1 if exact else keywords / scale)) / (1 + _KEYWORD_WEIGHT)
-        matches.append(Match(score, relevance, note_id, space, number))
+        matches.append(match._replace(score=score))
     best: dict[str, Match] = {}
-    for match in sorted(matches, key=lambda match: (-match.score, -match.number)):
-        best.setdefault(match.note_id, match)
+    for match in sorted(matches, key=lambda match: (-match.score, -match.passage.number)):
+        best.setdefault(match.passage.note_id, match)
     return list(best.values())

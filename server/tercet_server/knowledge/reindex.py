@@ -2,16 +2,17 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from sqlalchemy import func, select
 
 from tercet.errors import InvalidInput
-from tercet_server.knowledge import catalogue, models
+from tercet_server.knowledge import catalogue
 from tercet_server.knowledge.changes import SpaceWrite
-from tercet_server.knowledge.embedder import Embedder
 from tercet_server.knowledge.passages import prepare
-from tercet_server.knowledge.tables import notes, spaces
+from tercet_server.knowledge.spaces import SPACE_ROWS, SpaceRow
+from tercet_server.knowledge.tables import NoteState, notes, spaces
+from tercet_server.models.embedder import Embedder
+from tercet_server.models.loading import open_embedder
 from tercet_server.runtime.settings import Settings
 from tercet_server.storage.database import Database
 from tercet_server.storage.migrate import migrate
@@ -27,11 +28,11 @@ def reindex(settings: Settings, progress: Callable[[int, int], None]) -> int:
     with contextlib.ExitStack() as stack:
         database = stack.enter_context(contextlib.closing(Database(settings.database_url)))
         migrate(database)
-        embedder = stack.enter_context(contextlib.closing(models.load(settings.model)))
-        target = embedder.card.fingerprint
+        embedder = stack.enter_context(contextlib.closing(open_embedder(settings)))
+        target = embedder.info.fingerprint
         with database.read() as connection:
-            pending = connection.execute(select(spaces).where(spaces.c.model != target)).all()
-            left = select(func.count()).where(notes.c.state == "live", notes.c.model != target)
+            pending = [SpaceRow(*row) for row in connection.execute(SPACE_ROWS.where(spaces.c.model != target))]
+            left = select(func.count()).where(notes.c.state == NoteState.LIVE, notes.c.model != target)
             done, total = 0, connection.execute(left).scalar_one()
         for space in pending:
             for count in _reindex_space(database, embedder, space):
@@ -40,12 +41,13 @@ def reindex(settings: Settings, progress: Callable[[int, int], None]) -> int:
         return done
 
 
-def _reindex_space(database: Database, embedder: Embedder, space: Any) -> Iterator[int]:
-    card = embedder.card
+def _reindex_space(database: Database, embedder: Embedder, space: SpaceRow) -> Iterator[int]:
+    model = embedder.info
     with database.write() as connection:
-        SpaceWrite(connection, space.tenant, space.id).save(model="", model_name=card.name)  # no server uses it now
-    which = [notes.c.tenant == space.tenant, notes.c.space_id == space.id, notes.c.state == "live"]
-    which.append(notes.c.model != card.fingerprint)
+        # With no model on record, no server will use the space until it is done.
+        SpaceWrite(connection, space.tenant, space.id).save(model="", model_name=model.name)
+    which = [notes.c.tenant == space.tenant, notes.c.space_id == space.id, notes.c.state == NoteState.LIVE]
+    which.append(notes.c.model != model.fingerprint)
     token = None
     while token != "":
         with database.read() as connection:
@@ -55,13 +57,13 @@ def _reindex_space(database: Database, embedder: Embedder, space: Any) -> Iterat
         prepared = dict(zip((n.id for n in found), prepare(embedder, [n.text for n in found]), strict=True))
         with database.write() as connection:
             change = SpaceWrite(connection, space.tenant, space.id)
-            marking = notes.update().where(*which, notes.c.id.in_(prepared)).values(model=card.fingerprint)
+            marking = notes.update().where(*which, notes.c.id.in_(prepared)).values(model=model.fingerprint)
             still_live = set(connection.scalars(marking.returning(notes.c.id)))
             change.remove_passages(still_live)
-            change.add_passages(item for item in prepared.items() if item[0] in still_live)
+            change.add_passages((note.id, note.subject, prepared[note.id]) for note in found if note.id in still_live)
             change.save()
         yield len(found)
     with database.write() as connection:
         change = SpaceWrite(connection, space.tenant, space.id)
         change.discard_collection()
-        change.save(model=card.fingerprint)
+        change.save(model=model.fingerprint)

@@ -1,96 +1,133 @@
-"""Recall: gathers candidates by vector and by keyword, has them ranked, and reads the best from SQL."""
+"""Recall: selects what to search, gathers and ranks candidates, and reads the best from SQL."""
 
 import json
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
 
-from sqlalchemy import LargeBinary, bindparam, func, select
+from sqlalchemy import bindparam, select
 
-from tercet.notes import NoteHit
-from tercet_server.context.sources import Passage
-from tercet_server.knowledge.candidates import CandidateSearch
-from tercet_server.knowledge.changes import SpaceWrite, check_model, is_due
-from tercet_server.knowledge.embedder import Embedder
+from tercet_server.knowledge.candidates import CandidateSearch, Selection
+from tercet_server.knowledge.changes import SpaceWrite
 from tercet_server.knowledge.filters import NoteFilter
-from tercet_server.knowledge.index import Indexes
+from tercet_server.knowledge.index import IndexCache, PassageIndex
+from tercet_server.knowledge.passages import PERSONAL, SHARED, TEXT, WITH_TEXT, Partition
 from tercet_server.knowledge.queries import Query
 from tercet_server.knowledge.ranking import Match, rank
-from tercet_server.knowledge.tables import notes, passages, spaces
-from tercet_server.knowledge.vectors import VectorIndex
+from tercet_server.knowledge.scope import Scope
+from tercet_server.knowledge.spaces import SpaceRow, find_spaces
+from tercet_server.knowledge.tables import notes, passages
+from tercet_server.knowledge.vectors import VectorSearch
+from tercet_server.models.embedder import Embedder
 from tercet_server.storage.database import Database
 from tercet_server.storage.texts import texts
 
-_SPACES = select(spaces).where(
-    spaces.c.tenant == bindparam("tenant"), spaces.c.name.in_(bindparam("names", expanding=True))
-)
-_OF_NOTE = (notes.c.tenant == passages.c.tenant) & (notes.c.id == passages.c.note_id)
-_TEXT = func.substr(texts.c.body, passages.c.start + 1, passages.c.length, type_=LargeBinary).label("text")
-_HITS = (
-    select(passages.c.number, _TEXT, texts.c.salt, *notes.c["key", "source", "metadata_json", "author", "time"])
-    .select_from(passages)
-    .join(notes, _OF_NOTE)
-    .join(texts, (texts.c.tenant == notes.c.tenant) & (texts.c.id == notes.c.text_id))
+
+class StoredPassage(NamedTuple):
+    """A passage's text, with its note's fields."""
+
+    text: str
+    salt: bytes
+    id: str
+    key: str | None
+    source: str | None
+    metadata_json: str
+    author: str
+    time: datetime
+    subject: str | None
+    pinned: bool
+    session_id: str | None
+    message: int | None
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return dict(json.loads(self.metadata_json))
+
+
+NOTE_COLUMNS = (texts.c.salt, *notes.c[StoredPassage._fields[2:]])
+_PASSAGES = (
+    select(passages.c.number, TEXT, *NOTE_COLUMNS)
+    .select_from(WITH_TEXT)
     .where(passages.c.tenant == bindparam("tenant"), passages.c.space_id == bindparam("space_id"))
-    .where(passages.c.number.in_(bindparam("numbers", expanding=True)), passages.c.change == passages.c.number)
+    .where(passages.c.number.in_(bindparam("numbers", expanding=True)), passages.c.terms.is_not(None))
 )
 
 
 class Search:
-    def __init__(self, database: Database, embedder: Embedder, indexes: Indexes, vectors: VectorIndex) -> None:
+    def __init__(self, database: Database, embedder: Embedder, indexes: IndexCache, vectors: VectorSearch) -> None:
         self._database, self._embedder, self._indexes, self._vectors = database, embedder, indexes, vectors
 
-    def spaces(self, tenant: str, names: Sequence[str]) -> list[Any]:
-        """The rows of those that hold anything, after ending the notes that have expired."""
+    def spaces(self, tenant: str, names: Sequence[str]) -> list[SpaceRow]:
+        """The rows of those that exist, after ending the notes that have expired."""
         with self._database.read() as connection:
-            rows: list[Any] = list(connection.execute(_SPACES, {"tenant": tenant, "names": names}).all())
+            rows = find_spaces(connection, tenant, names)
         for position, space in enumerate(rows):
-            check_model(space, self._embedder.card)
-            if is_due(space):
+            space.check_model(self._embedder.info)
+            if space.has_expired_notes:
                 with self._database.write() as connection:
                     change = SpaceWrite(connection, tenant, space.id)
                     change.expire()
                     rows[position] = change.save()
-        return [space for space in rows if space.size]
+        return rows
 
-    def begin(self, spaces: Sequence[Any], query: Query, limit: int, where: NoteFilter | None) -> list[CandidateSearch]:
-        among = [self._passing(space, where) if where else None for space in spaces]
-        return [
-            CandidateSearch(self._vectors, space, self._indexes.of(space), query, limit, passing)
-            for space, passing in zip(spaces, among, strict=True)
-        ]
+    def select(self, space: SpaceRow, scope: Scope, where: NoteFilter) -> Selection:
+        """The passages that the scope admits and the filter matches."""
+        partitions = [SHARED]
+        if scope.all_subjects:
+            partitions = [SHARED, PERSONAL] if where.subject is None else [Partition(where.subject)]
+        elif scope.subject is not None:
+            partitions = [SHARED, Partition(scope.subject)]
+        indexes = self._indexes_of(space, partitions)
+        own = {n for index in indexes for n in index.captured_from(scope.subject, scope.session_id or "")}
+        by_partition_alone = scope.all_subjects and where == NoteFilter(subject=where.subject)
+        return Selection(space, indexes, self._passing(space, where) if where and not by_partition_alone else None, own)
+
+    def begin(self, selections: Sequence[Selection], query: Query, limit: int) -> list[CandidateSearch]:
+        return [CandidateSearch(self._vectors, selection, query, limit) for selection in selections]
 
     def finish(self, begun: Sequence[CandidateSearch]) -> tuple[list[Match], bool]:
         """At least the best `limit` notes, best first, and whether Chroma was missed."""
-        candidates = [found for gathering in begun for found in gathering.finish(self._embedder.card.unrelated)]
-        return rank(candidates), any(gathering.missed_chroma for gathering in begun)
+        candidates = [found for search in begun for found in search.finish(self._embedder.info.unrelated)]
+        return rank(candidates), any(search.missed_chroma for search in begun)
 
-    def hits(self, matches: Sequence[Match]) -> list[NoteHit]:
-        hits = []
-        for (score, relevance, note_id, space, _), text, row in self._read(matches):
-            about = (row.key, row.source, json.loads(row.metadata_json), row.author, row.time)
-            hits.append(NoteHit(note_id, space.name, text, score, relevance, *about))
-        return hits
-
-    def passages(self, matches: Sequence[Match]) -> list[Passage]:
-        return [
-            Passage(match.note_id, text, row.source or row.author, row.time, row.salt)
-            for match, text, row in self._read(matches)
-        ]
-
-    def _read(self, matches: Sequence[Match]) -> list[tuple[Match, str, Any]]:
-        """Each match with its text and row, unless it has ended since it was ranked."""
-        rows: dict[tuple[str, int], Any] = {}
-        for space in {match.space.id: match.space for match in matches}.values():
-            numbers = [match.number for match in matches if match.space is space]
+    def read(self, wanted: Collection[tuple[SpaceRow, int]]) -> dict[tuple[str, int], StoredPassage]:
+        """Reads passages by their space's id and their number. One that has ended since it was ranked is missing."""
+        found = {}
+        for space in {space.id: space for space, _ in wanted}.values():
+            numbers = [number for holder, number in wanted if holder.id == space.id]
             with self._database.read() as connection:
-                found = connection.execute(
-                    _HITS, {"tenant": space.tenant, "space_id": space.id, "numbers": numbers}
-                ).all()
-            rows |= {(space.id, row.number): row for row in found}
-        return [(m, bytes(row.text).decode(), row) for m in matches if (row := rows.get((m.space.id, m.number)))]
+                rows = connection.execute(_PASSAGES, {"tenant": space.tenant, "space_id": space.id, "numbers": numbers})
+                for number, text, *of_note in rows:
+                    found[space.id, number] = StoredPassage(bytes(text).decode(), *of_note)
+        return found
 
-    def _passing(self, space: Any, where: NoteFilter) -> set[int]:
+    def read_matches(self, matches: Sequence[Match], with_neighbours: bool = False) -> list["ReadMatch"]:
+        """Leaves out the matches that have ended since they were ranked."""
+        around = [m.source_index.neighbours(m.passage) if with_neighbours else (None, None) for m in matches]
+        triples = [(m, [m.passage, *neighbours]) for m, neighbours in zip(matches, around, strict=True)]
+        stored = self.read([(m.space, row.number) for m, rows in triples for row in rows if row])
+        found = []
+        for match, rows in triples:
+            own, before, after = (stored.get((match.space.id, row.number)) if row else None for row in rows)
+            if own:
+                found.append(ReadMatch(match, own, before, after))
+        return found
+
+    def _indexes_of(self, space: SpaceRow, partitions: Sequence[Partition]) -> list[PassageIndex]:
+        """Leaves out the empty ones."""
+        sizes = {True: space.shared_size, False: space.size - space.shared_size}
+        indexes = [self._indexes.get(space, partition) for partition in partitions if sizes[partition == SHARED]]
+        return [index for index in indexes if index.passages]
+
+    def _passing(self, space: SpaceRow, where: NoteFilter) -> set[int]:
         passing = select(notes.c.id).where(*where.conditions(space.tenant, space.id))
-        live = select(passages.c.number).filter_by(tenant=space.tenant, change=passages.c.number)
+        live = select(passages.c.number).filter_by(tenant=space.tenant).where(passages.c.terms.is_not(None))
         with self._database.read() as connection:
             return set(connection.scalars(live.where(passages.c.note_id.in_(passing))))
+
+
+class ReadMatch(NamedTuple):
+    match: Match
+    stored: StoredPassage
+    before: StoredPassage | None  # the previous passage of the same source, if it was asked for
+    after: StoredPassage | None

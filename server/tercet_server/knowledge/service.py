@@ -4,21 +4,27 @@ import logging
 import threading
 from collections.abc import Collection, Sequence
 
-from sqlalchemy import select
-
 from tercet.errors import InvalidInput, NotFound, TercetError
-from tercet.notes import Hits
+from tercet.notes import Hits, NoteHit
 from tercet_server.access.caller import Caller
-from tercet_server.knowledge import catalogue, duplicates, erasure, models, queries, tables
-from tercet_server.knowledge.changes import COLLECTION_FROM, check_model
-from tercet_server.knowledge.chroma.embedded import Embedded
-from tercet_server.knowledge.chroma.remote import Remote
+from tercet_server.knowledge import capture, catalogue, duplicates, erasure, queries
+from tercet_server.knowledge.backfill import Backfill
+from tercet_server.knowledge.capture import Capture, CapturedMessage
+from tercet_server.knowledge.chroma.collection import Chroma
+from tercet_server.knowledge.chroma.embedded import EmbeddedChroma
+from tercet_server.knowledge.chroma.remote import RemoteChroma
+from tercet_server.knowledge.feeding import Feeder
 from tercet_server.knowledge.filters import NoteFilter
-from tercet_server.knowledge.index import Indexes
-from tercet_server.knowledge.recalling import Recall
-from tercet_server.knowledge.search import Search
-from tercet_server.knowledge.store import NoteStore, granted
-from tercet_server.knowledge.vectors import VectorIndex
+from tercet_server.knowledge.index import IndexCache
+from tercet_server.knowledge.passages import SHARED
+from tercet_server.knowledge.recalling import NotePassage, Recall, note_passage
+from tercet_server.knowledge.scope import Scope
+from tercet_server.knowledge.search import ReadMatch, Search
+from tercet_server.knowledge.spaces import MIN_COLLECTION_PASSAGES, SPACE_ROWS, SpaceRow, granted
+from tercet_server.knowledge.store import NoteStore
+from tercet_server.knowledge.tables import NoteState, spaces
+from tercet_server.knowledge.vectors import VectorSearch
+from tercet_server.models.embedder import Embedder
 from tercet_server.runtime.settings import Settings
 from tercet_server.storage.database import Database
 
@@ -31,47 +37,63 @@ _NO_FILTER = NoteFilter()
 
 class Knowledge(NoteStore):
     erase = staticmethod(erasure.erase)
+    forget_captured = staticmethod(capture.forget_captured)
 
-    def __init__(self, database: Database, settings: Settings) -> None:
-        embedder = models.load(settings.model)
-        foreign = select(tables.spaces).where(tables.spaces.c.model != embedder.card.fingerprint).limit(1)
-        with database.read() as connection:
-            for space in connection.execute(foreign):
-                check_model(space, embedder.card)
-        store = Remote(settings.chroma) if settings.chroma else Embedded(settings.data / "chroma")
-        vectors = VectorIndex(database, store, embedder.dimension)
-        super().__init__(database, embedder, Indexes(database, embedder.dimension), vectors)
-        self._search = Search(database, self._embedder, self._indexes, self._vectors)
+    def __init__(self, database: Database, settings: Settings, embedder: Embedder) -> None:
+        if embedder.loaded:
+            _check_stored_model(database, embedder)
+        self._chroma: Chroma = (
+            RemoteChroma(settings.chroma) if settings.chroma else EmbeddedChroma(settings.data / "chroma")
+        )
+        super().__init__(database, embedder, IndexCache(database), Feeder(database, self._chroma))
+        self._vectors = VectorSearch(self._chroma, self._feeder)
+        self._search = Search(database, embedder, self._indexes, self._vectors)
+        self._backfill = Backfill(database, embedder, self._feeder.notice)
         self._preloading = threading.Thread(target=self._preload, name="preload", daemon=True)
         self._preloading.start()
 
     def begin_recall(
-        self, caller: Caller, spaces: Sequence[str], query: Sequence[str], *, implicit: bool, limit: int
+        self, caller: Caller, scope: Scope, query: Sequence[str], *, implicit: bool, limit: int
     ) -> Recall | None:
         """`query` is the caller's one text or, if `implicit`, the newest message, the open step and the goal.
 
         Spaces closed to the caller are skipped. None if there is nothing to search, or nothing to search for.
         """
-        names = [name for name in spaces if caller.may_use(name)]
-        if not (names and any(map(str.strip, query)) and (rows := self._search.spaces(caller.tenant, names))):
+        if not ((names := scope.spaces_for(caller)) and any(map(str.strip, query))):
             return None
-        asked = queries.implicit(self._embedder, *query) if implicit else queries.explicit(self._embedder, query[0])
-        return Recall(self._search, self._search.begin(rows, asked, limit, None), limit)
+        selections = [self._search.select(row, scope, _NO_FILTER) for row in self._search.spaces(caller.tenant, names)]
+        if not (selections := [selection for selection in selections if selection.indexes]):
+            return None
+        asked = queries.implicit(self.embedder, *query) if implicit else queries.explicit(self.embedder, query[0])
+        return Recall(self._search, self._search.begin(selections, asked, limit), limit)
 
-    def withdrawn(self, caller: Caller, spaces: Sequence[str], note_ids: Collection[str]) -> set[str]:
-        """Those of the notes that have ended, were erased, or lie outside the spaces open to the caller."""
+    def pinned(self, caller: Caller, scope: Scope) -> list[NotePassage]:
+        """The whole text of the pinned notes with no subject or the scope's own, oldest first. It needs no model."""
+        if not (names := scope.spaces_for(caller)):
+            return []
+        with self._database.read() as connection:
+            return list(map(note_passage, catalogue.pinned(connection, caller.tenant, names, scope.subject)))
+
+    def withdrawn(self, caller: Caller, scope: Scope, note_ids: Collection[str]) -> set[str]:
+        """Those of the notes that have ended, were erased, or lie outside the scope."""
         if not note_ids:
             return set()
         with self._database.read() as connection:
-            live = catalogue.live_spaces(connection, caller.tenant, note_ids)
-        return {id for id in note_ids if id not in live or live[id] not in spaces or not caller.may_use(live[id])}
+            live = catalogue.live_notes(connection, caller.tenant, note_ids)
+        return set(note_ids) - {id for id, space, subject in live if scope.admits(caller, space, subject)}
 
-    def read(self, caller: Caller, spaces: Sequence[str] | None, note_id: str) -> str:
-        """A live note's whole text. Its id starts with `note_`. Raises NotFound outside `spaces`."""
+    def read(self, caller: Caller, scope: Scope, note_id: str) -> str:
+        """A live note's whole text. Raises NotFound outside the scope."""
         note = self.get(caller, note_id)
-        if note.state != "live" or (spaces is not None and note.space not in spaces):
+        if note.state != NoteState.LIVE or not scope.admits(caller, note.space, note.subject):
             raise NotFound(f"There is no note {note_id[:40]!r}.")
         return note.text
+
+    def prepare_capture(
+        self, caller: Caller, space: str, subject: str | None, session_id: str, messages: Sequence[CapturedMessage]
+    ) -> Capture:
+        """Call this before the transaction, and the result's `store` inside it."""
+        return Capture(caller, space, subject, session_id, messages, self.embedder.info, self._backfill.wake)
 
     def recall(
         self,
@@ -81,46 +103,83 @@ class Knowledge(NoteStore):
         limit: int = 10,
         where: NoteFilter = _NO_FILTER,
         min_relevance: float = 0,
+        with_neighbours: bool = False,
     ) -> Hits:
+        """The application's own search, which sees every subject's notes unless `where` names one."""
         if not 0 < len(spaces) <= MAX_SPACES:
             raise InvalidInput(f"Name the space to search, or up to {MAX_SPACES} of them.")
         if not query.strip():
             raise InvalidInput("The query is blank; to see a space's notes, list them.")
         if not (0 < limit <= MAX_HITS and 0 <= min_relevance <= 1):
             raise InvalidInput(f"limit must be 1 to {MAX_HITS}, and min_relevance 0 to 1.")
-        where.conditions(caller.tenant, "")  # a bad filter is refused also where the space is empty
-        if not (rows := self._search.spaces(caller.tenant, [granted(caller, name) for name in spaces])):
+        where.conditions(caller.tenant, "")  # A bad filter is refused also where the space is empty.
+        scope = Scope([granted(caller, name) for name in spaces], all_subjects=True)
+        selections = [
+            self._search.select(row, scope, where) for row in self._search.spaces(caller.tenant, scope.spaces)
+        ]
+        if not (selections := [selection for selection in selections if selection.indexes]):
             return Hits()
-        begun = self._search.begin(rows, queries.explicit(self._embedder, query), limit, where)
+        begun = self._search.begin(selections, queries.explicit(self.embedder, query), limit)
         matches, degraded = self._search.finish(begun)
-        return Hits(self._search.hits([m for m in matches if m.relevance >= min_relevance][:limit]), degraded)
+        best = [match for match in matches if match.relevance >= min_relevance][:limit]
+        return Hits(map(_hit, self._search.read_matches(best, with_neighbours)), degraded)
 
     def purge(self) -> None:
         """After an erasure's commit, removes what the indexes and SQLite's files still hold of it."""
         self._indexes.drop_erased()
         duplicates.forget_cached()
         queries.forget_cached()
-        self._vectors.drop_stale()
+        self._feeder.drop_stale()
         self._database.scrub()
 
     def ready(self) -> bool:
         """False while Chroma is down. Recall then goes on with keywords."""
-        return not self._vectors.down
+        return not self._chroma.down
 
     def close(self) -> None:
         self._preloading.join()
+        self._backfill.close()
+        self._feeder.close()
         self._vectors.close()
-        self._embedder.close()
+        self._chroma.close_all()
 
     def _preload(self) -> None:
         """The largest spaces take longest to open, so they do not wait for their first recall."""
-        size = tables.spaces.c.size
+        if not self.embedder.loaded:
+            return
+        size = spaces.c.shared_size
         try:
             with self._database.read() as connection:
-                largest = select(tables.spaces).where(size >= COLLECTION_FROM).order_by(size.desc()).limit(4)
-                rows = connection.execute(largest).all()
+                largest = SPACE_ROWS.where(size >= MIN_COLLECTION_PASSAGES).order_by(size.desc()).limit(4)
+                rows = [SpaceRow(*row) for row in connection.execute(largest)]
             for space in rows:
-                self._indexes.of(space)
-                self._vectors.preload(space)
+                self._indexes.get(space, SHARED).outliers()
+                self._feeder.preload(space)
         except TercetError as error:
             logger.warning("The indexes were not loaded ahead of use: %s", error)
+
+
+def _check_stored_model(database: Database, embedder: Embedder) -> None:
+    foreign = SPACE_ROWS.where(spaces.c.model != embedder.info.fingerprint).limit(1)
+    with database.read() as connection:
+        for row in connection.execute(foreign):
+            SpaceRow(*row).check_model(embedder.info)
+
+
+def _hit(found: ReadMatch) -> NoteHit:
+    match, stored, before, after = found
+    return NoteHit(
+        id=stored.id,
+        space=match.space.name,
+        text=stored.text,
+        score=match.score,
+        relevance=match.relevance,
+        key=stored.key,
+        source=stored.source,
+        metadata=stored.metadata,
+        author=stored.author,
+        time=stored.time,
+        subject=stored.subject,
+        before=before.text if before else None,
+        after=after.text if after else None,
+    )

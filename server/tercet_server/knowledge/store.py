@@ -8,18 +8,19 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, and_, func, select
 
-from tercet.errors import Conflict, InvalidInput, PermissionDenied
+from tercet.errors import Conflict, InvalidInput
 from tercet.notes import Draft, Note, Space, check
 from tercet_server.access.caller import Caller
 from tercet_server.access.idempotency import NO_KEY, IdempotencyKey
-from tercet_server.common import checks
 from tercet_server.knowledge import catalogue, writing
-from tercet_server.knowledge.changes import COLLECTION_FROM, SpaceWrite, find_space
-from tercet_server.knowledge.embedder import Embedder
+from tercet_server.knowledge.changes import SpaceWrite
+from tercet_server.knowledge.feeding import Feeder
 from tercet_server.knowledge.filters import NoteFilter, is_live
-from tercet_server.knowledge.index import Indexes
-from tercet_server.knowledge.tables import notes
-from tercet_server.knowledge.vectors import VectorIndex
+from tercet_server.knowledge.index import IndexCache
+from tercet_server.knowledge.passages import SHARED
+from tercet_server.knowledge.spaces import find_space, granted
+from tercet_server.knowledge.tables import NoteState, notes
+from tercet_server.models.embedder import Embedder
 from tercet_server.storage.database import Database
 from tercet_server.storage.pages import Page
 
@@ -33,6 +34,7 @@ class NoteChange:
     metadata: Any
     expires_at: datetime | None
     permanent: bool
+    pinned: bool | None = None
 
     def applied_to(self, note: Note) -> Draft:
         if self.permanent and self.expires_at:
@@ -45,18 +47,19 @@ class NoteChange:
             source=note.source if self.source is None else self.source,
             metadata={k: v for k, v in (note.metadata | (self.metadata or {})).items() if k not in removed},
             expires_at=None if self.permanent else self.expires_at or note.expires_at,
+            pinned=note.pinned if self.pinned is None else self.pinned,
             time=note.time if self.text in (None, note.text) else None,
         )
 
 
 class NoteStore:
-    def __init__(self, database: Database, embedder: Embedder, indexes: Indexes, vectors: VectorIndex) -> None:
-        self._database, self._embedder, self._indexes, self._vectors = database, embedder, indexes, vectors
+    def __init__(self, database: Database, embedder: Embedder, indexes: IndexCache, feeder: Feeder) -> None:
+        self._database, self.embedder, self._indexes, self._feeder = database, embedder, indexes, feeder
 
     def remember(
         self, caller: Caller, space: str, drafts: Sequence[Draft], idempotency: IdempotencyKey = NO_KEY
     ) -> list[str]:
-        """Embeds and then writes, so hold no connection."""
+        """It embeds before it writes, so the caller must hold no connection."""
         return self._write(caller, granted(caller, space), drafts, idempotency)
 
     def get(self, caller: Caller, id: str) -> Note:
@@ -67,7 +70,7 @@ class NoteStore:
         self, caller: Caller, space: str, where: NoteFilter, include_ended: bool, page: Page
     ) -> tuple[list[Note], str]:
         with self._database.read() as connection:
-            which = _scope(connection, caller, space, where)
+            which = _conditions(connection, caller, space, where)
             return catalogue.page(connection, caller.tenant, which if include_ended else [*which, is_live()], page)
 
     def versions(self, caller: Caller, id: str, page: Page) -> tuple[list[Note], str]:
@@ -77,7 +80,7 @@ class NoteStore:
 
     def count(self, caller: Caller, space: str, where: NoteFilter) -> int:
         with self._database.read() as connection:
-            which = _scope(connection, caller, space, where)
+            which = _conditions(connection, caller, space, where)
             return connection.execute(select(func.count()).where(*which, is_live())).scalar_one()
 
     def spaces(self, caller: Caller, page: Page) -> tuple[list[Space], str]:
@@ -87,7 +90,7 @@ class NoteStore:
     def update(self, caller: Caller, id: str, change: NoteChange, idempotency: IdempotencyKey) -> Note:
         with self._database.read() as connection:
             ids, note = idempotency.first_result(connection), catalogue.get(connection, caller, id)
-        if ids is None and note.state != "live":
+        if ids is None and note.state != NoteState.LIVE:
             raise Conflict(f"The note is {note.state}; update its newest version, or remember it again.")
         return self.get(
             caller, (ids or self._write(caller, note.space, [change.applied_to(note)], idempotency, [id]))[0]
@@ -101,7 +104,7 @@ class NoteStore:
         with self._database.read() as connection:
             if (changed := idempotency.first_result(connection)) is not None:
                 return int(changed)
-            which = _scope(connection, caller, space, where)
+            which = _conditions(connection, caller, space, where)
             if (row := find_space(connection, caller.tenant, space)) is None:
                 return 0
         which += [is_live(), notes.c.number <= row.version]  # not the versions that this call makes
@@ -127,17 +130,17 @@ class NoteStore:
         with self._database.write() as connection:
             if id is not None:
                 space, where = catalogue.find(connection, caller, id).space, NoteFilter(ids=(id,))
-            which = _scope(connection, caller, space or "", where)
+            which = _conditions(connection, caller, space or "", where)
             if (row := find_space(connection, caller.tenant, space or "")) is None:
                 return 0
             change = SpaceWrite(connection, caller.tenant, row.id)
             if (count := idempotency.first_result(connection)) is not None:
                 return int(count)
             change.expire()
-            count = change.end(and_(*which), "forgotten", caller.agent)
+            count = change.end(and_(*which), NoteState.FORGOTTEN, caller.agent)
             idempotency.record(connection, row.id, count)
             row = change.save()
-        self._vectors.notice(row)
+        self._feeder.notice(row)
         return count
 
     def _write(
@@ -148,20 +151,14 @@ class NoteStore:
         idempotency: IdempotencyKey,
         replacing: Sequence[str] = (),
     ) -> list[str]:
-        ids, row = writing.write(self._database, self._embedder, caller, space, drafts, idempotency, replacing)
+        ids, row = writing.write(self._database, self.embedder, caller, space, drafts, idempotency, replacing)
         if row:
-            self._vectors.notice(row)
-            if row.size >= COLLECTION_FROM and len(drafts) > 1:
-                self._indexes.of(row)  # a bulk load pays for its own indexing, so that no turn does
+            self._feeder.notice(row)
+            if row.uses_chroma and len(drafts) > 1:
+                self._indexes.get(row, SHARED).outliers()  # A bulk load pays for its indexing, so that no turn does.
         return ids
 
 
-def granted(caller: Caller, space: str) -> str:
-    if not caller.may_use(checks.name(space, "A space's name")):
-        raise PermissionDenied(f"This token was not granted the space {space!r}.")
-    return space
-
-
-def _scope(connection: Connection, caller: Caller, space: str, where: NoteFilter) -> list[ColumnElement[bool]]:
+def _conditions(connection: Connection, caller: Caller, space: str, where: NoteFilter) -> list[ColumnElement[bool]]:
     row = find_space(connection, caller.tenant, granted(caller, space))
     return where.conditions(caller.tenant, row.id if row else "")

@@ -1,6 +1,22 @@
 """The record of knowledge. Both indexes are rebuilt from these tables."""
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, Table, Text, UniqueConstraint
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    UniqueConstraint,
+    false,
+)
 
 from tercet_server.storage.schema import Name, Time, metadata, partial_index
 
@@ -12,6 +28,10 @@ spaces = Table(
     Column("id", Name, nullable=False),
     Column("version", BigInteger, nullable=False),  # the change counter; a writer holds this row's lock
     Column("size", BigInteger, nullable=False),  # live passages
+    # The last change to a passage with no subject, and how many of those are live. Only they go to Chroma.
+    Column("shared_version", BigInteger, nullable=False, server_default="0"),
+    Column("shared_size", BigInteger, nullable=False, server_default="0"),
+    Column("erasures", BigInteger, nullable=False, server_default="0"),  # When it rises, replicas reload subjects.
     Column("next_expiry", Time),  # no live note expires before it
     Column("model", Name, nullable=False),  # the fingerprint of its vectors' model; empty during a reindex
     Column("model_name", Name, nullable=False),
@@ -41,20 +61,61 @@ notes = Table(
     Column("time", Time, nullable=False),
     Column("author", Name, nullable=False),
     Column("stored_at", Time, nullable=False),
-    Column("state", Name, nullable=False),  # live, superseded, forgotten or expired
+    Column("state", Name, nullable=False),  # a NoteState
     Column("ended_at", Time),
     Column("ended_by", Name),
     Column("model", Name, nullable=False),  # of its passages' vectors, so that a reindex can resume
+    Column("pinned", Boolean, nullable=False, server_default=false()),
+    Column("session_id", Name),  # On a captured note, this and `message` say where it was said.
+    Column("message", BigInteger),
     # With no statistics SQLite takes a space for ten rows and scans it, unless an index extends its two columns.
     Index(None, "tenant", "space_id", "id"),
     Index(None, "tenant", "space_id", "number"),
-    Index(None, "tenant", "space_id", "digest"),
+    Index(None, "tenant", "space_id", "subject", "digest"),
     Index(None, "tenant", "space_id", "key", "state"),
     Index(None, "tenant", "space_id", "source"),
     partial_index("expires_at IS NOT NULL", "tenant", "space_id", "state", "expires_at"),
     Index(None, "tenant", "lineage"),
     Index(None, "tenant", "subject"),
+    Index(None, "tenant", "space_id", "subject", "key", "state"),
+    Index(None, "tenant", "space_id", "subject", "pinned", "state"),
+    partial_index("session_id IS NOT NULL", "tenant", "session_id", "message"),
 )
+
+
+class NoteState(StrEnum):
+    LIVE = "live"
+    SUPERSEDED = "superseded"
+    FORGOTTEN = "forgotten"
+    EXPIRED = "expired"
+
+
+@dataclass
+class NoteRow:
+    tenant: str
+    id: str
+    space_id: str
+    number: int
+    lineage: str
+    text_id: str
+    digest: str
+    size: int
+    key: str | None
+    source: str | None
+    metadata_json: str
+    subject: str | None
+    expires_at: datetime | None
+    time: datetime
+    author: str
+    stored_at: datetime
+    model: str
+    pinned: bool
+    session_id: str | None = None
+    message: int | None = None
+    state: str = NoteState.LIVE
+    ended_at: datetime | None = None
+    ended_by: str | None = None
+
 
 # The values in a note's metadata, in a form that both databases filter alike.
 note_fields = Table(
@@ -71,21 +132,24 @@ note_fields = Table(
 )
 
 # What is searched, and also the log that the indexes follow: when a note ends, each of its passages loses its terms
-# and vectors, and gets a new change number.
+# and vectors, and gets a new change number. So does a captured passage when it gets its vectors.
 passages = Table(
     "passages",
     metadata,
     Column("tenant", Name, primary_key=True),
     Column("space_id", Name, primary_key=True),
     Column("number", BigInteger, primary_key=True),  # the change that added it
-    Column("change", BigInteger, nullable=False),  # the change that added or removed it
+    Column("change", BigInteger, nullable=False),  # the change that added, embedded or removed it
     Column("note_id", Name, nullable=False),
     Column("start", Integer, nullable=False),  # in bytes of the note's text
     Column("length", Integer, nullable=False),
     Column("windows", Integer, nullable=False),  # how many vectors it has, or had
     Column("terms", Text),  # separated by spaces
     Column("vectors", LargeBinary),  # little-endian 16-bit floats
+    Column("subject", Name),  # its note's
     Index(None, "tenant", "space_id", "change"),
+    Index(None, "tenant", "space_id", "subject", "change"),
+    partial_index("terms IS NOT NULL AND vectors IS NULL", "number"),
     Index(None, "tenant", "note_id"),
 )
 

@@ -1,29 +1,29 @@
 """Stores drafts as notes: finds repeats, supersedes by key, and embeds only what is new."""
 
+import itertools
 import json
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from tercet import jsontext
 from tercet.errors import Conflict, InvalidInput
 from tercet.notes import Draft, check
 from tercet_server.access.caller import Caller
 from tercet_server.access.idempotency import IdempotencyKey
-from tercet_server.knowledge import filters
-from tercet_server.knowledge.changes import SpaceWrite, check_model, ensure_space, find_space
-from tercet_server.knowledge.embedder import Embedder
-from tercet_server.knowledge.passages import Prepared, prepare
-from tercet_server.knowledge.tables import note_fields, notes, passages
+from tercet_server.knowledge.changes import SpaceWrite
+from tercet_server.knowledge.filters import IS_PINNED
+from tercet_server.knowledge.passages import NewPassage, prepare
+from tercet_server.knowledge.spaces import SpaceRow, ensure_space, find_space
+from tercet_server.knowledge.tables import NoteRow, NoteState, notes, passages
+from tercet_server.models.embedder import Embedder
 from tercet_server.storage import texts
 from tercet_server.storage.database import Database
 from tercet_server.storage.schema import new_id, now
 
 MAX_CALL_NOTES, MAX_CALL_BYTES = 1000, 2_000_000
-
-Row = dict[str, Any]
+MAX_PINNED_NOTES = 200  # for one subject in one space
 
 
 def write(
@@ -34,46 +34,88 @@ def write(
     drafts: Sequence[Draft],
     idempotency: IdempotencyKey,
     replacing: Sequence[str] = (),
-) -> tuple[list[str], Any]:
-    """Gives the notes' ids, and the space's row if it was written. `replacing` has each draft's older version."""
+) -> tuple[list[str], SpaceRow | None]:
+    """Returns the notes' ids, and the space's row if it was written. `replacing` has each draft's older version."""
     if not 0 < len(drafts) <= MAX_CALL_NOTES or sum(map(check, drafts)) > MAX_CALL_BYTES:
         raise InvalidInput(f"A call takes 1 to {MAX_CALL_NOTES:,} notes, with at most {MAX_CALL_BYTES:,} bytes in all.")
-    bodies = [draft.text.encode(errors="replace") for draft in drafts]
-    digests = [texts.digest(body) for body in bodies]
+    model = embedder.info
+    bodies = {texts.digest(body): body for body in map(_body, drafts)}
     with database.read() as connection:
         if (ids := idempotency.first_result(connection)) is not None:
             return ids, None
-        known = find_space(connection, caller.tenant, space)
-        prepared = _stored_passages(connection, known, digests, embedder) if known else {}
-    fresh = {digest: body.decode() for digest, body in zip(digests, bodies, strict=True) if digest not in prepared}
+        if known := find_space(connection, caller.tenant, space):
+            known.check_model(model)
+        prepared = _stored_passages(connection, known, drafts, bodies) if known else {}
+    fresh = {digest: body.decode() for digest, body in bodies.items() if digest not in prepared}
     prepared.update(zip(fresh, prepare(embedder, list(fresh.values())), strict=True))
 
     with database.write() as connection:
-        change = SpaceWrite(connection, caller.tenant, ensure_space(connection, caller.tenant, space, embedder.card).id)
+        change = SpaceWrite(connection, caller.tenant, ensure_space(connection, caller.tenant, space, model).id)
         if (ids := idempotency.first_result(connection)) is not None:
             return ids, None
-        check_model(change.space, embedder.card)
+        change.space.check_model(model)
         change.expire()
-        batch = _Batch(change, caller.agent, drafts, digests, replacing)
-        olders: Sequence[str | None] = replacing or [None] * len(drafts)
-        ids = [batch.place(*parts) for parts in zip(drafts, bodies, digests, olders, strict=True)]
-        batch.store(prepared, embedder.card.fingerprint)
+        batch = _Batch(change, caller.agent, drafts, bodies, replacing)
+        ids = [batch.place(draft, older) for draft, older in itertools.zip_longest(drafts, replacing)]
+        batch.store(prepared)
         idempotency.record(connection, change.space_id, ids)
         return ids, change.save()
 
 
+def new_note(change: SpaceWrite, author: str, draft: Draft) -> tuple[NoteRow, texts.Text]:
+    """The rows of a note's first version."""
+    id, body, stored_at = new_id("note"), _body(draft), now()
+    text = texts.seal(body)
+    note = NoteRow(
+        tenant=change.tenant,
+        id=id,
+        space_id=change.space_id,
+        number=change.next_number(),
+        lineage=id,
+        text_id=text.id,
+        digest=texts.digest(body),
+        size=len(body),
+        key=draft.key,
+        source=draft.source,
+        metadata_json=jsontext.dump(draft.metadata or {}).decode(),
+        subject=draft.subject,
+        pinned=draft.pinned,
+        expires_at=draft.expires_at,
+        time=draft.time or stored_at,
+        author=author,
+        stored_at=stored_at,
+        model=change.space.model,
+    )
+    return note, text
+
+
+def _body(draft: Draft) -> bytes:
+    return draft.text.encode(errors="replace")
+
+
+def _same_subjects(drafts: Sequence[Draft]) -> Iterator[ColumnElement[bool]]:
+    """Conditions for the notes of these drafts' subjects. Each can use an index, which one joined by OR could not."""
+    subjects = {draft.subject for draft in drafts}
+    if None in subjects:
+        yield notes.c.subject.is_(None)
+    if named := subjects - {None}:
+        yield notes.c.subject.in_(named)
+
+
 def _stored_passages(
-    connection: Connection, space: Any, digests: Sequence[str], embedder: Embedder
-) -> dict[str, list[Prepared]]:
-    """The passages of those texts that the space already holds, by digest."""
-    check_model(space, embedder.card)
-    holders = select(notes.c.digest, notes.c.id).filter_by(tenant=space.tenant, space_id=space.id, state="live")
-    one_each = dict(connection.execute(holders.where(notes.c.digest.in_(digests))).all())
+    connection: Connection, space: SpaceRow, drafts: Sequence[Draft], digests: Collection[str]
+) -> dict[str, list[NewPassage]]:
+    """The embedded passages of those texts that the space already holds, by digest."""
+    holders = select(notes.c.digest, notes.c.id).where(notes.c.digest.in_(list(digests)))
+    holders = holders.filter_by(tenant=space.tenant, space_id=space.id, state=NoteState.LIVE, session_id=None)
+    one_each = {
+        row.digest: row.id for same in _same_subjects(drafts) for row in connection.execute(holders.where(same))
+    }
     digest_of, found = {id: digest for digest, id in one_each.items()}, defaultdict(list)
-    columns = select(passages.c.note_id, passages.c.number, *passages.c[Prepared._fields])
+    columns = select(passages.c.note_id, passages.c.number, *passages.c[NewPassage._fields])
     live = (passages.c.tenant == space.tenant, passages.c.note_id.in_(digest_of), passages.c.terms.is_not(None))
     for note_id, _, *passage in sorted(connection.execute(columns.where(*live))) if digest_of else ():
-        found[digest_of[note_id]].append(Prepared(*passage))
+        found[digest_of[note_id]].append(NewPassage(*passage))
     return dict(found)
 
 
@@ -81,89 +123,79 @@ class _Batch:
     """Places drafts in order, each seeing those before it, and then writes them together."""
 
     def __init__(
-        self, change: SpaceWrite, agent: str, drafts: Sequence[Draft], digests: Sequence[str], replacing: Sequence[str]
+        self,
+        change: SpaceWrite,
+        agent: str,
+        drafts: Sequence[Draft],
+        digests: Collection[str],
+        replacing: Sequence[str],
     ) -> None:
-        self._change, self._agent, self._now = change, agent, now()
-        self._new: list[tuple[Row, texts.Text]] = []
+        self._change, self._agent = change, agent
+        self._new: list[tuple[NoteRow, texts.Text]] = []
         self._superseded: list[str] = []
-        self._by_id: dict[str, Row] = {}
-        self._by_key: dict[str, Row] = {}
-        self._by_digest: dict[str, list[Row]] = defaultdict(list)
-        live = select(notes).where(change.in_space, notes.c.state == "live")
-        keys = [draft.key for draft in drafts if draft.key]
-        for column, values in ((notes.c.digest, digests), (notes.c.key, keys), (notes.c.id, replacing)):
-            for row in change.connection.execute(live.where(column.in_(values))).mappings() if values else ():
+        self._by_id: dict[str, NoteRow] = {}
+        # A key and a repeat count only within one subject.
+        self._by_key: dict[tuple[str | None, str | None], NoteRow] = {}
+        self._by_digest: dict[tuple[str | None, str], list[NoteRow]] = defaultdict(list)
+        live = select(notes).where(change.in_space, notes.c.state == NoteState.LIVE)
+        queries = [live.where(notes.c.id.in_(replacing))] if replacing else []
+        for same in _same_subjects(drafts):
+            # A captured note is no original for a repeat, because a rewind would take it away.
+            queries.append(live.where(same, notes.c.digest.in_(list(digests)), notes.c.session_id.is_(None)))
+            if keys := {draft.key for draft in drafts if draft.key}:
+                queries.append(live.where(same, notes.c.key.in_(keys)))
+        for query in queries:
+            for row in change.connection.execute(query).mappings():
                 if row["id"] not in self._by_id:
-                    self._track(dict(row))
+                    self._track(NoteRow(**row))
 
-    def place(self, draft: Draft, body: bytes, digest: str, replaces: str | None) -> str:
+    def place(self, draft: Draft, replaces: str | None) -> str:
         if replaces and replaces not in self._by_id:
             raise Conflict("The note was superseded, forgotten or erased meanwhile; read it again.")
-        older = self._by_id[replaces] if replaces else self._by_key.get(draft.key or "")
-        if older and older["digest"] == digest and _repeats(draft, older, exactly=replaces is not None):
-            return str(older["id"])
+        digest = texts.digest(_body(draft))
+        older = self._by_id[replaces] if replaces else self._by_key.get((draft.subject, draft.key))
+        if older and older.digest == digest and _repeats(draft, older, exactly=replaces is not None):
+            return older.id
         if not (draft.key or replaces):
-            for row in self._by_digest[digest]:
-                if row["state"] == "live" and _repeats(draft, row, exactly=False):
-                    return str(row["id"])
+            for note in self._by_digest[draft.subject, digest]:
+                if note.state == NoteState.LIVE and _repeats(draft, note, exactly=False):
+                    return note.id
+        note, text = new_note(self._change, self._agent, draft)
         if older:
-            older.update(state="superseded", ended_at=self._now, ended_by=self._agent)
-            self._superseded.append(older["id"])
-        id, text = new_id("note"), texts.seal(body)
-        self._change.version += 1
-        row = {
-            "tenant": self._change.tenant,
-            "space_id": self._change.space_id,
-            "number": self._change.version,
-            "id": id,
-            "lineage": older["lineage"] if older else id,
-            "text_id": text.id,
-            "digest": digest,
-            "size": len(body),
-            "key": draft.key,
-            "source": draft.source,
-            "metadata_json": jsontext.dump(draft.metadata or {}).decode(),
-            "subject": draft.subject or (older and older["subject"]),
-            "expires_at": draft.expires_at,
-            "time": draft.time or self._now,
-            "author": self._agent,
-            "stored_at": self._now,
-            "state": "live",
-            "ended_at": None,
-            "ended_by": None,
-        }
-        self._new.append((row, text))
-        self._track(row)
-        return id
+            older.state, older.ended_at, older.ended_by = NoteState.SUPERSEDED, note.stored_at, self._agent
+            self._superseded.append(older.id)
+            note.lineage, note.session_id, note.message = older.lineage, older.session_id, older.message
+        self._new.append((note, text))
+        self._track(note)
+        return note.id
 
-    def store(self, prepared: dict[str, list[Prepared]], model: str) -> None:
-        change, connection = self._change, self._change.connection
+    def store(self, prepared: dict[str, list[NewPassage]]) -> None:
+        change = self._change
         if self._superseded:
-            change.end(notes.c.id.in_(self._superseded), "superseded", self._agent)
+            change.end(notes.c.id.in_(self._superseded), NoteState.SUPERSEDED, self._agent)
         if not self._new:
             return
-        connection.execute(notes.insert(), [{**row, "model": model} for row, _ in self._new])
-        owned = [{"tenant": change.tenant, "owner": row["id"], **text._asdict()} for row, text in self._new]
-        connection.execute(texts.texts.insert(), owned)
-        fields = [
-            {"tenant": change.tenant, "space_id": change.space_id, "note_id": row["id"], "position": position, **field}
-            for row, _ in self._new
-            for position, field in enumerate(filters.fields(json.loads(row["metadata_json"])))
-        ]
-        if fields:
-            connection.execute(note_fields.insert(), fields)
-        change.add_passages((row["id"], prepared[row["digest"]]) for row, _ in self._new if row["state"] == "live")
+        change.add_notes(self._new)
+        live = [note for note, _ in self._new if note.state == NoteState.LIVE]
+        change.add_passages((note.id, note.subject, prepared[note.digest]) for note in live)
+        for subject in {note.subject for note in live if note.pinned}:
+            pinned = select(func.count()).where(change.in_space, notes.c.subject == subject, IS_PINNED)
+            if change.connection.execute(pinned).scalar_one() > MAX_PINNED_NOTES:
+                raise InvalidInput(
+                    f"A subject can have at most {MAX_PINNED_NOTES} pinned notes in a space; forget or unpin some."
+                )
 
-    def _track(self, row: Row) -> None:
-        self._by_id[row["id"]] = row
-        self._by_digest[row["digest"]].append(row)
-        if row["key"]:
-            self._by_key[row["key"]] = row
+    def _track(self, note: NoteRow) -> None:
+        self._by_id[note.id] = note
+        self._by_digest[note.subject, note.digest].append(note)
+        if note.key:
+            self._by_key[note.subject, note.key] = note
 
 
-def _repeats(draft: Draft, row: Row, exactly: bool) -> bool:
-    """Whether a note of the same text already says all that the draft does."""
-    stated = (draft.source, draft.subject, draft.time, draft.metadata or ({} if exactly else None))
-    stored = (row["source"], row["subject"], row["time"], json.loads(row["metadata_json"]))
+def _repeats(draft: Draft, note: NoteRow, exactly: bool) -> bool:
+    """Whether a note of the same text and subject already says all that the draft does."""
+    stated = (draft.source, draft.time, draft.metadata or ({} if exactly else None))
+    stored = (note.source, note.time, json.loads(note.metadata_json))
     agrees = all(ours is None or ours == theirs for ours, theirs in zip(stated, stored, strict=True))
-    return agrees and bool(draft.expires_at == row["expires_at"])
+    same_pin = draft.pinned == note.pinned or (note.pinned and not exactly)
+    return agrees and same_pin and draft.expires_at == note.expires_at

@@ -8,6 +8,7 @@ from tercet_server.backup.writing import Backups
 from tercet_server.erasure.service import Erasures
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.models.llm import load_llm
+from tercet_server.models.loading import open_embedder
 from tercet_server.runtime.settings import Settings
 from tercet_server.sessions.service import Sessions
 from tercet_server.storage.database import Database
@@ -23,7 +24,8 @@ class Backend:
             migrate(self.database)
             self.tokens = Tokens(self.database)
             self.tokens.ensure_operator(settings.token_file)
-            self.knowledge = opened.enter_context(contextlib.closing(Knowledge(self.database, settings)))
+            embedder = opened.enter_context(contextlib.closing(open_embedder(settings)))
+            self.knowledge = opened.enter_context(contextlib.closing(Knowledge(self.database, settings, embedder)))
             self.tasks = Tasks(self.database, self.knowledge)
             llm = load_llm(settings.summariser) if settings.summariser else None
             self.sessions = Sessions(self.database, settings, self.tasks, self.knowledge, llm)

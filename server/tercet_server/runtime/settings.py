@@ -26,6 +26,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     database: str | None = Field(None, repr=False)
     chroma: str | None = None
     model: str = DEFAULT_MODEL
+    lazy_model: bool = False  # Load the embedding model when knowledge is first used, and not at start.
     windows: dict[str, PositiveInt] = {}
     tokenizers: dict[str, FilePath] = {}
     summariser: str | None = None

@@ -15,6 +15,7 @@ from tercet_server.formats import format_for
 from tercet_server.formats.parts import Kind, Media, Part, Ref, Role
 from tercet_server.sessions import log, store
 from tercet_server.sessions.dependencies import Dependencies
+from tercet_server.sessions.retrieval import scope_of
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries
 from tercet_server.storage.database import Database
@@ -33,7 +34,7 @@ class Original:
 def read(dependencies: Dependencies, caller: Caller, session: Session, ref: str, phrase: str = "") -> Original:
     ref = ref.strip()
     if IdKind.NOTE.names(ref):
-        whole = Original(dependencies.knowledge.read(caller, session.spaces, ref))
+        whole = Original(dependencies.knowledge.read(caller, scope_of(session), ref))
     elif ref.startswith("task:") and (item := _task_items(dependencies, caller, session).get(ref)):
         whole = Original(item)
     else:

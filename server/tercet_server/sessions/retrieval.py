@@ -8,6 +8,7 @@ from tercet_server.context.policy import Policy
 from tercet_server.context.sources import Brief, Recalled
 from tercet_server.context.view import View
 from tercet_server.formats.parts import Kind, Part, Role
+from tercet_server.knowledge.scope import Scope
 from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.store import Session
 
@@ -17,6 +18,11 @@ class Sources:
     brief: Brief | None
     recalled: Recalled
     withdrawn: frozenset[str]  # the ids of shown notes that may no longer be shown
+
+
+def scope_of(session: Session) -> Scope:
+    """The notes that this session may be shown."""
+    return Scope(session.spaces, session.subject, session_id=session.id)
 
 
 def retrieve(
@@ -30,13 +36,12 @@ def retrieve(
 ) -> Sources:
     knowledge = dependencies.knowledge
     brief = dependencies.tasks.brief(caller, session.task_id) if session.task_id else None
+    scope = scope_of(session)
     recall = None
     if session.spaces and policy.recall_limit:
         queries = _default_query(new, brief) if query is None else [query]
-        recall = knowledge.begin_recall(
-            caller, session.spaces, queries, implicit=query is None, limit=policy.recall_limit
-        )
-    withdrawn = frozenset(knowledge.withdrawn(caller, session.spaces, view.notes) if view.notes else ())
+        recall = knowledge.begin_recall(caller, scope, queries, implicit=query is None, limit=policy.recall_limit)
+    withdrawn = frozenset(knowledge.withdrawn(caller, scope, view.notes) if view.notes else ())
     # A withdrawn note does not count as shown, or the note that replaces it would be taken for a duplicate.
     shown = {id: text for id, text in view.notes.items() if id not in withdrawn}
     return Sources(brief, recall.finish(shown) if recall else Recalled(), withdrawn)

@@ -18,6 +18,7 @@ from tercet_server.sessions import ingest, lookup
 from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.log import without_open_end
 from tercet_server.sessions.records import ContextRecord
+from tercet_server.sessions.retrieval import scope_of
 from tercet_server.sessions.store import Session
 from tercet_server.tasks.tools import TOOLS as TASK_TOOLS
 
@@ -82,7 +83,7 @@ def run(
             return Answer(delimited("hits", "\n".join(lines)) if hits else "Nothing matches.")
         if name == _RECALL["name"]:
             recall = dependencies.knowledge.begin_recall(
-                caller, session.spaces, [_text(arguments, "query")], implicit=False, limit=5
+                caller, scope_of(session), [_text(arguments, "query")], implicit=False, limit=5
             )
             found = recall.finish(shown={}).passages if recall else ()
             return Answer("\n".join(map(note_text, found)) or "No note is relevant.")

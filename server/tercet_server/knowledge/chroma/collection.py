@@ -1,76 +1,64 @@
-"""One collection, wherever it is."""
+"""What Tercet needs from Chroma, whether it runs in this process or on a server."""
 
-import contextlib
-import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, Self
 
-from tercet_server.knowledge.embedder import Vectors
+from tercet_server.models.embedder import Vectors
 
-# What Chroma has not synced it adds again on opening, all at once, and in an empty graph that strands some vectors.
-_HNSW = {"space": "cosine", "max_neighbors": 32, "sync_threshold": 256, "num_threads": 1}
-_Guard = contextlib.AbstractContextManager[Any]
+# On opening, Chroma adds again whatever it has not synced. Adding many vectors at once to an empty graph leaves some
+# of them unreachable, so it syncs often and adds on one thread.
+CONFIGURATION: Any = {"hnsw": {"space": "cosine", "max_neighbors": 32, "sync_threshold": 256, "num_threads": 1}}
 
 
-class Lost(Exception):
+class CollectionLost(Exception):
     """The collection was closed, dropped or damaged. SQL still has its vectors."""
 
 
-class Down(Exception):
+class ChromaDown(Exception):
     """The Chroma server does not answer."""
 
 
-class Collection:
-    """`progress` says how far it follows SQL. Calls raise `Lost` or `Down`."""
+class Progress(NamedTuple):
+    """How far a collection has followed SQL. It is stored as the collection's metadata."""
 
-    def __init__(self, name: str, api: Any, model: Any, failures: Callable[[str], _Guard], lock: _Guard) -> None:
-        """`failures` turns Chroma's errors into those two."""
-        from chromadb.api.models.Collection import Collection as ChromaCollection
+    reached: int = 0  # the number of the last change that it holds
+    last_note: str = ""  # the note of that change
+    removed: int = 0  # how many passages have been deleted from it
 
-        self.name, self.api, self.used_at, self.closed = name, api, time.monotonic(), False
-        self.progress: dict[str, Any] = {"reached": 0, "removed": 0, "last_note": "", **(model.metadata or {})}
-        self._failures, self.lock = failures, lock
-        self._chroma = ChromaCollection(api, model, embedding_function=None)
-
-    def nearest(self, vector: Vectors, limit: int) -> list[int]:
-        """Passages' numbers, one for each window found."""
-        with self._calling():
-            ids = self._chroma.query(vector, n_results=limit, include=[])["ids"][0]
-        return [int(id.partition(".")[0]) for id in ids]
-
-    def add(self, ids: Sequence[str], vectors: Vectors) -> None:
-        with self._calling():
-            self._chroma.upsert(list(ids), vectors)
-
-    def delete(self, ids: Sequence[str]) -> None:
-        with self._calling():
-            self._chroma.delete(list(ids))
-
-    def record(self, **progress: Any) -> None:
-        with self._calling():
-            self._chroma.modify(metadata=progress)
-        self.progress = progress
-
-    @contextlib.contextmanager
-    def _calling(self) -> Iterator[None]:
-        self.used_at = time.monotonic()
-        with self._failures(self.name), self.lock:
-            if self.closed:
-                raise Lost
-            yield
+    @classmethod
+    def of(cls, metadata: Mapping[str, Any] | None) -> Self:
+        return cls(**(metadata or {}))
 
 
-def connect(**options: Any) -> Any:
-    """Below Chroma's own client, which is cached for ever and calls its server before a timeout can be set."""
-    from chromadb.api import ServerAPI  # a second to import, which a server with only small spaces never needs
-    from chromadb.config import Settings, System
+class Collection(Protocol):
+    """Every call may raise `CollectionLost` or `ChromaDown`."""
 
-    options |= {"anonymized_telemetry": False, "_env_file": None}  # else it reads the working folder's .env
-    system = System(Settings(**options))
-    api = system.instance(ServerAPI)  # type: ignore[type-abstract]
-    system.start()
-    return api
+    progress: Progress
+
+    def nearest(self, vectors: Vectors, limit: int) -> list[list[str]]:
+        """For each of the vectors, the ids of the nearest ones."""
+
+    def add(self, ids: Sequence[str], vectors: Vectors) -> None: ...
+
+    def delete(self, ids: Sequence[str]) -> None: ...
+
+    def record(self, progress: Progress) -> None: ...
 
 
-def get_or_create(api: Any, name: str) -> Any:
-    return api.create_collection(name, configuration={"hnsw": _HNSW}, get_or_create=True)
+class Chroma(Protocol):
+    shared: bool  # whether other replicas write to it too
+    down: bool
+
+    def open(self, name: str, create: bool) -> Collection | None: ...
+
+    def opened(self, name: str) -> Collection | None:
+        """The collection, if it is open already."""
+
+    def close(self, name: str) -> None: ...
+
+    def close_all(self) -> None: ...
+
+    def drop(self, name: str) -> None: ...
+
+    def probe(self) -> None:
+        """Updates `down`."""

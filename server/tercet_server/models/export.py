@@ -1,4 +1,4 @@
-"""Export a sentence-transformers model to ONNX: `python -m tercet_server.knowledge.export MODEL FOLDER`.
+"""Export a sentence-transformers model to ONNX: `python -m tercet_server.models.export MODEL FOLDER`.
 
 Only this module imports torch, and it runs in a process of its own, so a server never holds torch.
 """
@@ -21,12 +21,12 @@ from onnxruntime.transformers.fusion_options import FusionOptions
 from onnxruntime.transformers.optimizer import optimize_model
 from sentence_transformers import SentenceTransformer
 
-from tercet_server.knowledge import tokenizer
-from tercet_server.knowledge.embedder import CARD, GRAPH, INPUTS, MIN_AGREEMENT, Card, Embedder
+from tercet_server.models import tokenizer
+from tercet_server.models.local import CARD, GRAPH, INPUTS, MIN_AGREEMENT, Card, LocalEmbedder
 
 MAX_TOKENS = 512  # attention is quadratic, and a vector of more text than this finds little
 
-# No two are related. They verify the export, and show what similarity the model gives to strangers.
+# No two are related. They verify the export, and show what similarity the model gives to unrelated texts.
 PROBES = [
     "When does the night train to Vienna leave?",
     "Knead the dough for ten minutes, then let it rest under a damp cloth.",
@@ -93,7 +93,7 @@ def _card(name: str, model: Any, queries: Any, documents: Any) -> Card:
     count = len(PROBES)
     framed = model.tokenizer.backend_tokenizer.encode(PROBES[0])
     first, last = framed.special_tokens_mask.index(0), len(framed) - framed.special_tokens_mask[::-1].index(0)
-    strangers = (queries[:count] @ documents[:count].T)[~np.eye(count, dtype=bool)]
+    unrelated = (queries[:count] @ documents[:count].T)[~np.eye(count, dtype=bool)]
     return Card(
         name=Path(name).name if Path(name).is_dir() else name,
         fingerprint=fingerprint.hexdigest()[:32],
@@ -103,7 +103,7 @@ def _card(name: str, model: Any, queries: Any, documents: Any) -> Card:
         query_prompt=query_prompt,
         document_prompt=document_prompt,
         pools_prompt=all(getattr(module, "include_prompt", True) for module in model),
-        unrelated=max(0.0, float(strangers.mean())),
+        unrelated=max(0.0, float(unrelated.mean())),
         probe=PROBES[0],
         probe_vector=queries[0].tolist(),
     )
@@ -169,8 +169,8 @@ def _save(graph: Path, folder: Path) -> None:
 
 
 def _agreement(folder: Path, texts: list[str], queries: Any, documents: Any) -> float:
-    embedder = Embedder(folder)
-    ours = np.vstack([*map(embedder.query, texts), embedder.documents(texts)])
+    embedder = LocalEmbedder(folder)
+    ours = np.vstack([embedder.embed_queries(texts), embedder.embed_passages(texts)])
     embedder.close()
     return float((ours * np.vstack([queries, documents])).sum(axis=1).min())
 

@@ -1,4 +1,4 @@
-"""Turn text into unit vectors with an exported model."""
+"""An embedder that runs an exported model in this process, with ONNX Runtime."""
 
 import contextlib
 import json
@@ -12,11 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from numpy.typing import NDArray
 
-from tercet_server.knowledge import tokenizer
-
-Vectors = NDArray[np.float32]
+from tercet_server.models import tokenizer
+from tercet_server.models.embedder import ModelInfo, Vectors
 
 CARD, GRAPH = "tercet-model.json", "model.onnx"
 INPUTS = ("input_ids", "attention_mask", "pooling_mask")
@@ -41,35 +39,40 @@ class Card:
     probe_vector: list[float]  # the original model's, for `probe` as a query
 
 
-class Embedder:
+class LocalEmbedder:
     """Every text runs alone. That wastes nothing on padding, and since 8-bit activations are scaled by their
     batch, it is also what makes a text's vector independent of the texts that came with it."""
 
+    loaded = True
+
     def __init__(self, folder: Path) -> None:
         self.card = Card(**json.loads((folder / CARD).read_text()))
-        self.dimension = len(self.card.probe_vector)
+        self._dimension = len(self.card.probe_vector)
         self._pool = ThreadPoolExecutor(_CORES, "embed")
         sessions = [self._pool.submit(_session, folder / GRAPH, threads) for threads in (1, min(_CORES, 4))]
         self._tokenizer = tokenizer.load(folder)
-        self._narrow, self._wide = (session.result() for session in sessions)
-        self._inputs = [tensor.name for tensor in self._narrow.get_inputs()]
+        self._one_thread, self._all_threads = (session.result() for session in sessions)
+        self._inputs = [tensor.name for tensor in self._one_thread.get_inputs()]
         self._prompt_tokens = {p: len(self._ids(p)) for p in (self.card.query_prompt, self.card.document_prompt)}
-        self.window_tokens = self.card.max_tokens - self._prompt_tokens[self.card.document_prompt]
+        window_tokens = self.card.max_tokens - self._prompt_tokens[self.card.document_prompt]
+        self.info = ModelInfo(self.card.name, self.card.fingerprint, window_tokens, self.card.unrelated)
         self._running: set[int] = set()
         self._queried_at = 0.0
         self._bulk_share = threading.Semaphore(max(1, _CORES // 2))
 
-    def query(self, text: str) -> Vectors:
+    def embed_queries(self, texts: Sequence[str]) -> Vectors:
         self._queried_at = time.monotonic()
         # Spreading one text over the cores only pays while they are idle.
-        return self._embed(self._narrow if self._running else self._wide, self.card.query_prompt, text)
+        session = self._one_thread if self._running else self._all_threads
+        vectors = [self._embed(session, self.card.query_prompt, text) for text in texts]
+        return np.array(vectors, np.float32).reshape(-1, self._dimension)
 
-    def documents(self, texts: Sequence[str]) -> Vectors:
+    def embed_passages(self, texts: Sequence[str]) -> Vectors:
         if len(texts) <= 2:  # a single note does not queue behind a bulk load
-            vectors = [self._embed(self._narrow, self.card.document_prompt, text) for text in texts]
+            vectors = [self._embed(self._one_thread, self.card.document_prompt, text) for text in texts]
         else:
             vectors = list(self._pool.map(self._in_bulk, texts))
-        return np.array(vectors, np.float32).reshape(-1, self.dimension)
+        return np.array(vectors, np.float32).reshape(-1, self._dimension)
 
     def token_starts(self, text: str) -> list[int]:
         return self._tokenizer.starts(text)
@@ -80,7 +83,7 @@ class Embedder:
     def _in_bulk(self, text: str) -> Vectors:
         """While queries are coming in, half of the cores are left to them."""
         with self._bulk_share if time.monotonic() - self._queried_at < 1 else contextlib.nullcontext():
-            return self._embed(self._narrow, self.card.document_prompt, text)
+            return self._embed(self._one_thread, self.card.document_prompt, text)
 
     def _ids(self, text: str) -> list[int]:
         card = self.card
@@ -104,7 +107,7 @@ class Embedder:
 def _session(graph: Path, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.enable_mem_pattern = False  # it keeps a plan for every length of text
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # the rest of the turn needs the cores
-    slower = ["SkipLayerNormFusion"]  # than the two kernels that it replaces
+    options.enable_mem_pattern = False  # It would keep a plan for every length of text.
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # The rest of the turn needs the cores.
+    slower = ["SkipLayerNormFusion"]  # This fused kernel is slower than the two that it replaces.
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=slower)

@@ -1,4 +1,4 @@
-"""Finds a model's export, making it first if need be."""
+"""The user's cache of exported models. A model that is missing from it is downloaded and exported."""
 
 import hashlib
 import shutil
@@ -12,17 +12,17 @@ import numpy as np
 import platformdirs
 
 from tercet.errors import InvalidInput
-from tercet_server.knowledge.embedder import CARD, MIN_AGREEMENT, Embedder
+from tercet_server.models.local import CARD, MIN_AGREEMENT, LocalEmbedder
 
 _FORMAT = 4  # raised when an export's contents change
 
 
-def load(model: str) -> Embedder:
+def load(model: str) -> LocalEmbedder:
     """`model` is a sentence-transformers name or folder, or a folder that `tercet model fetch` wrote."""
     folder = exported(model)
     try:
-        embedder = Embedder(folder)
-        agreement = float(embedder.query(embedder.card.probe) @ np.array(embedder.card.probe_vector))
+        embedder = LocalEmbedder(folder)
+        agreement = float(embedder.embed_queries([embedder.card.probe])[0] @ np.array(embedder.card.probe_vector))
     except Exception as error:  # the runtime and the tokenizer share no narrower type
         raise InvalidInput(f"The model in {folder} cannot be loaded ({error}); delete it and fetch it again.") from None
     if not agreement >= MIN_AGREEMENT:
@@ -75,7 +75,7 @@ def _export(model: str, folder: Path) -> None:
         for leftover in (folder, *folder.parent.glob(f"{folder.name}.partial*")):
             shutil.rmtree(leftover, ignore_errors=True)
         partial = Path(tempfile.mkdtemp(prefix=f"{folder.name}.partial", dir=folder.parent))
-        command = [sys.executable, "-m", "tercet_server.knowledge.export", model, str(partial)]
+        command = [sys.executable, "-m", "tercet_server.models.export", model, str(partial)]
         result = subprocess.run(command, stdout=subprocess.PIPE, text=True)
         if result.returncode:
             shutil.rmtree(partial)
