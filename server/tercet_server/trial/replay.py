@@ -9,7 +9,7 @@ from typing import Any
 
 from tercet import jsontext
 from tercet.errors import BudgetTooSmall, InvalidInput
-from tercet_server.access.caller import Caller
+from tercet_server.access import caller
 from tercet_server.context.budget import Sizing
 from tercet_server.context.tokens import MESSAGE_TOKENS, REQUEST_TOKENS, token_counter
 from tercet_server.formats import format_for
@@ -26,7 +26,7 @@ from tercet_server.storage.database import Database
 from tercet_server.storage.migrate import migrate
 from tercet_server.trial.reading import Conversation
 
-_CALLER = Caller("trial", "trial", "agent")
+_CALLER = caller.Caller("trial", "trial", caller.Role.AGENT)
 _SPEAKERS = {Role.SYSTEM: "system prompt", Role.USER: "user messages", Role.ASSISTANT: "assistant text"}
 
 

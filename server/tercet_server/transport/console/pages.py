@@ -4,14 +4,16 @@ from datetime import datetime
 
 from flask import Blueprint, Response, g, render_template, request
 
-from tercet.errors import InvalidInput, NotFound, PermissionDenied
+from tercet.errors import InvalidInput, NotFound
 from tercet.task_records import TASK_STATUSES
 from tercet_server.access.caller import AUDITORS, Caller
+from tercet_server.api.routing import allow
 from tercet_server.audit.search import ContextFilter, SessionFilter
 from tercet_server.audit.told import Question
 from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.runtime.backend import Backend
 from tercet_server.storage.pages import MAX_SIZE, Page, number_in_token
+from tercet_server.tasks.items import EventKind
 from tercet_server.tasks.search import EventFilter, TaskFilter
 from tercet_server.transport.console.chart import chart, stacked
 
@@ -50,7 +52,7 @@ def tasks() -> str:
 def task(id: str) -> str:
     archive, version = _backend().tasks.audit, _version()
     events, more = archive.find_events(_caller(), EventFilter(id, newest_first=True), _page())
-    erased, _ = archive.find_events(_caller(), EventFilter(id, "task_erased"), Page(1))
+    erased, _ = archive.find_events(_caller(), EventFilter(id, EventKind.TASK_ERASED), Page(1))
     state = None if erased else archive.state(_caller(), id, version)
     sessions, more_sessions = _backend().audit.find_sessions(_caller(), SessionFilter(task_id=id), Page(10))
     lists = {"events": events, "more": more, "sessions": sessions, "more_sessions": more_sessions}
@@ -129,9 +131,8 @@ def _moment() -> datetime | None:
 
 
 @blueprint.get("/holdings/<id>")
+@allow(*AUDITORS)
 def holdings(id: str) -> str:
-    if _caller().role not in AUDITORS:
-        raise PermissionDenied("Which contexts held a constraint or a note is shown to admins and auditors.")
     held = {"yes": True, "no": False}.get(_given("held") or "")
     found, more = _backend().audit.holdings(_caller(), id, held, _page(100))
     wanted = EventFilter(item=id, newest_first=True)
