@@ -9,7 +9,7 @@ import hypothesis
 import pytest
 
 from dependencies import Chroma, PostgreSQL, postgresql_programs
-from servers import Server
+from servers import Server, free_port
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
@@ -67,7 +67,7 @@ def chroma(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def embedded_server(tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("embedded")) as running:
+    with Server(tmp_path_factory.mktemp("embedded"), "--http-port", free_port()) as running:
         yield running
 
 

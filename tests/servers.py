@@ -15,13 +15,21 @@ from dependencies import Process, free_port
 from tercet import Client
 from tercet_server.storage.database import Database
 
-__all__ = ["Server", "eventually", "free_port", "tercet"]
+__all__ = ["Server", "certificate", "eventually", "free_port", "tercet"]
 
 
 def tercet(*arguments, **options):
     """Runs the command line to its end."""
     command = [sys.executable, "-m", "tercet", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300, **{"input": "", **options})
+
+
+def certificate(folder):
+    folder.mkdir(exist_ok=True)
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key.pem -out cert.pem"
+    names = "-subj /CN=tercet -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), *names.split()], cwd=folder, check=True, capture_output=True)
+    return folder / "cert.pem", folder / "key.pem"
 
 
 class Server(Process):
@@ -41,6 +49,10 @@ class Server(Process):
         replica = Server(folder, *self.flags, env=self.env)
         replica.token_file = self.token_file
         return replica
+
+    @property
+    def http_url(self):
+        return re.findall(r"HTTP API is at (https?://[\d.:]+)", self.log.read_text())[-1]
 
     def client(self, token):
         return Client(self.address, token=token)

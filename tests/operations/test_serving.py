@@ -2,7 +2,6 @@
 
 import json
 import queue
-import subprocess
 
 import grpc
 import httpx
@@ -11,25 +10,17 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import rpcs
 import talk
-from servers import Server, eventually, free_port, tercet
+from servers import Server, certificate, eventually, free_port, tercet
 from tercet import Client, InvalidInput, Unavailable
 from tercet.defaults import MAX_REQUEST_BYTES
 from tercet.v1 import sessions_pb2
 from tercet_server.access.limits import ConcurrencyLimit
 from tercet_server.runtime.settings import Settings
-from tercet_server.transport.grpc.server import MAX_CALLS
+from tercet_server.transport.workers import MAX_CALLS
 
 pytestmark = pytest.mark.setups("embedded")
 
 APPEND = "/tercet.v1.Sessions/AppendMessages"
-
-
-def certificate(folder):
-    folder.mkdir(exist_ok=True)
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key.pem -out cert.pem"
-    names = "-subj /CN=tercet -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*command.split(), *names.split()], cwd=folder, check=True, capture_output=True)
-    return folder / "cert.pem", folder / "key.pem"
 
 
 def metric(port, name, **labels):

@@ -40,7 +40,7 @@ logger = logging.getLogger(__name__)
 MAX_STREAMS = 80  # Each stream holds a thread for as long as it lasts.
 _LARGE_BYTES = 2**20
 _RECHECK_SECONDS = 0.2
-_SERVICES = (SessionsHandlers, TasksHandlers, KnowledgeHandlers, AuditHandlers, AdminHandlers)
+SERVICES = (SessionsHandlers, TasksHandlers, KnowledgeHandlers, AuditHandlers, AdminHandlers)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class ProtobufCodec:
 
 class Dispatcher:
     def __init__(self, backend: Backend, metrics: Metrics) -> None:
-        self.methods = [method for service in _SERVICES for method in _methods(service(backend))]
+        self.methods = [method for service in SERVICES for method in _methods(service(backend))]
         self.metrics = metrics
         self.streams = ConcurrencyLimit(MAX_STREAMS, f"This server has {MAX_STREAMS} open streams, which is its limit.")
         self.draining = threading.Event()

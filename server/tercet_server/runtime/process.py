@@ -3,9 +3,7 @@
 import contextlib
 import gc
 import logging
-import os
 import signal
-import socket
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +17,8 @@ from tercet_server.runtime.backend import Backend
 from tercet_server.runtime.background import repeating
 from tercet_server.runtime.settings import Settings
 from tercet_server.transport.grpc.server import RpcServer
+from tercet_server.transport.http import server as http
+from tercet_server.transport.listener import bound
 
 logger = logging.getLogger(__name__)
 
@@ -44,9 +44,10 @@ def claim(folder: Path) -> Iterator[None]:
 def serving(settings: Settings, with_console: bool = False) -> Iterator[str]:
     """Runs a server, and gives its address. The port opens only when the server is ready."""
     # Ports are checked first, so that a taken one is reported before the model's long download.
-    _check_port(settings.host, settings.port, "--port")
-    _check_port(settings.host, settings.metrics_port, "--metrics-port")
-    _check_port("127.0.0.1", settings.console_port, "--console-port")
+    bound(settings.host, settings.port, "--port").close()
+    bound(settings.host, settings.http_port or 0, "--http-port").close()
+    bound(settings.host, settings.metrics_port or 0, "--metrics-port").close()
+    bound("127.0.0.1", settings.console_port, "--console-port").close()
     with contextlib.ExitStack() as running:
         running.enter_context(claim(settings.data))
         backend = running.enter_context(contextlib.closing(Backend(settings)))
@@ -66,6 +67,9 @@ def serving(settings: Settings, with_console: bool = False) -> Iterator[str]:
 
             url = running.enter_context(console.serving(backend, dispatcher, settings.console_port))
             logger.info("The console is at %s", url)
+        if settings.http_port is not None:
+            url = running.enter_context(http.serving(dispatcher, settings, settings.http_port))
+            logger.info("The HTTP API is at %s", url)
         yield running.enter_context(contextlib.closing(server)).start()
 
 
@@ -86,11 +90,3 @@ def run(settings: Settings) -> None:
             time.sleep(0.1)
         logger.info("Draining.")
     logger.info("Stopped.")
-
-
-def _check_port(host: str, port: int | None, flag: str) -> None:
-    try:
-        socket.create_server((host, port or 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        cause = os.strerror(error.errno or 0)
-        raise Conflict(f"Port {port} on {host} cannot be used ({cause}); pass another with {flag}.") from None

@@ -13,10 +13,8 @@ from tercet_server.api.dispatch import Dispatcher
 from tercet_server.runtime.backend import Backend
 from tercet_server.transport.grpc import calls
 from tercet_server.transport.grpc.readiness import Readiness
-from tercet_server.transport.grpc.workers import DaemonThreadPool
+from tercet_server.transport.workers import MAX_CALLS, MAX_WORKERS, DaemonThreadPool
 
-MAX_CALLS = 1024  # running or waiting; gRPC refuses the next at once
-_WORKERS = 128
 _DRAIN_SECONDS = 20
 _OPTIONS = [
     ("grpc.so_reuseport", 0),
@@ -32,7 +30,7 @@ class RpcServer:
             services.setdefault(method.service, {})[method.name] = calls.handler(dispatcher, method)
         self._settings, self._dispatcher = backend.settings, dispatcher
         self.readiness = Readiness(backend, dispatcher.metrics, list(services))
-        self._workers = DaemonThreadPool(_WORKERS)
+        self._workers = DaemonThreadPool(MAX_WORKERS)
         routes = [grpc.method_handlers_generic_handler(name, methods) for name, methods in services.items()]
         workers: Any = self._workers  # gRPC takes any executor, though its type stubs name only one.
         self._server = grpc.server(workers, routes, options=_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)

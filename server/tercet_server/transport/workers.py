@@ -1,10 +1,13 @@
-"""The threads that run gRPC's calls."""
+"""The threads that run the API's calls."""
 
 import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from typing import Any
+
+MAX_WORKERS = 128
+MAX_CALLS = 1024  # These are running or waiting. The next one is refused at once.
 
 
 class DaemonThreadPool(Executor):
@@ -21,10 +24,12 @@ class DaemonThreadPool(Executor):
         self._idle = threading.Semaphore(0)
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        """gRPC calls this from one thread only."""
+        """Each transport calls this from one thread only."""
         future: Future[Any] = Future()
 
         def job() -> None:
+            if not future.set_running_or_notify_cancel():
+                return
             try:
                 future.set_result(function(*args, **kwargs))
             except BaseException as error:

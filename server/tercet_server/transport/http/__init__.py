@@ -1,0 +1,1 @@
+"""The API as JSON over HTTP, following the Connect protocol."""
