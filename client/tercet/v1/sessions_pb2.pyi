@@ -126,6 +126,8 @@ class Policy(google.protobuf.message.Message):
     template: builtins.str
     """For the "openai" format, what the model's chat template takes: "free", "alternating" (one leading system message,
     then user and assistant in turn) or "no_system". The default, "auto", goes by the model's name.
+    For "anthropic", "system_messages" sends later instructions in the system role. For "responses", "input_items"
+    sends the tools and the system text as the first items of `input`.
     """
     @property
     def shares(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
@@ -353,6 +355,7 @@ class AssembleContextRequest(google.protobuf.message.Message):
     INSTRUCTIONS_FIELD_NUMBER: builtins.int
     COMPACT_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
+    PARAMETERS_JSON_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     budget_tokens: builtins.int
     """The hard limit in tokens: the model's, or o200k_base's if no model is named. Without it, the limit comes from the
@@ -374,6 +377,11 @@ class AssembleContextRequest(google.protobuf.message.Message):
     compact: builtins.str
     """"now" compacts at once. "stage" also collapses all but the last turns, for the end of a stage of work."""
     request_id: builtins.str
+    parameters_json: builtins.str
+    """A JSON object with all the other fields of the provider's request, such as `model` and `temperature`. They replace
+    the ones that Tercet would write, and are on record with the context. They are not counted. For "anthropic",
+    blocks under `system` go before Tercet's. Empty keeps the last, unless the budget or model changes.
+    """
     @property
     def batch(self) -> global___Batch: ...
     @property
@@ -401,9 +409,10 @@ class AssembleContextRequest(google.protobuf.message.Message):
         instructions: builtins.str = ...,
         compact: builtins.str = ...,
         request_id: builtins.str = ...,
+        parameters_json: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_budget_tokens", b"_budget_tokens", "_max_output_tokens", b"_max_output_tokens", "_query", b"_query", "_window_tokens", b"_window_tokens", "batch", b"batch", "budget_tokens", b"budget_tokens", "dynamic_sections", b"dynamic_sections", "max_output_tokens", b"max_output_tokens", "query", b"query", "sections", b"sections", "window_tokens", b"window_tokens"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_budget_tokens", b"_budget_tokens", "_max_output_tokens", b"_max_output_tokens", "_query", b"_query", "_window_tokens", b"_window_tokens", "batch", b"batch", "budget_tokens", b"budget_tokens", "compact", b"compact", "dynamic_sections", b"dynamic_sections", "instructions", b"instructions", "max_output_tokens", b"max_output_tokens", "model", b"model", "query", b"query", "request_id", b"request_id", "sections", b"sections", "session_id", b"session_id", "tools_json", b"tools_json", "usage_json", b"usage_json", "window_tokens", b"window_tokens"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_budget_tokens", b"_budget_tokens", "_max_output_tokens", b"_max_output_tokens", "_query", b"_query", "_window_tokens", b"_window_tokens", "batch", b"batch", "budget_tokens", b"budget_tokens", "compact", b"compact", "dynamic_sections", b"dynamic_sections", "instructions", b"instructions", "max_output_tokens", b"max_output_tokens", "model", b"model", "parameters_json", b"parameters_json", "query", b"query", "request_id", b"request_id", "sections", b"sections", "session_id", b"session_id", "tools_json", b"tools_json", "usage_json", b"usage_json", "window_tokens", b"window_tokens"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_budget_tokens", b"_budget_tokens"]) -> typing.Literal["budget_tokens"] | None: ...
     @typing.overload

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import orjson
+
 from tercet import wire
 from tercet.errors import InvalidInput
 from tercet.v1 import sessions_pb2 as pb
@@ -169,7 +171,19 @@ def _assemble_request(request: pb.AssembleContextRequest) -> AssembleRequest:
         checks.parse_json(request.usage_json, "`usage`") if request.usage_json else None,
         request.instructions,
         Compact(compact) if compact else None,
+        parameters=_parameters(request.parameters_json) if request.parameters_json else None,
     )
+
+
+def _parameters(text: str) -> dict[str, Any]:
+    parameters = checks.parse_json(text, "`parameters`")
+    if not isinstance(parameters, dict):
+        raise InvalidInput("`parameters` must be a JSON object.")
+    try:
+        orjson.dumps(parameters)  # A context's record is written with it.
+    except TypeError as error:
+        raise InvalidInput(f"`parameters` cannot be recorded: {error}.") from None
+    return parameters
 
 
 def _policy(message: pb.Policy) -> Policy:

@@ -14,7 +14,7 @@ _SHARES = {
     "summary": (1 / 3, 0.15),
     "output": (0.20, 0.20),
 }
-TEMPLATES = ("auto", "free", "alternating", "no_system")
+TEMPLATES = ("auto", "free", "alternating", "no_system", "system_messages", "input_items")
 
 
 @dataclass(frozen=True)

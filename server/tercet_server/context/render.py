@@ -25,7 +25,8 @@ def tools(turn: Turn, loaded: Collection[str]) -> list[Fragment]:
         return []
     toolset = turn.format.toolset(turn.setup.tools, loaded)
     tokens = turn.counter.text(toolset.billed_text) + toolset.surcharge
-    return [Fragment(FragmentKind.TOOLS, Zone.TOOLS, _bodies([toolset.definitions]), tokens, slot=Slot.TOOLS)]
+    slot, value = turn.format.encode_tools(toolset.definitions)
+    return [Fragment(FragmentKind.TOOLS, Zone.TOOLS, _bodies([value]), tokens, slot=slot)]
 
 
 def system(turn: Turn, text: str, prompt: Sequence[Part], held: Iterable[str]) -> list[Fragment]:

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 
+from tercet_server.formats.agent_layouts import InputItems, SystemMessages
 from tercet_server.formats.anthropic import Anthropic
 from tercet_server.formats.base import MessageFormat
 from tercet_server.formats.chat import Chat
@@ -11,12 +12,13 @@ from tercet_server.formats.parts import Json
 from tercet_server.formats.responses import Responses
 
 FORMATS: dict[str, type[MessageFormat]] = {"openai": Chat, "responses": Responses, "anthropic": Anthropic}
+_LAYOUTS = {("anthropic", "system_messages"): SystemMessages, ("responses", "input_items"): InputItems}
 _ANY_MODEL = Model()
 
 
 @functools.lru_cache(maxsize=256)
 def format_for(name: str, model: Model = _ANY_MODEL, template: str = "auto") -> MessageFormat:
-    return FORMATS[name](model, template)
+    return _LAYOUTS.get((name, template), FORMATS[name])(model, template)
 
 
 def recognise(request: Json, messages: Sequence[Json]) -> str:

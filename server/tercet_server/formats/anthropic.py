@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from tercet import jsontext
 from tercet.errors import InvalidInput
 from tercet_server.formats import media, tools
 from tercet_server.formats.base import Edge, MessageFormat, Neighbour, Slot, Unwrapped
@@ -140,6 +141,15 @@ class Anthropic(MessageFormat):
 
     def encode_system(self, text: str, prompt: Sequence[Part]) -> tuple[Slot, list[Any]]:
         return Slot.SYSTEM, [[{"type": "text", "text": text, **_BREAKPOINT}]]
+
+    def build_request(self, options: Json, slots: Sequence[tuple[Slot, bytes]], messages: bytes) -> bytes:
+        """System blocks among the caller's parameters go before Tercet's own."""
+        body = dict(slots).get(Slot.SYSTEM)
+        if body and "system" in options:
+            own = json.loads(body)  # An erased system text is a string.
+            joined = jsontext.dump(options["system"] + (blocks_of(own) if isinstance(own, str) else own))
+            options, slots = without(options, "system"), list((dict(slots) | {Slot.SYSTEM: joined}).items())
+        return super().build_request(options, slots, messages)
 
     def system_texts(self, value: Any) -> list[str]:
         return [block["text"] for block in blocks_of(value)]

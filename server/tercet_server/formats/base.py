@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import Any
 
 from tercet import jsontext
+from tercet.errors import InvalidInput
 from tercet_server.formats.errors import Overflow, overflow_in
 from tercet_server.formats.fields import CACHE_KEYS
 from tercet_server.formats.model_table import Model
@@ -88,6 +89,18 @@ class MessageFormat(ABC):
     @abstractmethod
     def options(self, max_output: int, cache_key: str) -> Json:
         """The request's other fields."""
+
+    def encode_tools(self, definitions: list[Json]) -> tuple[Slot, Any]:
+        """Where the tools go, and their JSON value."""
+        return Slot.TOOLS, definitions
+
+    def with_parameters(self, options: Json, parameters: Json) -> Json:
+        """The caller's own fields replace Tercet's, except the cache marker, which goes with Tercet's messages."""
+        if owned := sorted({self.messages_key, "tools", "instructions"} & parameters.keys()):
+            raise InvalidInput(f"`parameters` cannot hold `{owned[0]}`, which Tercet writes.")
+        if not isinstance(parameters.get("system", []), list):
+            raise InvalidInput("`system` in `parameters` must be a list of blocks.")
+        return {key: value for key, value in options.items() if key in CACHE_KEYS} | parameters
 
     def build_request(self, options: Json, slots: Sequence[tuple[Slot, bytes]], messages: bytes) -> bytes:
         """Joins finished JSON, so that a stored context gives the same bytes in every later release."""

@@ -33,7 +33,7 @@ EXPLICIT_BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 class Chat(MessageFormat):
     def __init__(self, model: Model, template: str = "auto") -> None:
         super().__init__(model)
-        if template == "auto":
+        if template not in ("free", "alternating", "no_system"):
             strict = model.is_one_of("qwen", "gemma", "llama-2", "llama2", *_MISTRAL)
             template = "no_system" if model.is_one_of("gemma-2", "gemma2") else "alternating" if strict else "free"
         self._template = template

@@ -36,4 +36,4 @@ def _reported_tokens(start: Start, target: Target, request: AssembleRequest) -> 
             return tokens
         raise InvalidInput("`usage` must be the provider's usage object, with `prompt_tokens` or `input_tokens`.")
     # Only the first reply can have come from the last context.
-    return 0 if start.rebuilt else next((m.details.usage for m in start.unseen if m.details.usage), 0)
+    return 0 if start.rebuilt or start.resumed else next((m.details.usage for m in start.unseen if m.details.usage), 0)

@@ -1,23 +1,26 @@
 """Loads what a turn starts from, and the history that a rewrite needs."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from tercet_server.context import engine
 from tercet_server.context.summary.state import SummaryState
 from tercet_server.context.turn import History
 from tercet_server.context.view import State, View
 from tercet_server.formats.base import MessageFormat
-from tercet_server.sessions import log
+from tercet_server.sessions import log, records
 from tercet_server.sessions.cache import SessionState
 from tercet_server.sessions.log import StoredMessage
+from tercet_server.sessions.records import ContextRecord
 from tercet_server.sessions.store import Session, SessionWrite
 from tercet_server.sessions.summarizer import read_llm_summary
 from tercet_server.sessions.tables import EntryKind, entries
 from tercet_server.storage.database import Database
 
+_RESUMABLE = 50  # how many contexts back a rewind looks
 _EARLIEST_REWIND = (
     select(func.min(entries.c.parent))
     .filter_by(tenant=bindparam("tenant"), session_id=bindparam("session_id"), kind=EntryKind.REWIND)
@@ -31,6 +34,7 @@ class Start:
     unseen: Sequence[StoredMessage]  # the messages that the view has not taken in
     rewound: bool = False
     rebuilt: bool = False  # a rewind reached into the summary, so the view is empty and the whole log is unseen
+    resumed: bool = False  # a rewind led back to an earlier context, and the view is that context's
 
 
 def starting_point(
@@ -64,14 +68,34 @@ def _after_other_writes(
     with database.read() as connection:
         since = {"tenant": session.tenant, "session_id": session.id, "after": session.context}
         targets = [to for to in (write.rewound_to, connection.scalar(_EARLIEST_REWIND, since)) if to is not None]
+        last = session.length if write.rewound_to is None else write.rewound_to
+        if targets and cached.context and (kept := _newest_kept(connection, session, cached.context, min(targets))):
+            stored, resumed = log.live_between(connection, session, kept.number + 1, last), kept is not cached.context
+            # What the provider's usage and errors have shown since then still holds.
+            learnt = {name: getattr(view.state, name) for name in ("factor", "ceiling", "refused_tokens", "media_from")}
+            view = replace(kept.view, state=replace(kept.view.state, **learnt))
+            return Start(view, [*stored, *new], rewound=resumed, resumed=resumed)
     rewound = bool(targets and cached.context)
     if rewound:
         view = _cut_back(view, min(targets), cached.read_summary(database, session).upto)
     rebuilt = rewound and not view.fragments
-    last = session.length if write.rewound_to is None else write.rewound_to
     with database.read() as connection:
         stored = log.live_between(connection, session, 1 if rebuilt else session.context + 1, last)
     return Start(view, [*stored, *new], rewound, rebuilt)
+
+
+def _newest_kept(connection: Connection, session: Session, last: ContextRecord, target: int) -> ContextRecord | None:
+    """The newest context since the last rewrite that shows no message after `target`.
+
+    Going on from it keeps the provider's cache and the model's reasoning valid, which a rewrite would not.
+    """
+    contexts = select(entries.c.number, entries.c.details).where(
+        log.in_session(session), entries.c.kind == EntryKind.CONTEXT, entries.c.number.between(last.base, last.number)
+    )
+    for number, details in connection.execute(contexts.order_by(entries.c.number.desc()).limit(_RESUMABLE)).all():
+        if json.loads(details)["head"] <= target:
+            return last if number == last.number else records.read(connection, session, number)[0]
+    return None
 
 
 def _cut_back(view: View, target: int, summarised: int) -> View:

@@ -61,8 +61,10 @@ def stage_context(
 
 def _frame(write: SessionWrite, last: ContextRecord | None, turn: Turn, outcome: Outcome, target: Target) -> Frame:
     options = turn.format.options(turn.budget.max_output, write.session.id)
+    options = {key: value for key, value in options.items() if value}
     return Frame(
-        options={key: value for key, value in options.items() if value},
+        options=options if target.parameters is None else turn.format.with_parameters(options, target.parameters),
+        has_parameters=target.parameters is not None,
         sizing=target.sizing,
         budget=turn.budget,
         estimated=target.starting_factor != 1 or turn.factor != 1 or bool(outcome.view.image_sides),

@@ -60,6 +60,7 @@ class Frame:
     rewrite: Rewrite | None
     degraded: bool
     unshown: tuple[Cut, ...]  # notes recalled on this turn that did not fit
+    has_parameters: bool = False  # the options are the caller's own
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,7 @@ def written(context: ContextRecord, text_id: Callable[[ShownText], str]) -> byte
             "sizing": vars(frame.sizing),
             "report": vars(frame.budget) | report | {"rewrite": frame.rewrite or ""},
             "unshown": _rows(frame.unshown),
+            **({"has_parameters": True} if frame.has_parameters else {}),
         },
         "omitted": _rows(context.view.omitted) if context.base == context.number else [],
     }
@@ -190,6 +192,7 @@ def _frame(stored: Json) -> Frame:
         Rewrite(report["rewrite"]) if report["rewrite"] else None,
         report["degraded"],
         _cuts(stored["unshown"]),
+        stored.get("has_parameters", False),
     )
 
 

@@ -12,6 +12,7 @@ from tercet_server.context.view import State
 from tercet_server.formats import format_for
 from tercet_server.formats.base import MessageFormat
 from tercet_server.formats.model_table import find_model
+from tercet_server.formats.parts import Json
 from tercet_server.runtime.settings import Settings
 from tercet_server.sessions.ingest import Batch
 from tercet_server.sessions.options import policy_of
@@ -46,6 +47,7 @@ class AssembleRequest:
     instructions: str = ""
     compact: Compact | None = None
     correction: Correction = Correction()
+    parameters: Json | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Target:
     format: MessageFormat
     policy: Policy
     tokenizer: Path | None  # the model's own, if the server was given it
+    parameters: Json | None  # the request's other fields, if the caller supplies them
 
     @property
     def counter(self) -> TokenCounter:
@@ -82,4 +85,7 @@ def target_of(session: Session, request: AssembleRequest, last: ContextRecord | 
     sizing = request.sizing.or_else(last.frame.sizing) if last else request.sizing
     model, policy = find_model(sizing.model, sizing.window or 0, settings.windows), policy_of(session)
     format = format_for(session.format, model, policy.template)
-    return Target(sizing, format, policy, settings.tokenizers.get(model.name))
+    parameters = request.parameters
+    if parameters is None and last and last.frame.has_parameters and sizing == last.frame.sizing:
+        parameters = last.frame.options
+    return Target(sizing, format, policy, settings.tokenizers.get(model.name), parameters)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tercet_server.access.caller import Caller
 from tercet_server.access.idempotency import IdempotencyKey
 from tercet_server.context import engine
-from tercet_server.context.turn import Turn
+from tercet_server.context.turn import Rewrite, Turn
 from tercet_server.sessions import ingest
 from tercet_server.sessions.cache import SessionState
 from tercet_server.sessions.calibration import calibrated_state
@@ -56,12 +56,14 @@ def take_turn(
         withdrawn=sources.withdrawn,
         instructions=request.instructions,
         compact=request.compact,
-        rewound=start.rewound,
+        rewound=start.rewound and not start.resumed,
         factor=state.factor,
     )
     outcome = engine.try_append(view, turn)
     if outcome is None:
         outcome = engine.rewrite(view, turn, load_history(database, cached, session, start, target.format))
+    elif start.resumed:  # it extends an earlier context than the last, so its record holds the whole view
+        outcome = replace(outcome, added=outcome.view.fragments, rewrite=Rewrite.REWIND)
 
     # Commit: the messages and the context's record, in one transaction.
     context = stage_context(write, cached, start, turn, outcome, target)
