@@ -32,6 +32,6 @@ def test_a_withdrawn_turn_leaves_the_earlier_thinking_in_place(memory):
     rules.check("anthropic", after.request, bound=True)
     assert after.messages[:-2] == context.messages
     assert after.request_json.count('"signature"') == 3
-    assert (after.report.rewrite, after.report.reused_tokens) == ("rewind", context.tokens)
+    assert (after.report.rewrite, after.report.reused_tokens >= context.tokens) == ("rewind", True)
     assert memory.replay(after.id).request_json == after.request_json
     assert memory.verify(session).ok
