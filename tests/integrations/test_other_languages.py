@@ -41,7 +41,7 @@ def test_the_loop_with_curl(execute, memory, tmp_path):
     assert "Never touch production" in rules.text(request)
     assert "Billing runs PostgreSQL 15" in rules.text(request)
     assert memory.replay(json.loads((tmp_path / "context.json").read_text())["context"]["id"]).request == request
-    assert memory.session(memory.sessions()[0].name).messages()[-1]["content"] == "Version 15."
+    assert memory.session(memory.find_sessions()[0].name).messages()[-1]["content"] == "Version 15."
 
 
 @needs("node")
