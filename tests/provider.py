@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import rules
 
-_FORMATS = {"completions": "openai", "responses": "responses", "messages": "anthropic"}
+_FORMATS = {"completions": "openai", "responses": "responses", "messages": "anthropic", "invoke": "anthropic"}
 
 
 @dataclass
@@ -15,6 +15,8 @@ class Say:
     text: str = ""
     calls: list = field(default_factory=list)  # of (name, arguments)
     cut_off: bool = False
+    breaks_after: int | None = None  # a stream ends after this many events; a negative number counts from its end
+    whole: dict | None = None  # the reply itself, where the others cannot say it
 
 
 class Refusal(Exception):
@@ -81,6 +83,75 @@ def reply(format, say, request, number, input_tokens=0):
     return {**common, "object": "response", "created_at": 1, "output": output, "usage": usage, **ending}
 
 
+def events(format, whole):
+    """The events in which the provider would stream this reply."""
+    return list({"openai": _chat_events, "responses": _responses_events, "anthropic": _anthropic_events}[format](whole))
+
+
+def _pieces(text):
+    return [text[start : start + 5] for start in range(0, len(text), 5)]
+
+
+def _chat_events(whole):
+    [choice] = whole["choices"]
+    message = choice["message"]
+    common = {"id": whole["id"], "model": whole["model"], "created": 1, "object": "chat.completion.chunk"}
+    deltas = [{"role": "assistant"}]
+    deltas += [{key: piece} for key in ("reasoning_content", "content") for piece in _pieces(message.get(key) or "")]
+    for index, call in enumerate(message.get("tool_calls", [])):
+        fragments = [call | {"function": call["function"] | {"arguments": ""}}]
+        fragments += [{"function": {"arguments": piece}} for piece in _pieces(call["function"]["arguments"])]
+        deltas += [{"tool_calls": [{"index": index, **fragment}]} for fragment in fragments]
+    for delta in deltas:
+        yield common | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    yield common | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+    yield common | {"choices": [], "usage": whole["usage"]}
+
+
+def _anthropic_events(whole):
+    usage = whole["usage"] | {"output_tokens": 1}
+    yield {"type": "message_start", "message": whole | {"content": [], "stop_reason": None, "usage": usage}}
+    for index, block in enumerate(whole["content"]):
+        start, deltas = dict(block), []
+        for key in ("text", "thinking"):
+            if key in block:
+                start[key], deltas = "", [{"type": f"{key}_delta", key: piece} for piece in _pieces(block[key])]
+        if "signature" in block:
+            start["signature"] = ""
+            deltas.append({"type": "signature_delta", "signature": block["signature"]})
+        if "input" in block:
+            start["input"] = {}
+            deltas = [{"type": "input_json_delta", "partial_json": p} for p in _pieces(json.dumps(block["input"]))]
+        yield {"type": "content_block_start", "index": index, "content_block": start}
+        yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+        yield {"type": "content_block_stop", "index": index}
+    ending = {"output_tokens": whole["usage"]["output_tokens"]}
+    yield {"type": "message_delta", "delta": {"stop_reason": whole["stop_reason"]}, "usage": ending}
+    yield {"type": "message_stop"}
+
+
+def _responses_events(whole):
+    yield {"type": "response.created", "response": whole | {"output": [], "status": "in_progress", "usage": None}}
+    for index, item in enumerate(whole["output"]):
+        at, within = {"output_index": index}, {"output_index": index, "item_id": item.get("id")}
+        empty = {key: type(item[key])() for key in ("content", "arguments") if key in item}
+        yield {"type": "response.output_item.added", **at, "item": item | empty}
+        for position, block in enumerate(item.get("content", [])):
+            place = within | {"content_index": position}
+            yield {"type": "response.content_part.added", **place, "part": block | {"text": ""}}
+            yield from ({"type": "response.output_text.delta", **place, "delta": p} for p in _pieces(block["text"]))
+        for piece in _pieces(item.get("arguments", "")):
+            yield {"type": "response.function_call_arguments.delta", **within, "delta": piece}
+        yield {"type": "response.output_item.done", **at, "item": item}
+    yield {"type": f"response.{whole['status']}", "response": whole}
+
+
+def _server_sent(format, listed, complete):
+    names = ["" if format == "openai" else f"event: {event['type']}\n" for event in listed]
+    lines = [f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(names, listed, strict=True)]
+    return "".join([*lines, "data: [DONE]\n\n" * (complete and format == "openai")])
+
+
 class Provider:
     """`script(request, number)` gives a Say or raises a Refusal; `number` counts the replies so far.
 
@@ -109,7 +180,10 @@ class Provider:
             raise Refusal(wording[format], code="context_length_exceeded")
         say = self._script(request, len(self.requests))
         self.requests.append(request)
-        return reply(format, say, request, len(self.requests), tokens)
+        whole = say.whole or reply(format, say, request, len(self.requests), tokens)
+        if not request.get("stream"):
+            return whole
+        return _server_sent(format, events(format, whole)[: say.breaks_after], say.breaks_after is None)
 
     def __enter__(self):
         answer = self._answer
@@ -121,9 +195,10 @@ class Provider:
                     status, body = 200, answer(_FORMATS[self.path.partition("?")[0].rpartition("/")[2]], request)
                 except Refusal as refusal:
                     status, body = refusal.status, {"type": "error", "error": refusal.error}
-                content = json.dumps(body).encode()
+                streamed = isinstance(body, str)
+                content = (body if streamed else json.dumps(body)).encode()
                 self.send_response(status)
-                self.send_header("content-type", "application/json")
+                self.send_header("content-type", "text/event-stream" if streamed else "application/json")
                 self.send_header("content-length", str(len(content)))
                 self.end_headers()
                 self.wfile.write(content)
