@@ -18,6 +18,7 @@ ON_BOTH_SETUPS = {
     "audit",
     "knowledge",
     "operations",
+    "people",
     "tasks",
     "test_log.py",
 }  # the other session tests are the engine's

@@ -1,7 +1,7 @@
 """Tokens, erasure, backup and export."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
@@ -60,16 +60,23 @@ class AdminCalls(Handle[Mode]):
         space: str | None = None,
         subject: str | None = None,
         tenant: str | None = None,
+        message: str | None = None,
+        retention: Mapping[str, float] | None = None,
         dry_run: bool = False,
     ) -> Steps[Erasure]:
         """Destroys one of these for good, with what Tercet derived from it, and returns the counts. Admins only.
 
-        A session can also be given by name. `dry_run` only counts.
+        A session can also be given by name. With `session`, `message="m12"` erases only that message. `retention` takes
+        days by "sessions", "tasks", "notes" or "notes:SPACE", and erases what is older. `dry_run` only counts.
         """
         scopes = {"note": note, "session": session, "task": task, "space": space, "subject": subject, "tenant": tenant}
-        given = {kind: id_of(value) for kind, value in scopes.items() if value is not None}
+        given: dict[str, Any] = {kind: id_of(value) for kind, value in scopes.items() if value is not None}
+        if message is not None:
+            given["message"] = f"{given.pop('session')}:{message}" if "session" in given else message
+        if retention is not None:
+            given["retention"] = {"days": dict(retention)}
         if len(given) != 1:
-            raise InvalidInput(f"Say what to erase with exactly one of: {', '.join(scopes)}.")
+            raise InvalidInput(f"Say what to erase with exactly one of: {', '.join(scopes)}, retention.")
         return wire.decode(
             Erasure, (yield from ask(wire.encode(pb.EraseRequest, dry_run=dry_run, **given), pb.Erasure))
         )

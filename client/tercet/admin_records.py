@@ -24,8 +24,8 @@ class Token:
 class Erasure:
     """The record of an erasure, with how much it destroyed."""
 
-    id: str  # empty for a dry run
-    kind: str  # note, session, task, space, subject, tenant or retention
+    id: str  # empty for a dry run, and where nothing matched
+    kind: str  # note, session, message, task, space, subject, tenant or retention
     target: str | None  # the id of the note, session, task or space; a subject's name is not kept
     author: str
     time: datetime
@@ -33,4 +33,6 @@ class Erasure:
     tasks: int = 0
     notes: int = 0  # each version counts
     fragments: int = 0  # texts in the contexts of sessions that live on, which showed an erased task or note
-    tokens: int = 0  # revoked
+    tokens: int = 0  # revoked, or left without the grant of a space that was named after the person
+    messages: int = 0  # in sessions that live on
+    task_items: int = 0  # a person's, in tasks that live on

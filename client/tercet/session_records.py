@@ -23,6 +23,8 @@ class Policy:
     compact_when_heavy: bool | None = None
     recall_limit: int | None = None
     template: str | None = None
+    redact: bool | None = None
+    redact_patterns: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)

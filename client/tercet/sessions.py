@@ -34,9 +34,14 @@ class SessionCalls(Handle[Mode]):
         format: str | None = None,
         *,
         subject: str | None = None,
+        capture: str | None = None,
+        all_subjects: bool | None = None,
         policy: Policy | None = None,
     ) -> Steps["Session[Mode]"]:
         """Creates this agent's session of that name, or resumes it. Formats: openai (default), responses, anthropic.
+
+        It is shown only what is about `subject` or about nobody, unless it has `all_subjects`. With `capture`, what is
+        said becomes recallable in that space, by the same subject's sessions.
 
         On resuming, omitted arguments keep their stored values and different ones raise `Conflict`; only the policy
         may change.
@@ -48,6 +53,8 @@ class SessionCalls(Handle[Mode]):
             spaces=None if spaces is None else {"names": listed(spaces)},
             format=format,
             subject=subject,
+            capture=capture,
+            all_subjects=all_subjects,
             policy=policy,
         )
         return Session(self._connection, name, (yield from ask(request, pb.OpenSessionResponse)))
@@ -66,6 +73,8 @@ class Session(SessionReader[Mode]):
         super().__init__(connection, opened.id)
         self.name, self.format = name, opened.format
         self.task_id, self.spaces = opened.task_id or None, list(opened.spaces)
+        self.subject, self.capture = opened.subject or None, opened.capture or None
+        self.all_subjects = opened.all_subjects
         self._version, self._writer = opened.version, uuid.uuid4().hex[:16]
         self._sent: SentHistory | None = None
 

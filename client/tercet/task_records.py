@@ -75,6 +75,7 @@ class Step(Item):
     result: str = ""
     before: str | None = None  # the step in front of which it was added
     lapse_seconds: float | None = None
+    subject: str | None = None  # Only this person's sessions are shown it.
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ class Decision(Item):
     reason: str = ""
     rejected: list[str] = field(default_factory=list)
     replaces: str | None = None
+    subject: str | None = None  # Only this person's sessions are shown it.
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ class Fact(Item):
 
     key: str
     value: Any
+    subject: str | None = None  # Only this person's sessions are shown it.
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,7 @@ class Evidence(Item):
     criterion_id: str
     text: str = ""
     ref: str | None = None
+    subject: str | None = None  # Only this person's sessions are shown it.
 
 
 @dataclass(frozen=True)

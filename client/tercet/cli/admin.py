@@ -1,5 +1,6 @@
 """`tercet tokens`, `tercet erase` and `tercet erasures`."""
 
+import math
 import sys
 from datetime import datetime
 from pathlib import Path
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from tercet.client import Client
 
 _TOKEN_COLUMNS = ("id", "agent", "role", "spaces", "state", "created", "expires_at")
-_COUNTS = ("sessions", "tasks", "notes", "fragments", "tokens")
+_COUNTS = ("sessions", "messages", "tasks", "task_items", "notes", "fragments", "tokens")
 
 
 @click.group()
@@ -82,13 +83,26 @@ def _show_tokens(found: list[Any], as_json: bool) -> None:
     show(found if as_json else granted, _TOKEN_COLUMNS, as_json)
 
 
+def _retention_rules(_context: click.Context, _option: click.Parameter, rules: tuple[str, ...]) -> Any:
+    try:
+        pairs = (rule.rsplit("=", 1) for rule in rules)
+        return {kind: math.inf if days.lower() == "never" else float(days) for kind, days in pairs} or None
+    except ValueError:
+        raise click.BadParameter("write it as sessions=30, notes:people=90 or notes:handbook=never.") from None
+
+
 @click.command()
 @click.option("--note", metavar="ID", help="A note, with all its versions.")
 @click.option("--session", metavar="ID|NAME", help="A session.")
+@click.option("--message", metavar="REF", help="With --session: only this message, such as m12.")
 @click.option("--task", metavar="ID", help="A task, its subtasks and the notes promoted from them.")
 @click.option("--space", metavar="NAME", help="A space and all its notes.")
 @click.option("--subject", metavar="NAME", help="Every session, task and note about this person.")
 @click.option("--tenant", metavar="NAME", help="All that a tenant holds. Its other tokens are revoked.")
+@click.option(
+    "--retention", multiple=True, metavar="KIND=DAYS", callback=_retention_rules,
+    help="What is older than this, as with `tercet serve --retention`. Repeat it for more rules.",
+)  # fmt: skip
 @click.option("--dry-run", is_flag=True, help="Only count what would go.")
 @click.option("--yes", is_flag=True, help="Do not ask first. A script must pass this.")
 @json_option
@@ -96,19 +110,29 @@ def _show_tokens(found: list[Any], as_json: bool) -> None:
 def erase(memory: "Client", dry_run: bool, yes: bool, as_json: bool, **scope: Any) -> None:
     """Destroy something for good, with what Tercet derived from it."""
     if not (dry_run or yes):
-        counts = _counted(memory.erase(**scope, dry_run=True))
+        counts = _counted(_matched(memory.erase(**scope, dry_run=True)))
         if not sys.stdin.isatty():
             raise click.UsageError(
                 f"This would erase {counts} for good, and there is no terminal to ask on. Pass --yes."
             )
         click.confirm(f"This erases {counts}, and cannot be undone. Go on?", abort=True, err=True)
-    erasure = memory.erase(**scope, dry_run=dry_run)
-    said = f"Would erase {_counted(erasure)}." if dry_run else f"Erased {_counted(erasure)}. On record as {erasure.id}."
+    erasure = _matched(memory.erase(**scope, dry_run=dry_run))
+    on_record = f" On record as {erasure.id}." if erasure.id else ""
+    said = f"{'Would erase' if dry_run else 'Erased'} {_counted(erasure)}.{on_record}"
     click.echo(as_json_text(erasure, indent=2) if as_json else said)
 
 
+def _matched(erasure: Any) -> Any:
+    if erasure.kind == "subject" and not any(getattr(erasure, name) for name in _COUNTS):
+        raise click.ClickException(
+            "Nothing matched that subject, so nothing was erased. Check its spelling and letter case; "
+            "`tercet sessions list --json` shows each session's subject."
+        )
+    return erasure
+
+
 def _counted(erasure: Any) -> str:
-    counts = {name: count for name in _COUNTS if (count := getattr(erasure, name))}
+    counts = {name.replace("_", " "): count for name in _COUNTS if (count := getattr(erasure, name))}
     return ", ".join(f"{count:,} {name[:-1] if count == 1 else name}" for name, count in counts.items()) or "nothing"
 
 

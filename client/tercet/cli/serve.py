@@ -35,7 +35,9 @@ _PORT = click.IntRange(1, 65535)
 )  # fmt: skip
 @click.option("--summariser", metavar="MODEL", help="A litellm model, or python:MODULE:FUNCTION, to write summaries.")
 @click.option("--rate-limit", type=int, default=DEFAULT_RATE_LIMIT, help="Calls a second for one token.")
-@click.option("--retention", multiple=True, metavar="KIND=DAYS", help="Erase old sessions, tasks or notes.")
+@click.option(
+    "--retention", multiple=True, metavar="KIND=DAYS", help="Erase old sessions, tasks, notes or notes:SPACE."
+)
 @click.option(
     "--log-format", type=click.Choice(["text", "json"], case_sensitive=False), show_default="text on a terminal",
     default=lambda: "text" if sys.stderr.isatty() else "json",

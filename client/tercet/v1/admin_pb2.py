@@ -15,13 +15,15 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15tercet/v1/admin.proto\x12\ttercet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xac\x01\n\x12\x43reateTokenRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12%\n\x06spaces\x18\x05 \x01(\x0b\x32\x15.tercet.v1.SpaceGrant\x12.\n\nexpires_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x1b\n\nSpaceGrant\x12\r\n\x05names\x18\x01 \x03(\t\"1\n\x13\x43reateTokenResponse\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\"\x83\x02\n\x05Token\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x0c\n\x04role\x18\x04 \x01(\t\x12\x10\n\x08operator\x18\x05 \x01(\x08\x12\x13\n\x0bspaces_json\x18\x06 \x01(\t\x12+\n\x07\x63reated\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nexpires_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nrevoked_at\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05state\x18\n \x01(\t\"J\n\x11ListTokensRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"O\n\x12ListTokensResponse\x12 \n\x06tokens\x18\x01 \x03(\x0b\x32\x10.tercet.v1.Token\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"#\n\x12RevokeTokenRequest\x12\r\n\x05token\x18\x01 \x01(\t\"\xa5\x01\n\x0c\x45raseRequest\x12\x0e\n\x04note\x18\x01 \x01(\tH\x00\x12\x11\n\x07session\x18\x02 \x01(\tH\x00\x12\x0e\n\x04task\x18\x03 \x01(\tH\x00\x12\x0f\n\x05space\x18\x04 \x01(\tH\x00\x12\x11\n\x07subject\x18\x05 \x01(\tH\x00\x12\x10\n\x06tenant\x18\x06 \x01(\tH\x00\x12\x0f\n\x07\x64ry_run\x18\x07 \x01(\x08\x12\x12\n\nrequest_id\x18\x08 \x01(\tB\x07\n\x05scope\"\xc0\x01\n\x07\x45rasure\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0e\n\x06target\x18\x03 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x04 \x01(\t\x12(\n\x04time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08sessions\x18\x06 \x01(\x03\x12\r\n\x05tasks\x18\x07 \x01(\x03\x12\r\n\x05notes\x18\x08 \x01(\x03\x12\x11\n\tfragments\x18\t \x01(\x03\x12\x0e\n\x06tokens\x18\n \x01(\x03\"L\n\x13ListErasuresRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"U\n\x14ListErasuresResponse\x12$\n\x08\x65rasures\x18\x01 \x03(\x0b\x32\x12.tercet.v1.Erasure\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"G\n\x13\x45xportTenantRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x14\n\x07subject\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\n\n\x08_subject\"\x15\n\x13\x43reateBackupRequest\"A\n\tFileChunk\x12\x0e\n\x06offset\x18\x01 \x01(\x03\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x12\x13\n\x0btotal_bytes\x18\x03 \x01(\x03\x32\xf7\x03\n\x05\x41\x64min\x12L\n\x0b\x43reateToken\x12\x1d.tercet.v1.CreateTokenRequest\x1a\x1e.tercet.v1.CreateTokenResponse\x12I\n\nListTokens\x12\x1c.tercet.v1.ListTokensRequest\x1a\x1d.tercet.v1.ListTokensResponse\x12>\n\x0bRevokeToken\x12\x1d.tercet.v1.RevokeTokenRequest\x1a\x10.tercet.v1.Token\x12\x34\n\x05\x45rase\x12\x17.tercet.v1.EraseRequest\x1a\x12.tercet.v1.Erasure\x12O\n\x0cListErasures\x12\x1e.tercet.v1.ListErasuresRequest\x1a\x1f.tercet.v1.ListErasuresResponse\x12\x46\n\x0c\x45xportTenant\x12\x1e.tercet.v1.ExportTenantRequest\x1a\x14.tercet.v1.FileChunk0\x01\x12\x46\n\x0c\x43reateBackup\x12\x1e.tercet.v1.CreateBackupRequest\x1a\x14.tercet.v1.FileChunk0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15tercet/v1/admin.proto\x12\ttercet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xac\x01\n\x12\x43reateTokenRequest\x12\r\n\x05\x61gent\x18\x01 \x01(\t\x12\x0c\n\x04role\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\t\x12\x12\n\nrequest_id\x18\x04 \x01(\t\x12%\n\x06spaces\x18\x05 \x01(\x0b\x32\x15.tercet.v1.SpaceGrant\x12.\n\nexpires_at\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"\x1b\n\nSpaceGrant\x12\r\n\x05names\x18\x01 \x03(\t\"1\n\x13\x43reateTokenResponse\x12\x0e\n\x06secret\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\"\x83\x02\n\x05Token\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12\r\n\x05\x61gent\x18\x03 \x01(\t\x12\x0c\n\x04role\x18\x04 \x01(\t\x12\x10\n\x08operator\x18\x05 \x01(\x08\x12\x13\n\x0bspaces_json\x18\x06 \x01(\t\x12+\n\x07\x63reated\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nexpires_at\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12.\n\nrevoked_at\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05state\x18\n \x01(\t\"J\n\x11ListTokensRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"O\n\x12ListTokensResponse\x12 \n\x06tokens\x18\x01 \x03(\x0b\x32\x10.tercet.v1.Token\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"#\n\x12RevokeTokenRequest\x12\r\n\x05token\x18\x01 \x01(\t\"\xe8\x01\n\x0c\x45raseRequest\x12\x0e\n\x04note\x18\x01 \x01(\tH\x00\x12\x11\n\x07session\x18\x02 \x01(\tH\x00\x12\x0e\n\x04task\x18\x03 \x01(\tH\x00\x12\x0f\n\x05space\x18\x04 \x01(\tH\x00\x12\x11\n\x07subject\x18\x05 \x01(\tH\x00\x12\x10\n\x06tenant\x18\x06 \x01(\tH\x00\x12\x11\n\x07message\x18\t \x01(\tH\x00\x12.\n\tretention\x18\n \x01(\x0b\x32\x19.tercet.v1.RetentionRulesH\x00\x12\x0f\n\x07\x64ry_run\x18\x07 \x01(\x08\x12\x12\n\nrequest_id\x18\x08 \x01(\tB\x07\n\x05scope\"p\n\x0eRetentionRules\x12\x31\n\x04\x64\x61ys\x18\x01 \x03(\x0b\x32#.tercet.v1.RetentionRules.DaysEntry\x1a+\n\tDaysEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\xe6\x01\n\x07\x45rasure\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0e\n\x06target\x18\x03 \x01(\t\x12\x0e\n\x06\x61uthor\x18\x04 \x01(\t\x12(\n\x04time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x10\n\x08sessions\x18\x06 \x01(\x03\x12\r\n\x05tasks\x18\x07 \x01(\x03\x12\r\n\x05notes\x18\x08 \x01(\x03\x12\x11\n\tfragments\x18\t \x01(\x03\x12\x0e\n\x06tokens\x18\n \x01(\x03\x12\x10\n\x08messages\x18\x0b \x01(\x03\x12\x12\n\ntask_items\x18\x0c \x01(\x03\"L\n\x13ListErasuresRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\x05\x12\x12\n\npage_token\x18\x03 \x01(\t\"U\n\x14ListErasuresResponse\x12$\n\x08\x65rasures\x18\x01 \x03(\x0b\x32\x12.tercet.v1.Erasure\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"G\n\x13\x45xportTenantRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x14\n\x07subject\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\n\n\x08_subject\"\x15\n\x13\x43reateBackupRequest\"A\n\tFileChunk\x12\x0e\n\x06offset\x18\x01 \x01(\x03\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x12\x13\n\x0btotal_bytes\x18\x03 \x01(\x03\x32\xf7\x03\n\x05\x41\x64min\x12L\n\x0b\x43reateToken\x12\x1d.tercet.v1.CreateTokenRequest\x1a\x1e.tercet.v1.CreateTokenResponse\x12I\n\nListTokens\x12\x1c.tercet.v1.ListTokensRequest\x1a\x1d.tercet.v1.ListTokensResponse\x12>\n\x0bRevokeToken\x12\x1d.tercet.v1.RevokeTokenRequest\x1a\x10.tercet.v1.Token\x12\x34\n\x05\x45rase\x12\x17.tercet.v1.EraseRequest\x1a\x12.tercet.v1.Erasure\x12O\n\x0cListErasures\x12\x1e.tercet.v1.ListErasuresRequest\x1a\x1f.tercet.v1.ListErasuresResponse\x12\x46\n\x0c\x45xportTenant\x12\x1e.tercet.v1.ExportTenantRequest\x1a\x14.tercet.v1.FileChunk0\x01\x12\x46\n\x0c\x43reateBackup\x12\x1e.tercet.v1.CreateBackupRequest\x1a\x14.tercet.v1.FileChunk0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tercet.v1.admin_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
+  _globals['_RETENTIONRULES_DAYSENTRY']._options = None
+  _globals['_RETENTIONRULES_DAYSENTRY']._serialized_options = b'8\001'
   _globals['_CREATETOKENREQUEST']._serialized_start=70
   _globals['_CREATETOKENREQUEST']._serialized_end=242
   _globals['_SPACEGRANT']._serialized_start=244
@@ -37,19 +39,23 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_REVOKETOKENREQUEST']._serialized_start=743
   _globals['_REVOKETOKENREQUEST']._serialized_end=778
   _globals['_ERASEREQUEST']._serialized_start=781
-  _globals['_ERASEREQUEST']._serialized_end=946
-  _globals['_ERASURE']._serialized_start=949
-  _globals['_ERASURE']._serialized_end=1141
-  _globals['_LISTERASURESREQUEST']._serialized_start=1143
-  _globals['_LISTERASURESREQUEST']._serialized_end=1219
-  _globals['_LISTERASURESRESPONSE']._serialized_start=1221
-  _globals['_LISTERASURESRESPONSE']._serialized_end=1306
-  _globals['_EXPORTTENANTREQUEST']._serialized_start=1308
-  _globals['_EXPORTTENANTREQUEST']._serialized_end=1379
-  _globals['_CREATEBACKUPREQUEST']._serialized_start=1381
-  _globals['_CREATEBACKUPREQUEST']._serialized_end=1402
-  _globals['_FILECHUNK']._serialized_start=1404
-  _globals['_FILECHUNK']._serialized_end=1469
-  _globals['_ADMIN']._serialized_start=1472
-  _globals['_ADMIN']._serialized_end=1975
+  _globals['_ERASEREQUEST']._serialized_end=1013
+  _globals['_RETENTIONRULES']._serialized_start=1015
+  _globals['_RETENTIONRULES']._serialized_end=1127
+  _globals['_RETENTIONRULES_DAYSENTRY']._serialized_start=1084
+  _globals['_RETENTIONRULES_DAYSENTRY']._serialized_end=1127
+  _globals['_ERASURE']._serialized_start=1130
+  _globals['_ERASURE']._serialized_end=1360
+  _globals['_LISTERASURESREQUEST']._serialized_start=1362
+  _globals['_LISTERASURESREQUEST']._serialized_end=1438
+  _globals['_LISTERASURESRESPONSE']._serialized_start=1440
+  _globals['_LISTERASURESRESPONSE']._serialized_end=1525
+  _globals['_EXPORTTENANTREQUEST']._serialized_start=1527
+  _globals['_EXPORTTENANTREQUEST']._serialized_end=1598
+  _globals['_CREATEBACKUPREQUEST']._serialized_start=1600
+  _globals['_CREATEBACKUPREQUEST']._serialized_end=1621
+  _globals['_FILECHUNK']._serialized_start=1623
+  _globals['_FILECHUNK']._serialized_end=1688
+  _globals['_ADMIN']._serialized_start=1691
+  _globals['_ADMIN']._serialized_end=2194
 # @@protoc_insertion_point(module_scope)

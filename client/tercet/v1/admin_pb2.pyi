@@ -221,6 +221,8 @@ class EraseRequest(google.protobuf.message.Message):
     SPACE_FIELD_NUMBER: builtins.int
     SUBJECT_FIELD_NUMBER: builtins.int
     TENANT_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    RETENTION_FIELD_NUMBER: builtins.int
     DRY_RUN_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
     note: builtins.str
@@ -232,12 +234,18 @@ class EraseRequest(google.protobuf.message.Message):
     space: builtins.str
     """A name."""
     subject: builtins.str
-    """Every session, task and note about this person."""
+    """Every session, task and note about this person, and what their sessions wrote into shared tasks."""
     tenant: builtins.str
     """All that the tenant holds. Its tokens are revoked, but for the caller's and the operator's."""
+    message: builtins.str
+    """"SESSION:m12", where SESSION is an id or a name. The session goes on, with "[erased]" in the message's place."""
     dry_run: builtins.bool
     """Only count what would go."""
     request_id: builtins.str
+    @property
+    def retention(self) -> global___RetentionRules:
+        """What these rules find too old, once."""
+
     def __init__(
         self,
         *,
@@ -247,14 +255,50 @@ class EraseRequest(google.protobuf.message.Message):
         space: builtins.str = ...,
         subject: builtins.str = ...,
         tenant: builtins.str = ...,
+        message: builtins.str = ...,
+        retention: global___RetentionRules | None = ...,
         dry_run: builtins.bool = ...,
         request_id: builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["note", b"note", "scope", b"scope", "session", b"session", "space", b"space", "subject", b"subject", "task", b"task", "tenant", b"tenant"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["dry_run", b"dry_run", "note", b"note", "request_id", b"request_id", "scope", b"scope", "session", b"session", "space", b"space", "subject", b"subject", "task", b"task", "tenant", b"tenant"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["scope", b"scope"]) -> typing.Literal["note", "session", "task", "space", "subject", "tenant"] | None: ...
+    def HasField(self, field_name: typing.Literal["message", b"message", "note", b"note", "retention", b"retention", "scope", b"scope", "session", b"session", "space", b"space", "subject", b"subject", "task", b"task", "tenant", b"tenant"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["dry_run", b"dry_run", "message", b"message", "note", b"note", "request_id", b"request_id", "retention", b"retention", "scope", b"scope", "session", b"session", "space", b"space", "subject", b"subject", "task", b"task", "tenant", b"tenant"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["scope", b"scope"]) -> typing.Literal["note", "session", "task", "space", "subject", "tenant", "message", "retention"] | None: ...
 
 global___EraseRequest = EraseRequest
+
+@typing.final
+class RetentionRules(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class DaysEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.float
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.float = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    DAYS_FIELD_NUMBER: builtins.int
+    @property
+    def days(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+        """By "sessions", "tasks", "notes" or "notes:SPACE". A space's own rule comes first, and infinity keeps all."""
+
+    def __init__(
+        self,
+        *,
+        days: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["days", b"days"]) -> None: ...
+
+global___RetentionRules = RetentionRules
 
 @typing.final
 class Erasure(google.protobuf.message.Message):
@@ -270,12 +314,14 @@ class Erasure(google.protobuf.message.Message):
     NOTES_FIELD_NUMBER: builtins.int
     FRAGMENTS_FIELD_NUMBER: builtins.int
     TOKENS_FIELD_NUMBER: builtins.int
+    MESSAGES_FIELD_NUMBER: builtins.int
+    TASK_ITEMS_FIELD_NUMBER: builtins.int
     id: builtins.str
-    """Empty for a dry run."""
+    """Empty for a dry run, and where a subject or retention rules matched nothing. Neither is put on record."""
     kind: builtins.str
-    """The scope's field, or "retention"."""
+    """The scope's field."""
     target: builtins.str
-    """The id of the note, session, task or space. Empty for the other kinds: a person's name is not kept."""
+    """The id of the note, session, message, task or space. Empty for the other kinds: a person's name is not kept."""
     author: builtins.str
     sessions: builtins.int
     """How many were erased. Each version of a note counts."""
@@ -284,7 +330,11 @@ class Erasure(google.protobuf.message.Message):
     fragments: builtins.int
     """Texts in the contexts of sessions that live on, which showed an erased task or note."""
     tokens: builtins.int
-    """Tokens revoked."""
+    """Tokens that were revoked, or lost the grant of a space named after the person."""
+    messages: builtins.int
+    """In sessions that live on: the message itself, and results of the ready-made tools that held erased text."""
+    task_items: builtins.int
+    """A person's steps, decisions, facts and evidence in tasks that live on."""
     @property
     def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
     def __init__(
@@ -300,9 +350,11 @@ class Erasure(google.protobuf.message.Message):
         notes: builtins.int = ...,
         fragments: builtins.int = ...,
         tokens: builtins.int = ...,
+        messages: builtins.int = ...,
+        task_items: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["author", b"author", "fragments", b"fragments", "id", b"id", "kind", b"kind", "notes", b"notes", "sessions", b"sessions", "target", b"target", "tasks", b"tasks", "time", b"time", "tokens", b"tokens"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["author", b"author", "fragments", b"fragments", "id", b"id", "kind", b"kind", "messages", b"messages", "notes", b"notes", "sessions", b"sessions", "target", b"target", "task_items", b"task_items", "tasks", b"tasks", "time", b"time", "tokens", b"tokens"]) -> None: ...
 
 global___Erasure = Erasure
 

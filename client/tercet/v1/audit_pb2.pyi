@@ -308,11 +308,11 @@ class TranscriptEntry(google.protobuf.message.Message):
     number: builtins.int
     """Message 12 has the ref "m12"."""
     kind: builtins.str
-    """"message", "context" or "rewind"."""
+    """"message", "context", "rewind", or "erasure" where some of its texts were erased."""
     role: builtins.str
     """A message's: "system", "user", "assistant" or "tool". Empty once erased."""
     text: builtins.str
-    """A message as plain text, or a line on the context or rewind."""
+    """A message as plain text, with credentials and card numbers masked. For another kind, a line that describes it."""
     message_json: builtins.str
     """The message as it was sent."""
     context_id: builtins.str

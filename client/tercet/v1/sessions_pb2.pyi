@@ -28,12 +28,20 @@ class OpenSessionRequest(google.protobuf.message.Message):
     SPACES_FIELD_NUMBER: builtins.int
     SUBJECT_FIELD_NUMBER: builtins.int
     POLICY_FIELD_NUMBER: builtins.int
+    CAPTURE_FIELD_NUMBER: builtins.int
+    ALL_SUBJECTS_FIELD_NUMBER: builtins.int
     name: builtins.str
     format: builtins.str
     """The provider's message format: "openai" (Chat Completions, the default), "responses" or "anthropic"."""
     task_id: builtins.str
     subject: builtins.str
-    """The person whom the session is about. Defaults to the task's subject."""
+    """The person whom the session is about. Defaults to the task's subject. The session is shown only what is about
+    this person or about nobody.
+    """
+    capture: builtins.str
+    """A space in which what is said becomes recallable, under the session's subject. The session recalls from it too."""
+    all_subjects: builtins.bool
+    """The session is shown every subject's notes and task items, as a back office needs."""
     @property
     def spaces(self) -> global___SpaceNames:
         """The spaces from which notes are recalled."""
@@ -49,9 +57,12 @@ class OpenSessionRequest(google.protobuf.message.Message):
         spaces: global___SpaceNames | None = ...,
         subject: builtins.str = ...,
         policy: global___Policy | None = ...,
+        capture: builtins.str = ...,
+        all_subjects: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["policy", b"policy", "spaces", b"spaces"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["format", b"format", "name", b"name", "policy", b"policy", "spaces", b"spaces", "subject", b"subject", "task_id", b"task_id"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_all_subjects", b"_all_subjects", "all_subjects", b"all_subjects", "policy", b"policy", "spaces", b"spaces"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_all_subjects", b"_all_subjects", "all_subjects", b"all_subjects", "capture", b"capture", "format", b"format", "name", b"name", "policy", b"policy", "spaces", b"spaces", "subject", b"subject", "task_id", b"task_id"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_all_subjects", b"_all_subjects"]) -> typing.Literal["all_subjects"] | None: ...
 
 global___OpenSessionRequest = OpenSessionRequest
 
@@ -115,6 +126,8 @@ class Policy(google.protobuf.message.Message):
     COMPACT_WHEN_HEAVY_FIELD_NUMBER: builtins.int
     RECALL_LIMIT_FIELD_NUMBER: builtins.int
     TEMPLATE_FIELD_NUMBER: builtins.int
+    REDACT_FIELD_NUMBER: builtins.int
+    REDACT_PATTERNS_FIELD_NUMBER: builtins.int
     trigger: builtins.float
     """Compaction starts at this share of the window (default 0.7), or of an explicit budget (default 1)."""
     target: builtins.float
@@ -129,6 +142,8 @@ class Policy(google.protobuf.message.Message):
     For "anthropic", "system_messages" sends later instructions in the system role. For "responses", "input_items"
     sends the tools and the system text as the first items of `input`.
     """
+    redact: builtins.bool
+    """Masks credentials and card numbers in each message before it is stored, so that not even the model sees them."""
     @property
     def shares(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
         """Ceilings under pressure, as shares of the window: "system", "plan", "evidence", "history", "summary", "output"."""
@@ -141,6 +156,10 @@ class Policy(google.protobuf.message.Message):
     def exempt_tools(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Tools whose results are never excerpted or cleared while they fit."""
 
+    @property
+    def redact_patterns(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """RE2 patterns whose matches are masked before storing as well. At most 50."""
+
     def __init__(
         self,
         *,
@@ -152,9 +171,11 @@ class Policy(google.protobuf.message.Message):
         compact_when_heavy: builtins.bool = ...,
         recall_limit: builtins.int | None = ...,
         template: builtins.str = ...,
+        redact: builtins.bool = ...,
+        redact_patterns: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_recall_limit", b"_recall_limit", "_target", b"_target", "_trigger", b"_trigger", "recall_limit", b"recall_limit", "target", b"target", "trigger", b"trigger"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_recall_limit", b"_recall_limit", "_target", b"_target", "_trigger", b"_trigger", "compact_when_heavy", b"compact_when_heavy", "exempt_tools", b"exempt_tools", "recall_limit", b"recall_limit", "shares", b"shares", "target", b"target", "template", b"template", "tool_limits", b"tool_limits", "trigger", b"trigger"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_recall_limit", b"_recall_limit", "_target", b"_target", "_trigger", b"_trigger", "compact_when_heavy", b"compact_when_heavy", "exempt_tools", b"exempt_tools", "recall_limit", b"recall_limit", "redact", b"redact", "redact_patterns", b"redact_patterns", "shares", b"shares", "target", b"target", "template", b"template", "tool_limits", b"tool_limits", "trigger", b"trigger"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_recall_limit", b"_recall_limit"]) -> typing.Literal["recall_limit"] | None: ...
     @typing.overload
@@ -173,11 +194,17 @@ class OpenSessionResponse(google.protobuf.message.Message):
     TASK_ID_FIELD_NUMBER: builtins.int
     SPACES_FIELD_NUMBER: builtins.int
     VERSION_FIELD_NUMBER: builtins.int
+    SUBJECT_FIELD_NUMBER: builtins.int
+    CAPTURE_FIELD_NUMBER: builtins.int
+    ALL_SUBJECTS_FIELD_NUMBER: builtins.int
     id: builtins.str
     format: builtins.str
     task_id: builtins.str
     version: builtins.int
     """Rises with each change to the log."""
+    subject: builtins.str
+    capture: builtins.str
+    all_subjects: builtins.bool
     @property
     def spaces(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     def __init__(
@@ -188,8 +215,11 @@ class OpenSessionResponse(google.protobuf.message.Message):
         task_id: builtins.str = ...,
         spaces: collections.abc.Iterable[builtins.str] | None = ...,
         version: builtins.int = ...,
+        subject: builtins.str = ...,
+        capture: builtins.str = ...,
+        all_subjects: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["format", b"format", "id", b"id", "spaces", b"spaces", "task_id", b"task_id", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["all_subjects", b"all_subjects", "capture", b"capture", "format", b"format", "id", b"id", "spaces", b"spaces", "subject", b"subject", "task_id", b"task_id", "version", b"version"]) -> None: ...
 
 global___OpenSessionResponse = OpenSessionResponse
 

@@ -646,6 +646,7 @@ class TaskState(google.protobuf.message.Message):
         RESULT_FIELD_NUMBER: builtins.int
         BEFORE_FIELD_NUMBER: builtins.int
         LAPSE_SECONDS_FIELD_NUMBER: builtins.int
+        SUBJECT_FIELD_NUMBER: builtins.int
         id: builtins.str
         author: builtins.str
         version: builtins.int
@@ -656,6 +657,8 @@ class TaskState(google.protobuf.message.Message):
         result: builtins.str
         before: builtins.str
         lapse_seconds: builtins.float
+        subject: builtins.str
+        """Set if a model wrote it in a session about another person than the task is. Only their sessions are shown it."""
         def __init__(
             self,
             *,
@@ -668,8 +671,9 @@ class TaskState(google.protobuf.message.Message):
             result: builtins.str = ...,
             before: builtins.str = ...,
             lapse_seconds: builtins.float = ...,
+            subject: builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["author", b"author", "before", b"before", "id", b"id", "lapse_seconds", b"lapse_seconds", "owner", b"owner", "result", b"result", "status", b"status", "text", b"text", "version", b"version"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["author", b"author", "before", b"before", "id", b"id", "lapse_seconds", b"lapse_seconds", "owner", b"owner", "result", b"result", "status", b"status", "subject", b"subject", "text", b"text", "version", b"version"]) -> None: ...
 
     @typing.final
     class Decision(google.protobuf.message.Message):
@@ -682,12 +686,15 @@ class TaskState(google.protobuf.message.Message):
         REASON_FIELD_NUMBER: builtins.int
         REJECTED_FIELD_NUMBER: builtins.int
         REPLACES_FIELD_NUMBER: builtins.int
+        SUBJECT_FIELD_NUMBER: builtins.int
         id: builtins.str
         author: builtins.str
         version: builtins.int
         text: builtins.str
         reason: builtins.str
         replaces: builtins.str
+        subject: builtins.str
+        """As on a step."""
         @property
         def rejected(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
         def __init__(
@@ -700,8 +707,9 @@ class TaskState(google.protobuf.message.Message):
             reason: builtins.str = ...,
             rejected: collections.abc.Iterable[builtins.str] | None = ...,
             replaces: builtins.str = ...,
+            subject: builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["author", b"author", "id", b"id", "reason", b"reason", "rejected", b"rejected", "replaces", b"replaces", "text", b"text", "version", b"version"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["author", b"author", "id", b"id", "reason", b"reason", "rejected", b"rejected", "replaces", b"replaces", "subject", b"subject", "text", b"text", "version", b"version"]) -> None: ...
 
     @typing.final
     class Fact(google.protobuf.message.Message):
@@ -712,11 +720,14 @@ class TaskState(google.protobuf.message.Message):
         VERSION_FIELD_NUMBER: builtins.int
         KEY_FIELD_NUMBER: builtins.int
         VALUE_JSON_FIELD_NUMBER: builtins.int
+        SUBJECT_FIELD_NUMBER: builtins.int
         id: builtins.str
         author: builtins.str
         version: builtins.int
         key: builtins.str
         value_json: builtins.str
+        subject: builtins.str
+        """As on a step. Each subject has its own keys."""
         def __init__(
             self,
             *,
@@ -725,8 +736,9 @@ class TaskState(google.protobuf.message.Message):
             version: builtins.int = ...,
             key: builtins.str = ...,
             value_json: builtins.str = ...,
+            subject: builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["author", b"author", "id", b"id", "key", b"key", "value_json", b"value_json", "version", b"version"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["author", b"author", "id", b"id", "key", b"key", "subject", b"subject", "value_json", b"value_json", "version", b"version"]) -> None: ...
 
     @typing.final
     class Evidence(google.protobuf.message.Message):
@@ -738,12 +750,15 @@ class TaskState(google.protobuf.message.Message):
         CRITERION_ID_FIELD_NUMBER: builtins.int
         TEXT_FIELD_NUMBER: builtins.int
         REF_FIELD_NUMBER: builtins.int
+        SUBJECT_FIELD_NUMBER: builtins.int
         id: builtins.str
         author: builtins.str
         version: builtins.int
         criterion_id: builtins.str
         text: builtins.str
         ref: builtins.str
+        subject: builtins.str
+        """As on a step."""
         def __init__(
             self,
             *,
@@ -753,8 +768,9 @@ class TaskState(google.protobuf.message.Message):
             criterion_id: builtins.str = ...,
             text: builtins.str = ...,
             ref: builtins.str = ...,
+            subject: builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["author", b"author", "criterion_id", b"criterion_id", "id", b"id", "ref", b"ref", "text", b"text", "version", b"version"]) -> None: ...
+        def ClearField(self, field_name: typing.Literal["author", b"author", "criterion_id", b"criterion_id", "id", b"id", "ref", b"ref", "subject", b"subject", "text", b"text", "version", b"version"]) -> None: ...
 
     ID_FIELD_NUMBER: builtins.int
     VERSION_FIELD_NUMBER: builtins.int
@@ -1115,7 +1131,8 @@ class TaskEvent(google.protobuf.message.Message):
     kind: builtins.str
     """task_created, goal_revised, status_changed, task_completed, task_erased, subtask_added, criterion_added,
     criterion_reworded, criterion_marked, evidence_added, constraint_added, constraint_reprioritised,
-    constraint_retired, step_added, step_claimed, step_updated, claim_lapsed, decision_recorded or fact_set.
+    constraint_retired, step_added, step_claimed, step_updated, claim_lapsed, decision_recorded, fact_set or
+    subject_erased.
     """
     author: builtins.str
     item: builtins.str

@@ -53,10 +53,9 @@ class AdminHandlers:
     @allow(*ADMINS)
     def erase(self, caller: Caller, request: pb.EraseRequest) -> pb.Erasure:
         if (kind := request.WhichOneof("scope")) is None:
-            raise InvalidInput("Say what to erase: a note, session, task, space, subject or tenant.")
-        erasure = self._erasures.erase(
-            caller, Scope(kind), getattr(request, kind), request.dry_run, idempotency_of(caller, request)
-        )
+            raise InvalidInput("Say what to erase: a note, session, message, task, space, subject or tenant.")
+        which = dict(request.retention.days) if kind == "retention" else getattr(request, kind)
+        erasure = self._erasures.erase(caller, Scope(kind), which, request.dry_run, idempotency_of(caller, request))
         return wire.encode(pb.Erasure, erasure)
 
     @allow(*AUDITORS)

@@ -39,7 +39,14 @@ class SessionsHandlers:
         spaces = list(request.spaces.names) if request.HasField("spaces") else None
         policy = _policy(request.policy) if request.HasField("policy") else None
         options = SessionOptions(
-            request.name, request.format or None, request.task_id or None, spaces, request.subject or None, policy
+            name=request.name,
+            format=request.format or None,
+            task_id=request.task_id or None,
+            spaces=spaces,
+            subject=request.subject or None,
+            policy=policy,
+            capture=request.capture or None,
+            all_subjects=_given(request, "all_subjects"),
         )
         session = self._sessions.open(caller, options)
         return pb.OpenSessionResponse(
@@ -48,6 +55,9 @@ class SessionsHandlers:
             task_id=session.task_id or "",
             spaces=session.spaces,
             version=session.version,
+            subject=session.subject or "",
+            capture=session.capture or "",
+            all_subjects=session.all_subjects,
         )
 
     @allow(*WRITERS)
@@ -189,5 +199,5 @@ def _parameters(text: str) -> dict[str, Any]:
 def _policy(message: pb.Policy) -> Policy:
     given: dict[str, Any] = {field.name: value for field, value in message.ListFields()}
     given |= {"shares": dict(message.shares), "tool_limits": dict(message.tool_limits)}
-    given["exempt_tools"] = tuple(message.exempt_tools)
+    given |= {"exempt_tools": tuple(message.exempt_tools), "redact_patterns": tuple(message.redact_patterns)}
     return Policy(**given)

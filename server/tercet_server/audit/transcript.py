@@ -11,6 +11,7 @@ from tercet.audit_records import TranscriptEntry, plain_text
 from tercet.errors import InvalidInput
 from tercet_server.audit.explanation import REWRITES, blocks_of
 from tercet_server.audit.search import damaged
+from tercet_server.common.masking import masked
 from tercet_server.context.turn import Rewrite
 from tercet_server.formats import format_for
 from tercet_server.formats.base import ERASED, MessageFormat
@@ -65,6 +66,8 @@ def _entry(row: Any, body: bytes | None, format: MessageFormat, at: _Position) -
         at.context, at.head, at.awaited = row.number, details["head"], 1
         how = f"written anew: {REWRITES[Rewrite(details['rewrite'])]}" if details["rewrite"] else "extending the last"
         text = f"A context of {details['tokens']:,} tokens, {how}."
+    elif row.kind == EntryKind.ERASURE:
+        text = f"Some earlier texts were erased by {details['erasure']}."
     elif row.kind == EntryKind.REWIND:
         at.awaited = int(bool(at.context) and row.parent == at.head)  # the model is asked the same again
         text = f"Rewound to m{row.parent}." if row.parent else "Rewound to the start."
@@ -87,4 +90,4 @@ def _message(body: bytes | None, erasure: str | None, format: MessageFormat) -> 
         blocks = blocks_of(message, format)
     except (ValueError, AttributeError, InvalidInput):
         return "", DAMAGED, None
-    return blocks[0].role if blocks else role_of(message) or "", plain_text(blocks), message
+    return blocks[0].role if blocks else role_of(message) or "", masked(plain_text(blocks)), message

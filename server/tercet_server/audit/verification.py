@@ -1,5 +1,6 @@
 """Recomputes a session's hash chain, from its entries and the texts that they name."""
 
+import re
 from typing import Any
 
 from sqlalchemy import Connection, and_, func, select
@@ -56,12 +57,19 @@ def verify(connection: Connection, caller: Caller, session_id: str, kept_head: s
     return result
 
 
+def _partial_erasures(connection: Connection, session: Session) -> set[str]:
+    """The ids of the erasures that have an entry in the session's chain."""
+    recorded = select(entries.c.details).where(in_session(session), entries.c.kind == "erasure")
+    return {id for details in connection.scalars(recorded) for id in re.findall(r"era_\w+", details)}
+
+
 class _Check:
     def __init__(self, connection: Connection, session: Session) -> None:
         self._connection, self._session = connection, session
         self._length, self._hash = 0, store.first_hash(session.id, session.agent)
         self._sound_texts: set[str] = set()
         self._erasures: set[str] = set()  # those found on record
+        self._own_erasures = _partial_erasures(connection, session)
         self._log: list[int] = []  # the messages that the rewinds leave in it
         self._marked_live: set[int] = set()
         self._row = {"head": 0, "version": 0, "context": 0}
@@ -99,6 +107,8 @@ class _Check:
         if entry.kind == "context":
             self._row["context"] = entry.number
             return
+        if entry.kind == "erasure":
+            return
         if entry.kind == "message":
             self._log.append(entry.number)
             self._marked_live.update([entry.number] if entry.live else [])
@@ -116,8 +126,12 @@ class _Check:
             return None
         if fault := self._text_fault(entry.text_id, entry):
             return f"has a text that {fault}"
-        if entry.body is None:  # messages and records go only with their whole session
-            return None if entry.erasure == self._session.erasure else "was emptied, though the session is not erased"
+        if entry.stand_in and entry.body is not None:
+            return "has a stand-in, though it is not erased"
+        if entry.body is None:  # A record goes only with its whole session, and a message also by an entry in it.
+            alone = entry.kind == "message" and entry.erasure in self._own_erasures
+            erased = alone or entry.erasure == self._session.erasure
+            return None if erased else "was emptied, though the session is not erased"
         return self._record_fault(entry, records.unpack(entry.body)) if entry.kind == "context" else None
 
     def _record_fault(self, entry: Any, record: Any) -> str | None:
@@ -126,7 +140,8 @@ class _Check:
             text = self._connection.execute(select(*_TEXT).filter_by(tenant=entry.tenant, id=id)).first()
             if fault := self._text_fault(id, text):
                 return f"shows a text that {fault}"
-            if text and text.body is None and kinds[id] not in _ERASED_ON_THEIR_OWN:
+            emptied = text and text.body is None and text.erasure not in self._own_erasures
+            if emptied and kinds[id] not in _ERASED_ON_THEIR_OWN:
                 return "shows a text that was emptied, though the session is not erased"
         held = {(source, True) for fragment in record["fragments"] for source in fragment.get("sources", ())}
         omitted = {(cut[0], False) for cut in (*record["omitted"], *record["frame"]["unshown"])}

@@ -19,7 +19,7 @@ from tercet_server.storage import compression
 from tercet_server.storage.database import Database
 from tercet_server.storage.migrate import NEWEST
 from tercet_server.storage.schema import now
-from tercet_server.tasks.tables import tasks
+from tercet_server.tasks.tables import task_events, tasks
 
 _CHUNK_BYTES = 2**20
 
@@ -99,5 +99,8 @@ def _about(table: Table, tenant: str | None, subject: str | None) -> ColumnEleme
         *(select(kind.c.id).filter_by(tenant=tenant, subject=subject) for kind in (sessions, tasks)),
         select(notes.c.id).where(notes.c.tenant == tenant, about(tenant, subject)).correlate(None),
     )
-    owner = {"entries": "session_id", "texts": "owner", "notes": "id"}.get(table.name)
+    if table.name == "texts":  # A person's items in a shared task are texts of that task.
+        items = select(task_events.c.text_id).filter_by(tenant=tenant, subject=subject)
+        return table.c.owner.in_(owners) | table.c.id.in_(items)
+    owner = {"entries": "session_id", "notes": "id"}.get(table.name)
     return table.c[owner].in_(owners) if owner else false()

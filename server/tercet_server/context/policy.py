@@ -29,6 +29,8 @@ class Policy:
     compact_when_heavy: bool = False
     recall_limit: int = 5
     template: str = "auto"
+    redact: bool = False
+    redact_patterns: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for holds, rule in (

@@ -7,6 +7,7 @@ from typing import Any
 
 from tercet import jsontext
 from tercet_server.common.delimit import delimited
+from tercet_server.common.ids import IdKind
 from tercet_server.context import validity
 from tercet_server.context.rounds import Round
 from tercet_server.context.sources import Passage
@@ -126,6 +127,7 @@ def _round(turn: Turn, round: Round, parts: list[Part], bodies: tuple[bytes, ...
         bodies,
         by_role.total(),
         round.refs,
+        held=tuple({id: None for part in parts for id in part.sources if _shows_note(part, id)}),
         first_role=parts[0].role,
         last_role=parts[-1].role,
         by_role=dict(by_role),
@@ -136,12 +138,19 @@ def _round(turn: Turn, round: Round, parts: list[Part], bodies: tuple[bytes, ...
     )
 
 
+def _shows_note(part: Part, source: str) -> bool:
+    return IdKind.NOTE.names(source) and part.stage not in (Stage.CLEAR, Stage.REPLACE)
+
+
 def _with_late_result_as_text(part: Part) -> list[Part]:
     if part.kind is not Kind.LATE:
         return [part]
     text = delimited("late-result", part.text, call=part.call_id, ref=str(part.ref))
     media = [Part(Kind.MEDIA, Role.USER, media=(item,), raw=item.raw, ref=part.ref) for item in part.media]
-    return [Part(Kind.TEXT, Role.USER, text, ref=part.ref, whole=part.whole, stage=part.stage), *media]
+    return [
+        Part(Kind.TEXT, Role.USER, text, ref=part.ref, whole=part.whole, stage=part.stage, sources=part.sources),
+        *media,
+    ]
 
 
 def _tokens(turn: Turn, part: Part) -> int:

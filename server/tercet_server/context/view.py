@@ -109,6 +109,7 @@ class View:
     call_ids: frozenset[str] = frozenset()
     image_sides: tuple[int, ...] = ()
     notes: Mapping[str, str] = field(default_factory=dict)  # each note's text, by its id
+    copied: frozenset[str] = frozenset()  # the ids of the notes that tools' results show
 
     @property
     def has_summary(self) -> bool:
@@ -133,6 +134,7 @@ class View:
             call_ids=self.call_ids.union(*(fragment.call_ids for fragment in tail)),
             image_sides=(*self.image_sides, *(side for fragment in tail for side in fragment.image_sides)),
             notes={**self.notes, **notes},
+            copied=self.copied.union(*(fragment.held for fragment in tail if fragment.is_round)),
         )
 
 

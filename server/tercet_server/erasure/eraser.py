@@ -1,8 +1,9 @@
 """One erasure's transaction, across sessions, tasks and knowledge."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, exists, select
@@ -13,12 +14,17 @@ from tercet_server.access.caller import Caller
 from tercet_server.access.idempotency import retries
 from tercet_server.access.tables import tenants, tokens
 from tercet_server.common.batching import batched
+from tercet_server.common.retention import SPACE_RULE
+from tercet_server.erasure.messages import erase_messages
+from tercet_server.erasure.names import remove_space_names
+from tercet_server.formats.parts import Ref
 from tercet_server.knowledge import erasure as knowledge
 from tercet_server.knowledge.spaces import find_space
 from tercet_server.knowledge.tables import notes, spaces
-from tercet_server.sessions.tables import holdings, sessions
+from tercet_server.sessions.sources import Source
+from tercet_server.sessions.tables import EntryKind, derived, entries, holdings, sessions
 from tercet_server.storage import texts
-from tercet_server.storage.schema import new_id
+from tercet_server.storage.schema import new_id, now
 from tercet_server.tasks import promotion
 from tercet_server.tasks.erasure import select_ids
 from tercet_server.tasks.service import Tasks
@@ -30,7 +36,7 @@ _BLANK_SESSION: dict[str, Any] = {
     "spaces": [],
     "policy": "{}",
     "writer": "",
-    **dict.fromkeys(("subject", "setup", "digest", "narrative")),
+    **dict.fromkeys(("subject", "capture", "setup", "digest", "narrative")),
 }
 
 
@@ -45,6 +51,7 @@ class Eraser:
         self._connection, self._task_service, self._caller, self._tenant = connection, task_service, caller, tenant
         self._task_ids: list[str] = []
         self._note_ids: list[str] = []
+        self._unfollowed: list[Source] = []  # what is erased, while what was derived from it is not yet
 
     def note(self, id: str) -> str:
         # An erased note has no row, but its emptied text shows that it was there.
@@ -57,6 +64,19 @@ class Eraser:
         id = self._session_id(id_or_name)
         self._sessions(sessions.c.id == id)
         return id
+
+    def message(self, ref: str) -> str:
+        given, _, short = ref.rpartition(":")
+        if not given or not (place := Ref.parse(short)) or place.part:
+            raise InvalidInput("To erase one message, give its session and the ref of the whole message, such as m12.")
+        id = self._session_id(given)
+        if not self._any(
+            select(entries.c.number).filter_by(session_id=id, number=place.number, kind=EntryKind.MESSAGE)
+        ):
+            raise NotFound(f"The session has no message {place}.")
+        self._notes(sessions=[id], message=place.number)
+        self._messages(id, {place.number: ()})
+        return f"{id}:{place}"
 
     def task(self, id: str) -> str:
         self._tasks(select_ids(self._connection, self._tenant, ids=[id]))
@@ -73,6 +93,8 @@ class Eraser:
         about = select(notes.c.space_id).filter_by(tenant=self._tenant, subject=name)
         touched = self._connection.scalars(about.distinct()).all()
         self._tasks(select_ids(self._connection, self._tenant, subject=name))
+        shared = self._task_service.erase_items(self._connection, self._tenant, name, self.id, self._caller.agent)
+        self.counts["task_items"] = sum(shared.values())
         self._promoted_notes()
         self._notes(subject=name)
         # A space that held nothing else is often named after the person.
@@ -82,6 +104,9 @@ class Eraser:
             if space := self._connection.scalar(emptied):
                 self._notes(space=space)
         self._sessions(sessions.c.subject == name)
+        for task_id in shared:
+            self._task_in_back_office(task_id)
+        self.counts["tokens"] = remove_space_names(self._connection, self._tenant, name)
 
     def tenant(self, name: str) -> None:
         if not self._connection.scalar(select(tenants.c.name).filter_by(name=name)):
@@ -93,17 +118,27 @@ class Eraser:
         self._notes()
         self._sessions()
 
-    def retention(self, before: Mapping[str, datetime]) -> None:
+    def retention(self, days: Mapping[str, float]) -> None:
+        before = {rule: now() - timedelta(days=age) for rule, age in days.items() if age != math.inf}
         if "tasks" in before:
             idle = select_ids(self._connection, self._tenant, idle_since=before["tasks"])
             self._tasks(set(idle) - self._worked_on(before["tasks"]))
+        named = [rule.removeprefix(SPACE_RULE) for rule in days if rule.startswith(SPACE_RULE)]
+        for space in named:
+            if moment := before.get(SPACE_RULE + space):
+                self._notes(space=space, stored_before=moment)
         if "notes" in before:
-            self._notes(stored_before=before["notes"])
+            others = select(spaces.c.id).filter_by(tenant=self._tenant).where(spaces.c.name.not_in(named))
+            in_others = select(notes.c.id).filter_by(tenant=self._tenant).where(notes.c.space_id.in_(others))
+            self._notes(ids=in_others.correlate(None), stored_before=before["notes"])
         if "sessions" in before:
             self._sessions(sessions.c.updated < before["sessions"])
 
     def finish(self) -> None:
-        """Takes the erased tasks and notes out of the sessions that live on."""
+        """Erases what was derived from the erased things, and takes them out of the sessions that live on."""
+        while self._unfollowed:
+            sources, self._unfollowed = set(self._unfollowed), []
+            self._derived_from(sources)
         for batch in batched(self._task_ids, _BATCH):
             on_them = sessions.update().filter_by(tenant=self._tenant).where(sessions.c.task_id.in_(batch))
             self._connection.execute(on_them.where(sessions.c.erasure.is_(None)).values(task_id=None))
@@ -113,22 +148,64 @@ class Eraser:
         self.counts.update(tasks=len(self._task_ids), notes=len(self._note_ids))
 
     def _tasks(self, ids: Collection[str]) -> None:
-        self._task_ids += self._task_service.erase(self._connection, self._tenant, ids, self.id, self._caller.agent)
+        erased = self._task_service.erase(self._connection, self._tenant, ids, self.id, self._caller.agent)
+        self._task_ids += erased
+        self._unfollowed += map(Source, erased)
+
+    def _task_in_back_office(self, task_id: str) -> None:
+        """Sessions with `all_subjects` were shown the erased items, as part of the task."""
+        on_it = select(sessions.c.id).filter_by(tenant=self._tenant, task_id=task_id, all_subjects=True, erasure=None)
+        for id in self._connection.scalars(on_it).all():
+            copies = select(derived.c.target_message).filter_by(tenant=self._tenant, source=task_id, target=id)
+            self._messages(id, {number: [task_id] for number in self._connection.scalars(copies)})
+            showing = select(holdings.c.text_id).filter_by(tenant=self._tenant, source=task_id, session_id=id)
+            self.counts["fragments"] += self._texts(texts.texts.c.id.in_(showing))
+
+    def _derived_from(self, sources: Collection[Source]) -> None:
+        note_ids: set[str] = set()
+        copies: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))  # by session and message
+        for ids in batched({source.id for source in sources}, _BATCH):
+            links = select(derived).filter_by(tenant=self._tenant).where(derived.c.source.in_(ids))
+            for link in self._connection.execute(links):
+                if (source := Source(link.source, link.source_message)) in sources or Source(source.id) in sources:
+                    if link.target_message:
+                        copies[link.target][link.target_message].append(str(source))
+                    else:
+                        note_ids.add(link.target)
+        for ids in batched(note_ids, _BATCH):
+            self._notes(ids=ids)
+        for session_id in sorted(copies):
+            self._messages(session_id, copies[session_id])
+
+    def _messages(self, session_id: str, doomed: Mapping[int, Collection[str]]) -> None:
+        numbers, fragments = erase_messages(self._connection, self._tenant, session_id, doomed, self.id)
+        self.counts.update(messages=len(numbers), fragments=fragments)
+        for number in numbers:
+            self._notes(sessions=[session_id], message=number)
+            self._unfollowed.append(Source(session_id, number))
 
     def _promoted_notes(self) -> None:
         for batch in batched(self._task_ids, _BATCH):
             self._notes(keys=promotion.keys_of(self._tenant, batch))
 
     def _notes(self, **scope: Any) -> None:
-        self._note_ids += knowledge.erase(self._connection, self._tenant, self.id, **scope)
+        erased = knowledge.erase(self._connection, self._tenant, self.id, **scope)
+        self._note_ids += erased
+        self._unfollowed += map(Source, erased)
 
     def _sessions(self, *which: ColumnElement[bool]) -> None:
+        capturing = (
+            select(sessions.c.id).filter_by(tenant=self._tenant, erasure=None).where(sessions.c.capture.is_not(None))
+        )
+        self._notes(sessions=capturing.where(*which))
         chosen = sessions.update().filter_by(tenant=self._tenant, erasure=None).where(*which)
         ids = self._connection.scalars(chosen.values(erasure=self.id, **_BLANK_SESSION).returning(sessions.c.id)).all()
         for batch in batched(ids, _BATCH):
+            self._notes(sessions=batch)  # A turn may have captured more before its session was locked.
             self._texts(texts.texts.c.owner.in_(batch))
             self._connection.execute(retries.delete().filter_by(tenant=self._tenant).where(retries.c.owner.in_(batch)))
         self.counts["sessions"] += len(ids)
+        self._unfollowed += map(Source, ids)
 
     def _texts(self, which: ColumnElement[bool]) -> int:
         return texts.erase(self._connection, self._tenant, which, self.id)

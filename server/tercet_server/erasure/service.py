@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Mapping
-from datetime import timedelta
 from typing import Any
 
 from sqlalchemy import Connection, select
@@ -15,6 +14,7 @@ from tercet_server.access.idempotency import IdempotencyKey
 from tercet_server.access.tables import tenants
 from tercet_server.common import checks
 from tercet_server.common.errors import Exhausted
+from tercet_server.common.retention import checked_rules
 from tercet_server.erasure.eraser import Eraser
 from tercet_server.erasure.tables import ErasureRow, Scope, erasures
 from tercet_server.knowledge.service import Knowledge
@@ -35,16 +35,21 @@ class Erasures:
         self._database, self._sessions, self._tasks, self._knowledge = database, sessions, tasks, knowledge
         self._purging = threading.Lock()
 
-    def erase(self, caller: Caller, kind: Scope, name: str, dry_run: bool, idempotency: IdempotencyKey) -> Erasure:
-        """A dry run does the same work and rolls it back, so its counts are exact."""
-        checks.name(name, f"The {kind} to erase")
-        tenant = caller.tenant_named(name if kind == Scope.TENANT else "")
+    def erase(self, caller: Caller, kind: Scope, which: Any, dry_run: bool, idempotency: IdempotencyKey) -> Erasure:
+        """`which` is an id or a name, or retention rules. A dry run is rolled back, so its counts are exact."""
+        if kind == Scope.RETENTION:
+            which = checked_rules(which)
+        else:
+            checks.name(
+                which[-checks.MAX_NAME_CHARACTERS :] if kind == Scope.MESSAGE else which, f"The {kind} to erase"
+            )
+        tenant = caller.tenant_named(which if kind == Scope.TENANT else "")
         with self._database.write() as connection:
             if first := idempotency.first_result(connection):
                 row = ErasureRow(*connection.execute(_ROWS.filter_by(tenant=tenant, id=first)).one())
             else:
-                row = self._erase(connection, caller, tenant, kind, name)
-                if dry_run:
+                row = self._erase(connection, caller, tenant, kind, which)
+                if dry_run or (kind in (Scope.SUBJECT, Scope.RETENTION) and not row.counts):
                     connection.rollback()
                     return _record(row._replace(id=""))
                 idempotency.record(connection, row.id, row.id)
@@ -58,13 +63,12 @@ class Erasures:
             ) from error
         return _record(row)
 
-    def apply_retention(self, days: Mapping[Any, float]) -> None:
-        before = {kind: now() - timedelta(days=age) for kind, age in days.items()}
+    def apply_retention(self, days: Mapping[str, float]) -> None:
         with self._database.read() as connection:
-            names = connection.scalars(select(tenants.c.name)).all() if before else []
+            names = connection.scalars(select(tenants.c.name)).all() if days else []
         for tenant in names:
             with self._database.write() as connection:
-                row = self._erase(connection, Caller(tenant, SERVER, Role.ADMIN), tenant, Scope.RETENTION, before)
+                row = self._erase(connection, Caller(tenant, SERVER, Role.ADMIN), tenant, Scope.RETENTION, days)
                 if not row.counts:
                     connection.rollback()
                     continue

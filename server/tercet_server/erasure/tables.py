@@ -28,6 +28,7 @@ class Scope(enum.StrEnum):
 
     NOTE = "note"
     SESSION = "session"
+    MESSAGE = "message"
     TASK = "task"
     SPACE = "space"
     SUBJECT = "subject"

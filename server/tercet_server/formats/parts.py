@@ -107,6 +107,7 @@ class Part:
     item_id: str = ""  # the provider's, which may stand only once in a request
     follows_reasoning: bool = False  # the provider refuses it once the reasoning before it has gone
     loads: tuple[str, ...] = ()  # the deferred tools that it brings in
+    sources: tuple[str, ...] = ()  # the notes, task or other session's message that a tool of Tercet's copied into it
     origin: Origin | None = None  # None where Tercet wrote it
     ref: Ref | None = None
     whole: "Part | None" = None  # the original, if this one is shortened

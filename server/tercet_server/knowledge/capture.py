@@ -1,10 +1,11 @@
 """Stores what was said in a session as notes, inside the transaction that stores the messages."""
 
+import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Select, select
 
 from tercet.notes import Draft, check
 from tercet_server.access.caller import Caller
@@ -14,6 +15,7 @@ from tercet_server.knowledge.spaces import ensure_space, granted
 from tercet_server.knowledge.tables import NoteState, notes
 from tercet_server.knowledge.writing import new_note
 from tercet_server.models.embedder import ModelInfo
+from tercet_server.storage.texts import texts
 
 
 @dataclass(frozen=True)
@@ -66,13 +68,28 @@ class Capture:
         return [note.id for note, _ in new]
 
 
-def forget_captured(connection: Connection, caller: Caller, session_id: str, after: int) -> int:
-    """Ends the notes that came from the session's messages after this number, and counts them."""
-    which = (notes.c.session_id == session_id) & (notes.c.message > after)
-    holders = select(notes.c.space_id).filter_by(tenant=caller.tenant).where(which).distinct()
+def forget_captured(
+    connection: Connection, caller: Caller, session_id: str, after: int, also: Select[str] | None = None
+) -> int:
+    """Ends the notes captured from the session's messages after this number, and `also` those ids. It counts them."""
+    captured = (notes.c.session_id == session_id) & (notes.c.message > after)
     count = 0
-    for space_id in sorted(connection.scalars(holders)):
-        write = SpaceWrite(connection, caller.tenant, space_id)
-        count += write.end(which, NoteState.FORGOTTEN, caller.agent)
-        write.save()
+    for which in [captured] if also is None else [captured, notes.c.id.in_(also)]:
+        holders = select(notes.c.space_id).filter_by(tenant=caller.tenant).where(which)
+        for space_id in sorted(set(connection.scalars(holders))):
+            write = SpaceWrite(connection, caller.tenant, space_id)
+            count += write.end(which, NoteState.FORGOTTEN, caller.agent)
+            write.save()
     return count
+
+
+def newest_captured(
+    connection: Connection, tenant: str, session_id: str, upto: int, limit: int
+) -> list[CapturedMessage]:
+    """The last messages up to this number that were captured from the session and are still live, oldest first."""
+    query = select(notes.c.message, notes.c.metadata_json, texts.c.body).select_from(notes)
+    query = query.join(texts, (texts.c.tenant == notes.c.tenant) & (texts.c.id == notes.c.text_id))
+    query = query.where(notes.c.tenant == tenant, notes.c.session_id == session_id)
+    query = query.where(notes.c.message <= upto, notes.c.ended_at.is_(None)).order_by(notes.c.message.desc())
+    rows = reversed(connection.execute(query.limit(limit)).all())
+    return [CapturedMessage(n, json.loads(about).get("speaker", ""), body.decode()) for n, about, body in rows]

@@ -6,14 +6,23 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
 
-from pydantic import BaseModel, Field, FilePath, PositiveInt, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    Field,
+    FilePath,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from sqlalchemy import exc, make_url
 
 from tercet.defaults import DEFAULT_MODEL, DEFAULT_PORT, DEFAULT_RATE_LIMIT
 from tercet.errors import InvalidInput
+from tercet_server.common.retention import checked_rules
 
 Port = Annotated[int, Field(ge=0, le=65535)]  # 0 takes a free one
-Days = Annotated[float, Field(gt=0, le=36_500)]
 
 
 class Settings(BaseModel, frozen=True, extra="forbid"):
@@ -31,7 +40,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     tokenizers: dict[str, FilePath] = {}
     summariser: str | None = None
     rate_limit: PositiveInt = DEFAULT_RATE_LIMIT
-    retention: dict[Literal["sessions", "tasks", "notes"], Days] = {}
+    retention: Annotated[dict[str, Any], AfterValidator(checked_rules)] = {}
     http_port: Port | None = None
     console_port: Port = 0
     metrics_port: Port | None = None

@@ -41,10 +41,14 @@ class SessionState:
                 context, text_ids = records.read(connection, session, session.context, self.context)
             if context is None:
                 raise NotFound("The session was erased; open a new one.")
-            self.text_ids = self.text_ids | text_ids if self.context and self.context.base == context.base else text_ids
-            self.context = context
+            if not self.context or self.context.base != context.base:
+                self.forget_texts()  # The rewrite may have followed an erasure.
+            self.context, self.text_ids = context, self.text_ids | text_ids
         if session.setup and session.setup != self._setup_id:
             self._setup, self._setup_id = SentSetup.read(_working_text(database, session, session.setup)), session.setup
+
+    def forget_texts(self) -> None:
+        self.text_ids, self._messages, self._message_bytes = {}, {}, 0
 
     def keep(self, messages: Iterable[StoredMessage]) -> None:
         for message in messages:

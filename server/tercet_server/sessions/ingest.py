@@ -7,14 +7,20 @@ from sqlalchemy import Connection, select
 
 from tercet import jsontext
 from tercet.errors import Conflict, InvalidInput, NotFound
+from tercet_server.access.caller import Caller
 from tercet_server.access.idempotency import IdempotencyKey
 from tercet_server.common import checks
 from tercet_server.formats.base import MessageFormat, Unwrapped
 from tercet_server.formats.fields import MARK
 from tercet_server.formats.parts import Category, Json
+from tercet_server.sessions import capture
+from tercet_server.sessions.copies import with_checked_sources
+from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.log import Details, StoredMessage, in_session
+from tercet_server.sessions.options import policy_of
 from tercet_server.sessions.reconcile import KnownHistory, reconcile
 from tercet_server.sessions.records import ContextRecord
+from tercet_server.sessions.redaction import redacted
 from tercet_server.sessions.store import Session, SessionWrite
 from tercet_server.sessions.tables import EntryKind, entries
 from tercet_server.storage.database import Database
@@ -49,6 +55,7 @@ class Stored:
 class Appended:
     messages: Sequence[StoredMessage]
     stored: Stored
+    format: MessageFormat
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,7 @@ def check_position(connection: Connection, session: Session, batch: Batch) -> No
 
 def append_messages(database: Database, write: SessionWrite, batch: Batch, format: MessageFormat) -> Appended:
     """Stages the batch's messages. Of a whole history, it stages those that the log does not have yet."""
-    elements = unwrapped(batch.messages_json, format)
+    elements = redacted(unwrapped(batch.messages_json, format), policy_of(write.session))
     leading = _prompt_length(elements, format, batch.prompt_messages)
     prompt, rest, rewind_to = elements[:leading], elements[leading:], batch.rewind_to
     known: Sequence[int] = ()
@@ -90,7 +97,7 @@ def append_messages(database: Database, write: SessionWrite, batch: Batch, forma
     for i, element in enumerate([*prompt, *rest]):
         category = None if i >= len(prompt) else Category.PROMPT_CONTINUED if i else Category.PROMPT
         try:
-            messages += _staged(write, element, category, format)
+            messages += _staged(database, write, element, category, format)
         except InvalidInput as error:
             raise malformed(i if category else i - len(prompt) + leading + len(known), error) from None
         numbers.append(write.head)
@@ -100,19 +107,23 @@ def append_messages(database: Database, write: SessionWrite, batch: Batch, forma
     if batch.history:
         in_prompt, others = numbers[: len(prompt)], numbers[len(prompt) :]
         stored = replace(stored, history_numbers=[*known, *others], prompt_numbers=in_prompt or known_prompt)
-    return Appended(messages, stored)
+    return Appended(messages, stored, format)
 
 
 def commit(
-    database: Database,
+    dependencies: Dependencies,
+    caller: Caller,
     write: SessionWrite,
     appended: Appended,
     idempotency: IdempotencyKey,
     context: ContextRecord | None = None,
 ) -> WriteResult:
     result = {name: value for name, value in vars(appended.stored).items() if value or name == "version"}
-    with database.write() as connection:
+    capturing = capture.prepare(dependencies, caller, write, appended.messages, appended.format)
+    with dependencies.database.write() as connection:
+        capturing.store(connection)
         write.commit(connection)
+        capturing.queue_for_distiller(connection)
         idempotency.record(connection, write.session.id, result | {"context": context and context.number})
     return WriteResult(appended.stored, context)
 
@@ -159,7 +170,7 @@ def _prompt_length(elements: Sequence[Unwrapped], format: MessageFormat, most: i
 
 
 def _staged(
-    write: SessionWrite, element: Unwrapped, category: Category | None, format: MessageFormat
+    database: Database, write: SessionWrite, element: Unwrapped, category: Category | None, format: MessageFormat
 ) -> list[StoredMessage]:
     staged = []
     for message in element.messages:
@@ -168,11 +179,12 @@ def _staged(
             details = replace(details, category=category)
         if message is element.messages[-1] and (element.usage or element.cut_off):
             details = replace(details, usage=element.usage, cut_off=element.cut_off)
-        body = jsontext.dump(message)
-        text_id = write.text(body)
-        number = write.message(text_id, details.stored())
-        staged.append(StoredMessage(number, write.time, text_id, body, details, parsed=message))
-        staged[-1].parts(format)  # decoding refuses a message that the provider would never take
+        new = StoredMessage(write.length + 1, write.time, "", jsontext.dump(message), details, parsed=message)
+        new.parts(format)  # decoding refuses a message that the provider would never take
+        new = with_checked_sources(database, write.session.tenant, new, format)
+        new.text_id = write.text(new.body)
+        write.copied(write.message(new.text_id, new.details.stored()), new.details.sources)
+        staged.append(new)
     return staged
 
 

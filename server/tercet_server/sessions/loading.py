@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection, bindparam, func, select
 
+from tercet_server.access.caller import Caller
 from tercet_server.context import engine
 from tercet_server.context.summary.state import SummaryState
 from tercet_server.context.turn import History
@@ -13,6 +14,8 @@ from tercet_server.context.view import State, View
 from tercet_server.formats.base import MessageFormat
 from tercet_server.sessions import log, records
 from tercet_server.sessions.cache import SessionState
+from tercet_server.sessions.copies import current_parts
+from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.log import StoredMessage
 from tercet_server.sessions.records import ContextRecord
 from tercet_server.sessions.store import Session, SessionWrite
@@ -21,10 +24,17 @@ from tercet_server.sessions.tables import EntryKind, entries
 from tercet_server.storage.database import Database
 
 _RESUMABLE = 50  # how many contexts back a rewind looks
+_BEFORE_ALL = -1  # Going back to here leaves no context to resume, and nothing of the view.
 _EARLIEST_REWIND = (
     select(func.min(entries.c.parent))
     .filter_by(tenant=bindparam("tenant"), session_id=bindparam("session_id"), kind=EntryKind.REWIND)
     .where(entries.c.number > bindparam("after"))
+)
+_ERASURE_SINCE = (
+    select(entries.c.number)
+    .filter_by(tenant=bindparam("tenant"), session_id=bindparam("session_id"), kind=EntryKind.ERASURE)
+    .where(entries.c.number > bindparam("after"))
+    .limit(1)
 )
 
 
@@ -50,11 +60,17 @@ def starting_point(
 
 
 def load_history(
-    database: Database, cached: SessionState, session: Session, start: Start, format: MessageFormat
+    dependencies: Dependencies,
+    caller: Caller,
+    cached: SessionState,
+    session: Session,
+    start: Start,
+    format: MessageFormat,
 ) -> History:
+    database = dependencies.database
     messages = cached.read_messages(database, session, engine.messages_needed(start.view))
     return History(
-        [part for message in messages for part in message.parts(format)],
+        current_parts(dependencies, caller, session, messages, format),
         SummaryState() if start.rebuilt else cached.read_summary(database, session),
         "" if start.rewound else read_llm_summary(database, session).text,
     )
@@ -63,11 +79,14 @@ def load_history(
 def _after_other_writes(
     database: Database, cached: SessionState, write: SessionWrite, new: Sequence[StoredMessage]
 ) -> Start:
-    """Messages were appended since the last context, or the log was rewound."""
+    """Messages were appended since the last context, or the log was rewound or partly erased."""
     session, view = write.session, cached.context.view if cached.context else View()
     with database.read() as connection:
         since = {"tenant": session.tenant, "session_id": session.id, "after": session.context}
         targets = [to for to in (write.rewound_to, connection.scalar(_EARLIEST_REWIND, since)) if to is not None]
+        if connection.scalar(_ERASURE_SINCE, since):
+            cached.forget_texts()
+            targets.append(_BEFORE_ALL)
         last = session.length if write.rewound_to is None else write.rewound_to
         if targets and cached.context and (kept := _newest_kept(connection, session, cached.context, min(targets))):
             stored, resumed = log.live_between(connection, session, kept.number + 1, last), kept is not cached.context

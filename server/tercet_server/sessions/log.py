@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Self
 
-from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, func, select
 
 from tercet import jsontext
 from tercet.errors import NotFound
 from tercet_server.common.batching import batched
 from tercet_server.formats.base import MessageFormat
 from tercet_server.formats.parts import PROMPT_CATEGORIES, Category, Json, Kind, Origin, Part, Ref, Role
+from tercet_server.sessions.sources import sources_in
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import EntryKind, entries
 from tercet_server.storage import compression
@@ -21,9 +22,10 @@ from tercet_server.storage.database import Database
 from tercet_server.storage.pages import Page, token_after
 from tercet_server.storage.texts import texts
 
+_TEXT_ID = func.coalesce(entries.c.stand_in, entries.c.text_id)
 _MESSAGES = (
-    select(entries.c.number, entries.c.time, entries.c.text_id, texts.c.body, entries.c.details, entries.c.live)
-    .join(texts, and_(texts.c.tenant == entries.c.tenant, texts.c.id == entries.c.text_id))
+    select(*entries.c["number", "time", "details", "live", "stand_in"], _TEXT_ID.label("text_id"), texts.c.body)
+    .join(texts, and_(texts.c.tenant == entries.c.tenant, texts.c.id == _TEXT_ID))
     .where(entries.c.kind == EntryKind.MESSAGE)
 )
 _LIVE_BETWEEN = (
@@ -43,11 +45,13 @@ class Details:
     pinned: bool = False
     usage: int = 0  # the input tokens that the provider reported with this reply
     cut_off: bool = False  # the reply hit the output limit
+    sources: tuple[str, ...] = ()  # what Tercet's own tools copied into its results
+    altered: bool = False  # it is no longer as the caller sent it, because of an erasure
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Self:
         category = Category(stored["category"]) if "category" in stored else None
-        return cls(category, stored.get("pinned", False), stored.get("usage", 0), stored.get("cut_off", False))
+        return cls(**{**stored, "category": category, "sources": tuple(stored.get("sources", ()))})
 
     def stored(self) -> dict[str, object]:
         return {name: value for name in self.__slots__ if (value := getattr(self, name))}
@@ -88,9 +92,16 @@ class StoredMessage:
         parts = without_open_end(format.decode(raw)) if details.cut_off else format.decode(raw)
         if not parts and self.is_prompt:
             parts = [Part(Kind.TEXT, Role.SYSTEM)]  # an empty prompt replaces the last one too
+        if details.sources:
+            parts = [_with_sources(part, details.sources) for part in parts]
         origin = Origin(self.number, self.time, raw, details.category, details.pinned, format.speaker(raw))
         places = range(1, len(parts) + 1) if len(parts) > 1 else [0]
         return [replace(part, origin=origin, ref=Ref(self.number, i)) for i, part in zip(places, parts, strict=False)]
+
+
+def _with_sources(part: Part, of_message: tuple[str, ...]) -> Part:
+    named = sources_in(part.text) if part.kind is Kind.RESULT else []
+    return replace(part, sources=tuple(source for source in named if source in of_message))
 
 
 def without_open_end(parts: list[Part]) -> list[Part]:
@@ -147,4 +158,6 @@ def _from_row(row: Row[*tuple[Any, ...]]) -> StoredMessage:
     if row.body is None:
         raise NotFound("The session was erased; open a new one.")
     details = Details.read(json.loads(row.details))
+    if row.stand_in:
+        details = replace(details, altered=True)
     return StoredMessage(row.number, row.time, row.text_id, compression.unpack(row.body), details, row.live)

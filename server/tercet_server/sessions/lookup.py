@@ -10,12 +10,14 @@ from tercet.errors import InvalidInput, NotFound
 from tercet.session_records import OpenCall, SessionHit
 from tercet_server.access.caller import Caller
 from tercet_server.common.ids import IdKind
+from tercet_server.common.masking import masked
 from tercet_server.context.rounds import group
 from tercet_server.formats import format_for
 from tercet_server.formats.parts import Kind, Media, Part, Ref, Role
 from tercet_server.sessions import log, store
+from tercet_server.sessions.copies import current_parts
 from tercet_server.sessions.dependencies import Dependencies
-from tercet_server.sessions.retrieval import scope_of
+from tercet_server.sessions.retrieval import reader_of, scope_of
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries
 from tercet_server.storage.database import Database
@@ -29,26 +31,30 @@ _LONG_LINE = 600
 class Original:
     text: str
     media: tuple[Media, ...] = ()
+    sources: tuple[str, ...] = ()  # what it is a copy of, unless the session's own agent or user wrote it
 
 
 def read(dependencies: Dependencies, caller: Caller, session: Session, ref: str, phrase: str = "") -> Original:
     ref = ref.strip()
     if IdKind.NOTE.names(ref):
-        whole = Original(dependencies.knowledge.read(caller, scope_of(session), ref))
+        whole = Original(dependencies.knowledge.read(caller, scope_of(session), ref), sources=(ref,))
     elif ref.startswith("task:") and (item := _task_items(dependencies, caller, session).get(ref)):
-        whole = Original(item)
+        whole = Original(item, sources=(session.task_id or "",))
     else:
         parts = _parts_at(dependencies, caller, session, ref)
         text = parts[0].text if len(parts) == 1 else "\n".join(map(_labelled, parts))
-        whole = Original(text, tuple(media for part in parts for media in part.media))
-    return Original(_lines_with(whole.text, phrase)) if phrase else whole
+        sources = tuple(source for part in parts for source in part.sources)
+        if ref.rpartition(":")[0] not in ("", session.id):
+            text, sources = masked(text), (*sources, ref.partition(".")[0])
+        whole = Original(text, tuple(media for part in parts for media in part.media), sources)
+    return Original(_lines_with(whole.text, phrase), sources=whole.sources) if phrase else whole
 
 
 def _task_items(dependencies: Dependencies, caller: Caller, session: Session) -> dict[str, str]:
     """By ref, all of the task that a context may leave out."""
     if not session.task_id:
         return {}
-    brief = dependencies.tasks.brief(caller, session.task_id)
+    brief = dependencies.tasks.brief(caller, session.task_id, reader_of(session))
     constraints = {f"task:{item.id}": item.text for item in brief.constraints}
     return constraints | {f"task:{item.id}": item.text for item in brief.progress}
 
@@ -59,14 +65,16 @@ def _parts_at(dependencies: Dependencies, caller: Caller, session: Session, ref:
     if not (place := Ref.parse(short)):
         raise missing
     foreign = owner_id not in ("", session.id)
-    if foreign and not (session.task_id and dependencies.tasks.has_evidence(caller, session.task_id, ref)):
+    if foreign and not (
+        session.task_id and dependencies.tasks.has_evidence(caller, session.task_id, ref, reader_of(session))
+    ):
         raise missing
     with dependencies.database.read() as connection:
         owner = store.load(connection, session.tenant, owner_id) if foreign else session
         messages = log.load(connection, owner, entries.c.number == place.number) if owner else []
-    if not owner or not messages:
+    if not owner or not messages or not (session.all_subjects or owner.subject in (None, session.subject)):
         raise missing
-    parts = messages[0].parts(format_for(owner.format))
+    parts = current_parts(dependencies, caller, session, messages, format_for(owner.format))
     if place.part and not (parts := parts[place.part - 1 : place.part]):
         raise missing
     return parts
@@ -107,7 +115,7 @@ def search(dependencies: Dependencies, caller: Caller, session: Session, query: 
         lowered = text.lower()
         whole = [form for form in forms if form in lowered]
         if matched := whole or [word for word in words if word in lowered]:
-            hit = SessionHit(ref, _passage(text, max(matched, key=len)), rewound)
+            hit = SessionHit(ref, _passage(masked(text), max(matched, key=len)), rewound)
             best.append((len(words) + 1 if whole else len(matched), number, next(order), hit))
         return bool(whole)
 
@@ -120,7 +128,7 @@ def search(dependencies: Dependencies, caller: Caller, session: Session, query: 
             break
         body = message.body.lower()
         if not clues or any(clue in body for clue in clues):
-            for part in reversed(message.parts(format)):
+            for part in reversed([part for part in message.parts(format) if not part.sources]):
                 text = f"{part.text}\n{part.name} {part.call_id}".rstrip()
                 exact += consider(str(part.ref), text, message.number, not message.live)
             best = heapq.nlargest(limit, best) if len(best) > 4 * limit else best

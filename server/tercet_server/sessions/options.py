@@ -14,6 +14,7 @@ from tercet_server.context.policy import Policy
 from tercet_server.formats import FORMATS
 from tercet_server.knowledge.service import MAX_SPACES
 from tercet_server.sessions.dependencies import Dependencies
+from tercet_server.sessions.redaction import compiled_patterns
 from tercet_server.sessions.store import Session, first_hash
 from tercet_server.sessions.tables import sessions
 from tercet_server.storage.database import insert_if_new
@@ -30,24 +31,35 @@ class SessionOptions:
     spaces: Sequence[str] | None = None
     subject: str | None = None
     policy: Policy | None = None
+    capture: str | None = None
+    all_subjects: bool | None = None
 
 
 def open_session(dependencies: Dependencies, caller: Caller, options: SessionOptions) -> Session:
     checks.name(options.name, "A session's name")
-    given = {
+    given: dict[str, object] = {
         "format": options.format and checks.one_of(options.format, FORMATS, "The format"),
         "task_id": options.task_id,
-        "spaces": None if options.spaces is None else _checked_spaces(caller, options.spaces),
+        "capture": options.capture,
+        "all_subjects": options.all_subjects,
         "subject": options.subject and checks.name(options.subject, "A subject"),
     }
     given = {column: value for column, value in given.items() if value is not None}
     subject = dependencies.tasks.brief(caller, options.task_id).subject if options.task_id else None
+    spaces = _checked_spaces(caller, options.spaces or (), options.capture)
+    if options.all_subjects and options.capture and not (options.subject or subject):
+        raise InvalidInput(
+            "With `all_subjects` and no subject, `capture` would show everyone what is said about anyone. "
+            "Give the session a subject of its own, such as the name of the team."
+        )
+    if options.policy:
+        compiled_patterns(options.policy.redact_patterns)
     policy = json.dumps(vars(options.policy) if options.policy else {})
     id, key = new_id("ses"), {"tenant": caller.tenant, "agent": caller.agent, "name": options.name}
     fresh: dict[str, object] = {
         "id": id,
         "format": "openai",
-        "spaces": [],
+        "spaces": spaces,
         "subject": subject,
         "policy": policy,
         "created": now(),
@@ -56,6 +68,8 @@ def open_session(dependencies: Dependencies, caller: Caller, options: SessionOpt
     with dependencies.database.write() as connection:
         insert_if_new(connection, sessions, **key, **fresh | given, **empty, updated=fresh["created"])
         session = Session(*connection.execute(select(sessions).filter_by(**key)).one())
+        if options.spaces is not None:
+            given["spaces"] = _checked_spaces(caller, options.spaces, session.capture)
         for column, value in given.items():
             if getattr(session, column) != value:
                 raise Conflict(
@@ -67,13 +81,14 @@ def open_session(dependencies: Dependencies, caller: Caller, options: SessionOpt
     return session
 
 
-def _checked_spaces(caller: Caller, spaces: Sequence[str]) -> list[str]:
+def _checked_spaces(caller: Caller, named: Sequence[str], capture: str | None) -> list[str]:
+    spaces = {*named, capture} if capture else set(named)
     if len(spaces) > MAX_SPACES:
         raise InvalidInput(f"A session recalls from at most {MAX_SPACES} spaces.")
     for space in spaces:
         if not caller.may_use(checks.name(space, "A space")):
             raise PermissionDenied(f"This token is not granted the space {space!r}.")
-    return sorted(set(spaces))
+    return sorted(spaces)
 
 
 def policy_of(session: Session) -> Policy:

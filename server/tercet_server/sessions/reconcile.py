@@ -56,14 +56,17 @@ def reconcile(
             return Difference(known, rewind_to, in_force, [])
         return Difference(known, rewind_to, (), _stored_prompt(database, session, history.prompt_numbers))
     given = Unwrapped([message for element in prompt for message in element.messages])
-    if logged_prompt and logged_prompt[-1].number <= kept_until and _same(logged_prompt, given, format):
+    erased = any(message.details.altered for message in logged_prompt)  # It would pass for any new prompt.
+    if logged_prompt and not erased and logged_prompt[-1].number <= kept_until and _same(logged_prompt, given, format):
         return Difference(known, rewind_to, [message.number for message in logged_prompt], [])
     return Difference(known, rewind_to, (), prompt)
 
 
 def _same(logged: Sequence[StoredMessage], given: Unwrapped, format: MessageFormat) -> bool:
     pairs = zip(logged, given.messages, strict=False)
-    return len(logged) == len(given.messages) and all(format.same_message(old.json(), new) for old, new in pairs)
+    # The caller's list still has the original of an erased message, which must not be stored again.
+    same = (old.details.altered or format.same_message(old.json(), new) for old, new in pairs)
+    return len(logged) == len(given.messages) and all(same)
 
 
 def _newest_prompt(logged: Sequence[StoredMessage]) -> list[StoredMessage]:

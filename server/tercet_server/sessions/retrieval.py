@@ -11,6 +11,7 @@ from tercet_server.formats.parts import Kind, Part, Role
 from tercet_server.knowledge.scope import Scope
 from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.store import Session
+from tercet_server.tasks.items import Reader
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,12 @@ class Sources:
 
 def scope_of(session: Session) -> Scope:
     """The notes that this session may be shown."""
-    return Scope(session.spaces, session.subject, session_id=session.id)
+    return Scope(session.spaces, session.subject, session.all_subjects, session.id)
+
+
+def reader_of(session: Session) -> Reader:
+    """The items of its task that this session may be shown."""
+    return Reader(session.subject, session.all_subjects)
 
 
 def retrieve(
@@ -35,13 +41,13 @@ def retrieve(
     policy: Policy,
 ) -> Sources:
     knowledge = dependencies.knowledge
-    brief = dependencies.tasks.brief(caller, session.task_id) if session.task_id else None
+    brief = dependencies.tasks.brief(caller, session.task_id, reader_of(session)) if session.task_id else None
     scope = scope_of(session)
     recall = None
     if session.spaces and policy.recall_limit:
         queries = _default_query(new, brief) if query is None else [query]
         recall = knowledge.begin_recall(caller, scope, queries, implicit=query is None, limit=policy.recall_limit)
-    withdrawn = frozenset(knowledge.withdrawn(caller, scope, view.notes) if view.notes else ())
+    withdrawn = frozenset(knowledge.withdrawn(caller, scope, view.copied.union(view.notes)))
     # A withdrawn note does not count as shown, or the note that replaces it would be taken for a duplicate.
     shown = {id: text for id, text in view.notes.items() if id not in withdrawn}
     return Sources(brief, recall.finish(shown) if recall else Recalled(), withdrawn)

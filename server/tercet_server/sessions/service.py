@@ -100,7 +100,7 @@ class Sessions:
                 ingest.check_position(connection, session, batch)
             write = SessionWrite(session)
             appended = ingest.append_messages(self._database, write, batch, format_for(session.format))
-            return ingest.commit(self._database, write, appended, idempotency)
+            return ingest.commit(self._dependencies, caller, write, appended, idempotency)
 
     def report_outcome(self, caller: Caller, session_id: str, report: OutcomeReport, request_id: str) -> NextAttempt:
         """Stores the model's reply, and assembles the context to try next if the call has to be repeated."""

@@ -1,7 +1,7 @@
 """A session's row, and the one transaction that adds to its chain."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -11,7 +11,8 @@ from sqlalchemy import Connection, bindparam, select
 
 from tercet.errors import NotFound, PermissionDenied, Unavailable
 from tercet_server.access.caller import Caller
-from tercet_server.sessions import locking
+from tercet_server.sessions import derived, locking
+from tercet_server.sessions.sources import Source
 from tercet_server.sessions.tables import EntryKind, entries, holdings, sessions
 from tercet_server.storage import chain, texts
 from tercet_server.storage.schema import now
@@ -47,11 +48,18 @@ class Session:
     digest: str | None
     narrative: str | None
     erasure: str | None
+    capture: str | None
+    all_subjects: bool
 
 
 def load(connection: Connection, tenant: str, session_id: str) -> Session | None:
     row = connection.execute(_FIND, {"of_tenant": tenant, "of_id": session_id}).first()
     return Session(*row) if row else None
+
+
+def lock(connection: Connection, tenant: str, session_id: str) -> Session:
+    """The row of a session that exists, locked until the transaction ends."""
+    return Session(*connection.execute(_FIND.with_for_update(), {"of_tenant": tenant, "of_id": session_id}).one())
 
 
 def find(
@@ -98,6 +106,7 @@ class SessionWrite:
         self._entries: list[dict[str, object]] = []
         self._holdings: list[dict[str, object]] = []
         self._held: set[str] = set()
+        self._copies: list[tuple[Source, Source]] = []
         self._texts: list[texts.Text] = []
 
     def text(self, body: bytes, seed: bytes = b"") -> str:
@@ -116,6 +125,16 @@ class SessionWrite:
         if to != self.head:
             self.version = self._entry(EntryKind.REWIND, to, None, {})
             self.head = self.rewound_to = to
+
+    def copied(self, number: int, sources: Iterable[str]) -> None:
+        """Records that this new message holds text from these sources."""
+        for source in filter(None, map(Source.parse, sources)):
+            self._copies.append((source, Source(self.session.id, number)))
+            self._held.add(source.id)
+
+    def erasure(self, erasure_id: str) -> None:
+        """The entry makes a turn that is under way fail, and the next one start afresh on every replica."""
+        self._entry(EntryKind.ERASURE, self.head, None, {"erasure": erasure_id})
 
     def add_context(self, parent: int, text_id: str, details: Mapping[str, object]) -> None:
         self._context = self._entry(EntryKind.CONTEXT, parent, text_id, details)
@@ -147,6 +166,7 @@ class SessionWrite:
         for insert, rows in ((_INSERT_ENTRIES, self._entries), (_INSERT_HOLDINGS, self._holdings)):
             if rows:
                 connection.execute(insert, rows)
+        derived.record(connection, session.tenant, self._copies)
 
     def _entry(self, kind: EntryKind, parent: int, text_id: str | None, details: Mapping[str, object]) -> int:
         session, is_context = self.session, kind is EntryKind.CONTEXT

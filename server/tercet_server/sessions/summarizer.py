@@ -108,7 +108,7 @@ class LLMSummarizer:
                 span = entries.c.number.between(start, min(start + 199, upto))
                 messages = log.load(connection, session, span, entries.c.live)
             for whole in (part for message in messages for part in message.parts(provider)):
-                if whole.kind is Kind.REASONING or whole.is_prompt:
+                if whole.kind is Kind.REASONING or whole.is_prompt or whole.sources:
                     continue
                 part = shorten(whole, self._batch_tokens / 4, counter)
                 if lines and tokens + counter.part(part) > self._batch_tokens:

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, Table, Text, UniqueConstraint
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, Table, Text, UniqueConstraint, false
 
 from tercet_server.storage.schema import Name, Time, metadata, partial_index
 
@@ -11,6 +11,7 @@ class EntryKind(StrEnum):
     MESSAGE = "message"
     CONTEXT = "context"
     REWIND = "rewind"
+    ERASURE = "erasure"  # Some of the session's texts were erased, and it goes on without them.
 
 
 sessions = Table(
@@ -38,6 +39,8 @@ sessions = Table(
     Column("digest", Name),  # what the built-in summary is written from
     Column("narrative", Name),  # the summary that an LLM wrote
     Column("erasure", Name),
+    Column("capture", Name),  # the space in which what is said becomes recallable
+    Column("all_subjects", Boolean, nullable=False, server_default=false()),
     UniqueConstraint("tenant", "agent", "name"),
     Index(None, "tenant", "created", "id"),
     Index(None, "tenant", "agent", "created", "id"),
@@ -49,7 +52,7 @@ sessions = Table(
 )
 
 
-# One hash chain for each session: its messages, contexts and rewinds, numbered together from 1.
+# One hash chain for each session: its messages, contexts, rewinds and erasures, numbered together from 1.
 entries = Table(
     "entries",
     metadata,
@@ -66,6 +69,7 @@ entries = Table(
     Column("agent", Name),  # on contexts only: the session's, for searches
     Column("hash", Name, nullable=False),
     Column("live", Boolean, nullable=False),  # false for a message that a rewind took out of the log
+    Column("stand_in", Name),  # the text that the log gives in place of an erased message
     partial_index("task_id IS NOT NULL", "tenant", "task_id", "time", "session_id", "number"),
     partial_index("task_id IS NOT NULL", "tenant", "task_id", "agent", "time", "session_id", "number"),
     partial_index("agent IS NOT NULL", "tenant", "agent", "time", "session_id", "number"),
@@ -87,4 +91,27 @@ holdings = Table(
     Column("place", Integer, primary_key=True),  # among the rows of this context
     Column("text_id", Name),  # the text that shows it, if it was held
     sqlite_with_rowid=False,
+)
+
+# What was made from what. A tool's result copies notes, a task or another session's message, and a note can be made
+# from messages. Each side is an id, with a message's number if the id is a session's, and else 0.
+derived = Table(
+    "derived",
+    metadata,
+    Column("tenant", Name, primary_key=True),
+    Column("source", Name, primary_key=True),
+    Column("source_message", BigInteger, primary_key=True),
+    Column("target", Name, primary_key=True),
+    Column("target_message", BigInteger, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+# The sessions that have messages for the distiller to read.
+distilling = Table(
+    "distilling",
+    metadata,
+    Column("tenant", Name, primary_key=True),
+    Column("session_id", Name, primary_key=True),
+    Column("after", BigInteger, nullable=False),  # the number of the last message that it has read
+    Column("due", Time, nullable=False, index=True),
 )

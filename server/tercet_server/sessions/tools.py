@@ -12,13 +12,14 @@ from tercet_server.context.render import note_text
 from tercet_server.context.tokens import token_counter
 from tercet_server.context.view import FragmentKind
 from tercet_server.formats import format_for
-from tercet_server.formats.parts import Json, Kind, Media, Part, Ref, Role
+from tercet_server.formats.parts import Json, Kind, Media, Part, Role
 from tercet_server.formats.tools import LOAD_TOOL, requested
-from tercet_server.sessions import ingest, lookup
+from tercet_server.sessions import ingest, lookup, profile
 from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.log import without_open_end
 from tercet_server.sessions.records import ContextRecord
-from tercet_server.sessions.retrieval import scope_of
+from tercet_server.sessions.retrieval import reader_of, scope_of
+from tercet_server.sessions.sources import with_sources
 from tercet_server.sessions.store import Session
 from tercet_server.tasks.tools import TOOLS as TASK_TOOLS
 
@@ -27,8 +28,8 @@ _MAX_CALLS = 100
 _PINNED = (FragmentKind.TOOLS, FragmentKind.SYSTEM, FragmentKind.OPENING, FragmentKind.PROGRESS)
 
 
-def _tool(name: str, description: str, **properties: dict[str, str]) -> Json:
-    schema = {"type": "object", "properties": properties, "required": list(properties)[:1]}
+def _tool(name: str, description: str, required: int = 1, **properties: dict[str, str]) -> Json:
+    schema = {"type": "object", "properties": properties, "required": list(properties)[:required]}
     return {"name": name, "description": description, "inputSchema": schema}
 
 
@@ -45,7 +46,19 @@ _SEARCH = _tool(
     query={"type": "string"},
 )
 _RECALL = _tool("tercet_recall", "Looks up long-term notes on a topic.", query={"type": "string"})
-_NAMES = {LOAD_TOOL, *(tool["name"] for tool in (_READ, _SEARCH, _RECALL, *TASK_TOOLS))}
+_NOTE_REF = {"type": "string", "description": "The note's ref."}
+_REMEMBER = _tool(
+    "tercet_remember",
+    "Adds one lasting fact or preference to this person's profile, which all their conversations show.",
+    text={"type": "string", "description": "One sentence that stands alone."},
+    key={"type": "string", "description": "What it is about, such as address. It replaces the fact with this key."},
+)
+_CORRECT = _tool(
+    "tercet_correct", "Replaces a note about this person that is wrong.", 2, ref=_NOTE_REF, text={"type": "string"}
+)
+_FORGET = _tool("tercet_forget", "Stops a note about this person from being shown again.", ref=_NOTE_REF)
+_PROFILE_TOOLS = (_REMEMBER, _CORRECT, _FORGET)
+_NAMES = {LOAD_TOOL, *(tool["name"] for tool in (_READ, _SEARCH, _RECALL, *_PROFILE_TOOLS, *TASK_TOOLS))}
 
 
 @dataclass(frozen=True)
@@ -56,7 +69,13 @@ class Answer:
 
 
 def definitions(session: Session) -> list[Json]:
-    return [_READ, _SEARCH, *([_RECALL] if session.spaces else []), *(TASK_TOOLS if session.task_id else [])]
+    return [
+        _READ,
+        _SEARCH,
+        *([_RECALL] if session.spaces else []),
+        *(_PROFILE_TOOLS if profile.profile_space(session) else []),
+        *(TASK_TOOLS if session.task_id else []),
+    ]
 
 
 def run(
@@ -76,18 +95,17 @@ def run(
         if name == READ_TOOL:
             return _read(dependencies, caller, session, arguments, page_tokens)
         if name == _SEARCH["name"]:
-            hits = lookup.search(
-                dependencies, caller, session, _text(arguments, "query"), max(1, min(10, page_tokens // 120))
-            )
-            lines = [bullet(f"{hit.ref}{' (since withdrawn)' * hit.rewound}: {hit.text}") for hit in hits]
-            return Answer(delimited("hits", "\n".join(lines)) if hits else "Nothing matches.")
+            return _search(dependencies, caller, session, _text(arguments, "query"), page_tokens)
+        if any(tool["name"] == name for tool in _PROFILE_TOOLS):
+            return Answer(_change_profile(dependencies, caller, session, name, arguments))
         if name == _RECALL["name"]:
             recall = dependencies.knowledge.begin_recall(
                 caller, scope_of(session), [_text(arguments, "query")], implicit=False, limit=5
             )
             found = recall.finish(shown={}).passages if recall else ()
             return Answer("\n".join(map(note_text, found)) or "No note is relevant.")
-        return Answer(dependencies.tasks.run_tool(caller, session.task_id or "", session.id, name, arguments))
+        task_id, reader = session.task_id or "", reader_of(session)
+        return Answer(dependencies.tasks.run_tool(caller, task_id, session.id, name, arguments, reader))
     except (InvalidInput, NotFound, Conflict, PermissionDenied) as error:
         return Answer(f"Error: {error}".encode(errors="replace").decode(), failed=True)
 
@@ -97,6 +115,22 @@ def _text(arguments: Json, key: str, default: str | None = None) -> str:
     if not isinstance(value, str):
         raise InvalidInput(f"`{key}` must be a string.")
     return value.encode(errors="replace").decode()
+
+
+def _search(dependencies: Dependencies, caller: Caller, session: Session, query: str, page_tokens: int) -> Answer:
+    if not (hits := lookup.search(dependencies, caller, session, query, max(1, min(10, page_tokens // 120)))):
+        return Answer("Nothing matches.")
+    lines = [bullet(f"{hit.ref}{' (since withdrawn)' * hit.rewound}: {hit.text}") for hit in hits]
+    from_task = [session.task_id or "" for hit in hits if hit.ref.startswith("task:")]
+    return Answer(with_sources(delimited("hits", "\n".join(lines)), from_task))
+
+
+def _change_profile(dependencies: Dependencies, caller: Caller, session: Session, name: str, arguments: Json) -> str:
+    if name == _REMEMBER["name"]:
+        return profile.remember(dependencies, caller, session, _text(arguments, "text"), _text(arguments, "key", ""))
+    if name == _CORRECT["name"]:
+        return profile.correct(dependencies, caller, session, _text(arguments, "ref"), _text(arguments, "text"))
+    return profile.forget(dependencies, caller, session, _text(arguments, "ref"))
 
 
 def _read(dependencies: Dependencies, caller: Caller, session: Session, arguments: Json, page_tokens: int) -> Answer:
@@ -110,8 +144,9 @@ def _read(dependencies: Dependencies, caller: Caller, session: Session, argument
         page = page[: int(len(page) * 0.95 * page_tokens / tokens)]
     end, media = offset + len(page), () if offset else whole.media
     more = f"\n[{end:,} of {len(whole.text):,} characters. Go on with offset={end}]" if end < len(whole.text) else ""
-    if page and not Ref.parse(ref.strip()):  # someone else wrote it
-        page = delimited("note" if IdKind.NOTE.names(ref.strip()) else "record", page, ref=ref)
+    if page and whole.sources:  # someone else wrote it
+        page = delimited("note" if IdKind.NOTE.names(ref.strip()) else "record", page, ref=ref.strip())
+        page = with_sources(page, whole.sources)
     return Answer(page + more or ("Here it is." if media else "Nothing is there."), media=media)
 
 

@@ -9,6 +9,7 @@ from tercet_server.context.turn import Rewrite, Turn
 from tercet_server.sessions import ingest
 from tercet_server.sessions.cache import SessionState
 from tercet_server.sessions.calibration import calibrated_state
+from tercet_server.sessions.copies import current_parts
 from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.ingest import WriteResult
 from tercet_server.sessions.loading import load_history, starting_point
@@ -36,7 +37,7 @@ def take_turn(
     # Ingest: check the new messages, and decode them with any that were appended since the last context.
     appended = ingest.append_messages(database, write, request.batch, target.format)
     start = starting_point(database, cached, write, appended.messages)
-    new = [part for message in start.unseen for part in message.parts(target.format)]
+    new = current_parts(dependencies, caller, session, start.unseen, target.format)
 
     # Retrieve: the task, and the notes that bear on the new messages.
     sources = retrieve(dependencies, caller, session, start.view, new, request.query, target.policy)
@@ -61,12 +62,12 @@ def take_turn(
     )
     outcome = engine.try_append(view, turn)
     if outcome is None:
-        outcome = engine.rewrite(view, turn, load_history(database, cached, session, start, target.format))
+        outcome = engine.rewrite(view, turn, load_history(dependencies, caller, cached, session, start, target.format))
     elif start.resumed:  # it extends an earlier context than the last, so its record holds the whole view
         outcome = replace(outcome, added=outcome.view.fragments, rewrite=Rewrite.REWIND)
 
     # Commit: the messages and the context's record, in one transaction.
     context = stage_context(write, cached, start, turn, outcome, target)
-    result = ingest.commit(database, write, appended, idempotency, context)
+    result = ingest.commit(dependencies, caller, write, appended, idempotency, context)
     cached.advance(context, start.unseen)
     return result

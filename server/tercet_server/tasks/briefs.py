@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from tercet.task_records import Criterion, Evidence, Fact, Item
 from tercet_server.context import sources
 from tercet_server.context.sources import Brief
-from tercet_server.tasks.items import FINISHED
+from tercet_server.tasks.items import FINISHED, Reader
 from tercet_server.tasks.state import Snapshot
 
 
-def brief_of(lineage: Sequence[Snapshot], held_step: str) -> Brief:
+def brief_of(lineage: Sequence[Snapshot], held_step: str, reader: Reader) -> Brief:
     """`lineage` is the task and then its ancestors. The same object is returned until one of them changes."""
-    state, heads = lineage[0], tuple(ancestor.head for ancestor in lineage[1:])
-    made_from, known = state.briefs.get(held_step, (None, None))
+    state, heads = lineage[0].seen_by(reader), tuple(ancestor.head for ancestor in lineage[1:])
+    made_from, known = state.briefs.get((state.reader, held_step), (None, None))
     if known and made_from == heads:
         return known
     steps = state.plan()
@@ -36,5 +36,5 @@ def brief_of(lineage: Sequence[Snapshot], held_step: str) -> Brief:
         state.goal.subject,
     )
     brief = known if known and known == brief else brief
-    state.briefs[held_step] = heads, brief
+    state.briefs[state.reader, held_step] = heads, brief
     return brief

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from tercet.task_records import TaskStatus
 from tercet_server.storage.database import Database
+from tercet_server.tasks.items import ERASURE_EVENTS
 from tercet_server.tasks.state import Snapshot, events_between, load, records_of, require_not_erased, task_row
 from tercet_server.tasks.tables import TaskRow, tasks
 
@@ -71,6 +72,8 @@ def _caught_up(connection: Connection, known: Snapshot, row: TaskRow) -> Snapsho
     rows = events_between(connection, row.tenant, row.id, known.version, row.version)
     if not rows or rows[0].hash != known.head:
         return None  # The database was restored from a backup with a different history.
+    if any(event.kind in ERASURE_EVENTS for event in rows[1:]):
+        return None  # Earlier events have lost their texts.
     return Snapshot(row.id, row.version, row.head, row.updated, {**known.records, **records_of(rows[1:])})
 
 

@@ -7,7 +7,7 @@ from tercet.errors import Conflict, InvalidInput, NotFound, PermissionDenied
 from tercet.task_records import Item
 from tercet_server.access.caller import Caller, Role
 from tercet_server.tasks.events import ItemRecord
-from tercet_server.tasks.items import CLOSED, EventKind, kind_of
+from tercet_server.tasks.items import CLOSED, PERSONAL_KINDS, EventKind, kind_of
 from tercet_server.tasks.state import Snapshot, TaskItems
 
 T = TypeVar("T", bound=Item)
@@ -27,17 +27,25 @@ class TaskDraft(TaskItems):
         self.version = state.version if state else 0
         self.events: list[tuple[EventKind, ItemRecord]] = []
 
+    @property
+    def subject(self) -> str | None:
+        """The subject of the items that this draft adds: its reader's, unless the whole task is about that person."""
+        return None if self.reader.subject is None or self.reader.subject == self.goal.subject else self.reader.subject
+
     def get(self, kind: type[T], id: str) -> T:
         item = self.records[id].item if id in self.records else None
-        if not isinstance(item, kind):
+        if not isinstance(item, kind) or not self.reader.sees(item):
             raise NotFound(f"The task has no {kind.__name__.lower()} {id[:40]!r}.")
         return item
 
     def next_id(self, kind: type[Item]) -> str:
         """Ids are short, such as c1 or s2, because a model has to pass them to tools."""
-        return f"{kind.__name__[0].lower()}{len(self.all(kind)) + 1}"
+        letter = kind.__name__[0].lower()
+        return f"{letter}{sum(id[0] == letter and id[1:].isdigit() for id in self.records) + 1}"
 
     def add(self, event: EventKind, kind: type[Item], id: str, **fields: Any) -> str:
+        if kind in PERSONAL_KINDS:
+            fields = {"subject": self.subject, **fields}
         return self.change(event, kind(id, self.caller.agent, 0, **fields))
 
     def change(self, event: EventKind, item: Item, **fields: Any) -> str:

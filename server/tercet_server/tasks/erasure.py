@@ -57,6 +57,22 @@ def erase(connection: Connection, tenant: str, task_ids: Iterable[str], erasure_
     return erased
 
 
+def erase_items(connection: Connection, tenant: str, subject: str, erasure_id: str, author: str) -> dict[str, int]:
+    """Call it once the tasks about this subject are erased, so that only items in shared tasks are left."""
+    about = (task_events.c.tenant == tenant, task_events.c.subject == subject)
+    counts = {}
+    for id in sorted(connection.scalars(select(task_events.c.task_id).where(*about).distinct())):
+        task = task_row(connection, tenant, id, lock=True)
+        here = (*about, task_events.c.task_id == id)
+        text_ids = select(task_events.c.text_id).where(*here)
+        texts.erase(connection, tenant, texts.texts.c.id.in_(text_ids), erasure_id)
+        cleared = task_events.update().where(*here).values(subject=task.subject)
+        counts[id] = len(set(connection.scalars(cleared.returning(task_events.c.item))))
+        event = events.NewEvent(EventKind.SUBJECT_ERASED, author, erasure_id, task.version + 1, text_id=None)
+        writing.update(connection, task, events.append(connection, task, [event]))
+    return counts
+
+
 def _erase_one(connection: Connection, task: TaskRow, erasure_id: str, author: str) -> None:
     tenant, id = task.tenant, task.id
     texts.erase(connection, tenant, texts.texts.c.owner == id, erasure_id)

@@ -16,7 +16,7 @@ from tercet_server.formats.base import ERASED
 from tercet_server.storage import chain
 from tercet_server.storage.schema import now
 from tercet_server.storage.texts import texts
-from tercet_server.tasks.items import FINISHED, ITEM_OF_EVENT, EventKind, describe, kind_of
+from tercet_server.tasks.items import ERASURE_EVENTS, FINISHED, ITEM_OF_EVENT, EventKind, describe, kind_of
 from tercet_server.tasks.tables import EventRow, TaskRow, task_events
 
 SERVER = "tercet"  # The author of events that the server makes itself, such as the lapse of a claim.
@@ -63,7 +63,7 @@ def record_of(row: EventRow) -> ItemRecord | None:
 
 
 def event_of(row: EventRow) -> TaskEvent:
-    erasure = row.item if row.kind == EventKind.TASK_ERASED else row.erasure
+    erasure = row.item if row.kind in ERASURE_EVENTS else row.erasure
     if record := record_of(row):
         text, data, reason = describe(record.item), vars(record.item), record.reason
     else:
@@ -83,6 +83,7 @@ class NewEvent(NamedTuple):
     item: str
     origin: int
     text_id: str | None
+    subject: str | None = None  # the item's own, if it has one
 
 
 def append(connection: Connection, task: TaskRow, events: Sequence[NewEvent]) -> TaskRow:
@@ -94,7 +95,8 @@ def append(connection: Connection, task: TaskRow, events: Sequence[NewEvent]) ->
         version, time = version + 1, max(now(), time + timedelta(microseconds=1))
         row = {**event._asdict(), "version": version, "time": time}
         head = hash_of(head, row)
-        rows.append({**row, "tenant": task.tenant, "task_id": task.id, "subject": task.subject, "hash": head})
+        subject = event.subject or task.subject
+        rows.append({**row, "tenant": task.tenant, "task_id": task.id, "subject": subject, "hash": head})
     if rows:
         connection.execute(_INSERT, rows)
     return task._replace(version=version, updated=time, head=head)

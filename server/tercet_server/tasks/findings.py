@@ -33,7 +33,8 @@ def set_fact(draft: TaskDraft, key: str = "", value: Any = None) -> str:
         value = optional_text(value, "A fact's value")
     else:
         optional_text(jsontext.dump(value).decode(), "A fact's value")
-    id = next((fact.id for fact in draft.all(Fact) if fact.key == key), None) or draft.next_id(Fact)
+    same = (fact.id for fact in draft.all(Fact) if (fact.key, fact.subject) == (key, draft.subject))
+    id = next(same, None) or draft.next_id(Fact)
     return draft.add(EventKind.FACT_SET, Fact, id, key=key, value=value)
 
 

@@ -33,6 +33,33 @@ class Subtask(Item):
     """Links a task to a subtask. The item's id is the id of the subtask."""
 
 
+@dataclass(frozen=True)
+class Erased(Item):
+    """Stands for an item that was erased with its subject, so that its id is not given again."""
+
+
+PERSONAL_KINDS = (Step, Decision, Fact, Evidence)  # A model can add these, so they can have a subject of their own.
+
+
+def subject_of(item: Item) -> str | None:
+    """None for an item that everyone on the task shares."""
+    return item.subject if isinstance(item, PERSONAL_KINDS) else None
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Whose items are shown, besides the shared ones."""
+
+    subject: str | None = None
+    all_subjects: bool = False
+
+    def sees(self, item: Item) -> bool:
+        return self.all_subjects or subject_of(item) in (None, self.subject)
+
+
+APPLICATION = Reader(all_subjects=True)  # It calls the API itself, and not through a session.
+
+
 class EventKind(enum.StrEnum):
     TASK_CREATED = "task_created"
     GOAL_REVISED = "goal_revised"
@@ -52,7 +79,11 @@ class EventKind(enum.StrEnum):
     CLAIM_LAPSED = "claim_lapsed"
     DECISION_RECORDED = "decision_recorded"
     FACT_SET = "fact_set"
+    SUBJECT_ERASED = "subject_erased"  # One person's items were erased, and the task goes on.
     TASK_ERASED = "task_erased"
+
+
+ERASURE_EVENTS = (EventKind.SUBJECT_ERASED, EventKind.TASK_ERASED)  # Their `item` is the id of the erasure.
 
 
 ITEM_OF_EVENT: dict[str, type[Item]] = {
@@ -104,6 +135,8 @@ def describe(item: Item) -> str:
         case Evidence():
             proof = f"{item.text}{_clause('Ref', item.ref)}" if item.text else f"ref {item.ref}"
             return f"Evidence for criterion {item.criterion_id}: {proof}"
+        case Erased():
+            return "[erased]"
     return f"Subtask {item.id}"
 
 

@@ -13,7 +13,7 @@ from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.knowledge.writing import MAX_CALL_BYTES, MAX_CALL_NOTES
 from tercet_server.storage.database import Database
-from tercet_server.tasks.items import decision_text, fact_text, kind_of
+from tercet_server.tasks.items import decision_text, fact_text, kind_of, subject_of
 from tercet_server.tasks.state import Snapshot, events_between, task_row
 from tercet_server.tasks.tables import task_events
 
@@ -29,7 +29,8 @@ def promote(database: Database, knowledge: Knowledge, caller: Caller, state: Sna
     finally:
         _follow_erasure(database, knowledge, caller.tenant, state.id)
     # A task that was reopened may have replaced a decision that it had promoted.
-    for replaced in filter(None, (decision.replaces for decision in state.all(Decision))):
+    current = {decision.id for decision in state.current_decisions()}
+    for replaced in (decision.id for decision in state.all(Decision) if decision.id not in current):
         knowledge.forget(caller, None, space, NoteFilter(key=f"{state.id}/{replaced}"), NO_KEY)
     return ids
 
@@ -42,7 +43,7 @@ def keys_of(tenant: str, task_ids: Collection[str]) -> Select[str]:
 
 def _note(state: Snapshot, item: Item, text: str) -> notes.Draft:
     origin, about = f"{state.id}/{item.id}", {"task": state.id, "kind": kind_of(item), "author": item.author}
-    return notes.Draft(text, key=origin, source=origin, metadata=about, subject=state.goal.subject)
+    return notes.Draft(text, key=origin, source=origin, metadata=about, subject=subject_of(item) or state.goal.subject)
 
 
 def _batches(drafts: list[notes.Draft]) -> Iterator[list[notes.Draft]]:

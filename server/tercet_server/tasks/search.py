@@ -150,9 +150,9 @@ def find_events(connection: Connection, tenant: str, wanted: EventFilter, page: 
             return [], ""
     query = WITH_TEXTS.where(events.tenant == tenant, *within(events.time, wanted.since, wanted.until))
     if task_id:
-        if wanted.subject not in (None, task_row(connection, tenant, task_id).subject):
-            return [], ""
-        query = query.where(events.task_id == task_id, *equal((events.item, wanted.item)))
+        task_row(connection, tenant, task_id)
+        about = equal((events.item, wanted.item), (unindexed(events.subject), wanted.subject))
+        query = query.where(events.task_id == task_id, *about)
     else:
         query = query.where(*equal((events.subject, wanted.subject)))
     query = query.where(*equal((events.kind, wanted.kind), (events.author, wanted.author)))

@@ -20,7 +20,7 @@ from tercet_server.tasks.audit import TaskAudit
 from tercet_server.tasks.cache import TaskCache
 from tercet_server.tasks.draft import TaskDraft, optional_text, required_text
 from tercet_server.tasks.events import SERVER
-from tercet_server.tasks.items import EventKind, Goal, Subtask
+from tercet_server.tasks.items import EventKind, Goal, Reader, Subtask
 from tercet_server.tasks.state import Snapshot, task_row
 from tercet_server.tasks.tables import TaskRow
 from tercet_server.tasks.watching import Watchers
@@ -28,6 +28,7 @@ from tercet_server.tasks.watching import Watchers
 Edit = Callable[[TaskDraft], list[str]]  # applies rules to a draft, and returns the ids that they gave
 
 MAX_LEVELS = 16
+_NO_SUBJECT = Reader()
 
 
 class Tasks:
@@ -132,19 +133,28 @@ class Tasks:
         lineage, _ = self._current(caller, task_id, None)
         return lineage
 
-    def brief(self, caller: Caller, task_id: str) -> Brief:
+    def brief(self, caller: Caller, task_id: str, reader: Reader = _NO_SUBJECT) -> Brief:
         """Returns the task for a context, and renews the agent's claims. An erased task is NotFound."""
         lineage, row = self._current(caller, task_id, caller.agent if caller.role in WRITERS else None)
         held = next((step.id for step, _ in leases.held(row, lineage[0]) if step.owner == caller.agent), "")
-        return briefs.brief_of(lineage, held)
+        return briefs.brief_of(lineage, held, reader)
 
-    def has_evidence(self, caller: Caller, task_id: str, ref: str) -> bool:
+    def has_evidence(self, caller: Caller, task_id: str, ref: str, reader: Reader) -> bool:
         """Whether this ref, in its full form `SESSION_ID:REF`, was given as evidence in the task."""
-        return any(refs.opens(evidence.ref, ref) for evidence in self.lineage(caller, task_id)[0].all(Evidence))
+        state = self.lineage(caller, task_id)[0].seen_by(reader)
+        return any(refs.opens(evidence.ref, ref) for evidence in state.all(Evidence))
 
-    def run_tool(self, caller: Caller, task_id: str, session_id: str, name: str, arguments: Mapping[str, Any]) -> str:
+    def run_tool(
+        self,
+        caller: Caller,
+        task_id: str,
+        session_id: str,
+        name: str,
+        arguments: Mapping[str, Any],
+        reader: Reader = _NO_SUBJECT,
+    ) -> str:
         """Runs one of `tools.TOOLS` for a session's model. A TercetError's message is shown to the model."""
-        edit, reason = tools.prepare(name, arguments, session_id)
+        edit, reason = tools.prepare(name, arguments, session_id, reader)
         # An admin may take over others' steps; a model that runs on an admin's token may not.
         model = dataclasses.replace(caller, role=Role.AGENT) if caller.role == Role.ADMIN else caller
         [answer], _ = self.change(model, task_id, edit, reason)
@@ -155,6 +165,15 @@ class Tasks:
     ) -> list[str]:
         """Erases these tasks and their subtasks inside the caller's transaction, and returns their ids."""
         erased = erasure.erase(connection, tenant, task_ids, erasure_id, author)
+        for id in erased:
+            self._cache.forget(tenant, id)
+        return erased
+
+    def erase_items(
+        self, connection: Connection, tenant: str, subject: str, erasure_id: str, author: str
+    ) -> dict[str, int]:
+        """Erases one person's items from the tasks that are not about them, and counts the items of each task."""
+        erased = erasure.erase_items(connection, tenant, subject, erasure_id, author)
         for id in erased:
             self._cache.forget(tenant, id)
         return erased

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ from tercet.errors import NotFound, TercetError
 from tercet.task_records import Constraint, Decision, Item, Step, TaskStatus
 from tercet_server.context.sources import Brief
 from tercet_server.tasks.events import WITH_TEXTS, ItemRecord, record_of
-from tercet_server.tasks.items import Goal, Status
+from tercet_server.tasks.items import APPLICATION, ERASURE_EVENTS, Erased, Goal, Reader, Status, subject_of
 from tercet_server.tasks.tables import EventRow, TaskRow, task_events, tasks
 
 T = TypeVar("T", bound=Item)
@@ -46,9 +46,12 @@ class TaskItems:
     """Reads a task's items, which are kept in the order in which they were added."""
 
     records: Mapping[str, ItemRecord]
+    reader: Reader = APPLICATION
 
     def all(self, kind: type[T]) -> list[T]:
-        return [record.item for record in self.records.values() if type(record.item) is kind]
+        """Those that the reader may see."""
+        items = (record.item for record in self.records.values())
+        return [item for item in items if type(item) is kind and self.reader.sees(item)]
 
     @property
     def goal(self) -> Goal:
@@ -65,12 +68,19 @@ class TaskItems:
         order: list[str] = []
         steps = {step.id: step for step in self.all(Step)}
         for step in steps.values():
-            order.insert(order.index(step.before) if step.before else len(order), step.id)
+            # The step that it went before may be erased, or another person's.
+            order.insert(order.index(step.before) if step.before in steps else len(order), step.id)
         return [steps[id] for id in order]
 
     def current_decisions(self) -> list[Decision]:
         decisions = self.all(Decision)
-        replaced = {decision.replaces for decision in decisions}
+        # One person's decision replaces a shared one only for that person.
+        subjects = {decision.id: decision.subject for decision in decisions}
+        replaced = {
+            decision.replaces
+            for decision in decisions
+            if decision.replaces and decision.subject in (None, self.reader.subject, subjects.get(decision.replaces))
+        }
         return [decision for decision in decisions if decision.id not in replaced]
 
 
@@ -81,8 +91,20 @@ class Snapshot(TaskItems):
     head: str
     time: datetime
     records: Mapping[str, ItemRecord]
-    # Cached briefs, keyed by the step that the reader holds. Each has the ancestors' hashes that it was made from.
-    briefs: dict[str, tuple[tuple[str, ...], Brief]] = field(default_factory=dict)
+    reader: Reader = APPLICATION
+    # Cached briefs, by reader and the step that it holds. Each has the ancestors' hashes that it was made from.
+    briefs: dict[tuple[Reader, str], tuple[tuple[str, ...], Brief]] = field(default_factory=dict)
+
+    def seen_by(self, reader: Reader) -> "Snapshot":
+        """Readers who see the same items are the same, so that they share their cached briefs."""
+        if not self._subjects:
+            return self
+        subject = reader.subject if reader.subject in self._subjects else None
+        return replace(self, reader=replace(reader, subject=subject))
+
+    @functools.cached_property
+    def _subjects(self) -> set[str]:
+        return {subject for record in self.records.values() if (subject := subject_of(record.item))}
 
     @functools.cached_property
     def constraints(self) -> list[Constraint]:
@@ -118,9 +140,16 @@ def load(connection: Connection, tenant: str, task_id: str, version: int, head: 
 def records_of(rows: Iterable[EventRow]) -> dict[str, ItemRecord]:
     records = {}
     for row in rows:
-        if (record := record_of(row)) is None:
-            raise NotFound(f"The task {row.task_id} was erased.") if row.erasure else _damaged(row.task_id)
-        records[row.item] = record
+        if row.kind in ERASURE_EVENTS:
+            continue
+        if record := record_of(row):
+            records[row.item] = record
+        elif not row.erasure:
+            raise _damaged(row.task_id)
+        elif row.item == "goal":
+            raise NotFound(f"The task {row.task_id} was erased.")
+        else:
+            records[row.item] = ItemRecord(Erased(row.item, row.author, row.version), row.origin, row.author, "")
     return records
 
 

@@ -86,7 +86,7 @@ task_events = Table(
     Column("origin", BigInteger, nullable=False),  # the version that added the item
     Column("text_id", Name),
     Column("hash", Name, nullable=False),
-    Column("subject", Name),  # the task's, for searches; cleared by an erasure, so not hashed
+    Column("subject", Name),  # the item's, or else the task's; cleared by an erasure, so not hashed
     partial_index("origin = version", "tenant", "task_id", "origin"),
     # One index for each mix of filters, so that a page costs the same in an archive of any size.
     *(

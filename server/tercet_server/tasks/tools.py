@@ -14,7 +14,7 @@ from tercet.task_records import CRITERION_STATUSES, STEP_STATUSES, Criterion, Ev
 from tercet_server.common import checks
 from tercet_server.tasks import findings, plan, refs, terms
 from tercet_server.tasks.draft import TaskDraft, check_count
-from tercet_server.tasks.items import FINISHED
+from tercet_server.tasks.items import FINISHED, Reader
 
 TOOLS: list[dict[str, Any]] = []  # as MCP writes them: name (tercet_...), description, inputSchema
 
@@ -60,6 +60,14 @@ def add_steps(draft: TaskDraft, steps: Sequence[str], before: str = "") -> str:
 )
 def update_step(draft: TaskDraft, step: str, **changes: str) -> str:
     """Update a step of the plan. Set it active to claim it before you start, and done when you finish."""
+    if draft.subject and draft.get(Step, step).subject != draft.subject:
+        # Other people's sessions are shown this step, so no words from this session may go into it.
+        if "text" in changes:
+            raise InvalidInput(f"Step {step} is shared with other people, so its wording stays; add a step instead.")
+        if result := changes.pop("result", ""):
+            set_fact(draft, f"result of {step}", result)
+            if not changes:
+                return "Recorded."
     updated = draft.get(Step, plan.update_step(draft, step, **changes))
     return f"Step {updated.id} is {updated.status}."
 
@@ -85,7 +93,7 @@ def record_decision(draft: TaskDraft, decision: str, rejected: Sequence[str] = (
 @_tool(["key", "value"], key=_text(), value=_text())
 def set_fact(draft: TaskDraft, key: str, value: str) -> str:
     """Record a fact for every agent on the task. A new value supersedes the key's old one."""
-    if not any((fact.key, fact.value) == (key, value) for fact in draft.all(Fact)):
+    if not any((fact.key, fact.value, fact.subject) == (key, value, draft.subject) for fact in draft.all(Fact)):
         findings.set_fact(draft, key, value)
     return "Recorded."
 
@@ -107,7 +115,9 @@ def record_evidence(draft: TaskDraft, criterion: str, text: str = "", ref: str =
     return f"Recorded. Criterion {criterion} is {draft.get(Criterion, criterion).status}."
 
 
-def prepare(name: str, arguments: Mapping[str, Any], session_id: str) -> tuple[Callable[[TaskDraft], list[str]], str]:
+def prepare(
+    name: str, arguments: Mapping[str, Any], session_id: str, reader: Reader
+) -> tuple[Callable[[TaskDraft], list[str]], str]:
     """Checks a model's call, and gives the edit that answers it and its reason."""
     function, schema = _BY_NAME[checks.one_of(name, _BY_NAME, "A task tool's name")]
     required, properties = schema["required"], schema["properties"]
@@ -123,4 +133,9 @@ def prepare(name: str, arguments: Mapping[str, Any], session_id: str) -> tuple[C
     if "ref" in given:
         given["ref"] = refs.qualify(given["ref"], session_id)
     reason = given.pop("reason", f"Tool call in session {session_id}" if session_id else "Tool call")
-    return (lambda draft: [function(draft, **given)]), reason
+
+    def edit(draft: TaskDraft) -> list[str]:
+        draft.reader = reader
+        return [function(draft, **given)]
+
+    return edit, reason

@@ -11,7 +11,7 @@ from tercet.task_records import TaskStatus
 from tercet_server.storage.queries import walk
 from tercet_server.storage.texts import digest, texts
 from tercet_server.tasks.events import WITH_TEXTS, hash_of, record_of
-from tercet_server.tasks.items import EventKind, Goal, Status
+from tercet_server.tasks.items import ERASURE_EVENTS, EventKind, Goal, Status, subject_of
 from tercet_server.tasks.state import task_row
 from tercet_server.tasks.tables import TaskRow, task_events
 
@@ -26,15 +26,18 @@ def verify(connection: Connection, tenant: str, task_id: str, kept_head: str) ->
             raise
         return Verification(task_id, False, 0, "", None, "The task has events, but its own row is missing.")
     result = _check(connection, task, kept_head.strip())
-    # An erasure that ran beside the check looks like tampering, so the check is repeated if the status changed.
-    while not result.ok and (latest := task_row(connection, tenant, task_id)).status != task.status:
+    # An erasure that ran beside the check looks like tampering, so the check is repeated if one did.
+    while not result.ok:
+        latest = task_row(connection, tenant, task_id)
+        if _recorded_erasures(connection, latest) == _recorded_erasures(connection, task):
+            break
         task, result = latest, _check(connection, latest, kept_head.strip())
     return result
 
 
 def _check(connection: Connection, task: TaskRow, kept_head: str) -> Verification:
     version, head, kept_found = 0, task.id, not kept_head
-    erasure = _recorded_erasure(connection, task)
+    erasures = _recorded_erasures(connection, task)
     derived: dict[str, Any] = {"status": TaskStatus.OPEN}
 
     def broken(problem: str, at: int | None = None) -> Verification:
@@ -47,10 +50,13 @@ def _check(connection: Connection, task: TaskRow, kept_head: str) -> Verificatio
             if task_row(connection, task.tenant, task.id).version < event.version:
                 return broken(f"Event {event.version} lies past the task's recorded head.", event.version)
             break  # This event was written after the check began.
-        if hash_of(head, event._mapping) != event.hash or event.subject != task.subject:
+        if hash_of(head, event._mapping) != event.hash:
             return broken(f"Event {event.version} was altered.", event.version)
-        if fault := _text_fault(event, erasure):
+        if fault := _text_fault(event, erasures):
             return broken(f"The text of event {event.version} {fault}.", event.version)
+        record = record_of(event)
+        if event.subject != ((record and subject_of(record.item)) or task.subject):
+            return broken(f"Event {event.version} was altered.", event.version)
         derived |= _effect(event)
         version, head, kept_found = event.version, event.hash, kept_found or event.hash == kept_head
     if version < task.version:
@@ -70,25 +76,19 @@ def _events(connection: Connection, tenant: str, task_id: str) -> Iterator[Row[A
     return walk(connection, query, events.version, _BATCH)
 
 
-def _recorded_erasure(connection: Connection, task: TaskRow) -> str | None:
-    events = task_events.c
-    last = select(events.item).where(
-        events.tenant == task.tenant,
-        events.task_id == task.id,
-        events.version == task.version,
-        events.kind == EventKind.TASK_ERASED,
-    )
-    erasure: str | None = connection.scalar(last)
-    return erasure
+def _recorded_erasures(connection: Connection, task: TaskRow) -> set[str]:
+    recorded = select(task_events.c.item).filter_by(tenant=task.tenant, task_id=task.id)
+    in_chain = (task_events.c.kind.in_(ERASURE_EVENTS), task_events.c.version <= task.version)
+    return set(connection.scalars(recorded.where(*in_chain)))
 
 
-def _text_fault(event: Row[Any], erasure: str | None) -> str | None:
+def _text_fault(event: Row[Any], erasures: set[str]) -> str | None:
     if event.text_id is None:
         return None
     if event.owner != event.task_id:
         return "is missing"
     if event.body is None:
-        return None if erasure and event.erasure == erasure else "was emptied with no erasure on record"
+        return None if event.erasure in erasures else "was emptied with no erasure on record"
     body = event.body if isinstance(event.body, bytes) else str(event.body).encode()  # SQLite allows any type.
     return None if isinstance(event.salt, bytes) and digest(event.salt + body) == event.text_id else "was altered"
 

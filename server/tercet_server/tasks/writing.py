@@ -10,7 +10,7 @@ from tercet_server.storage.database import insert_if_new
 from tercet_server.storage.schema import now
 from tercet_server.tasks import events, refs
 from tercet_server.tasks.draft import TaskDraft
-from tercet_server.tasks.items import EventKind
+from tercet_server.tasks.items import EventKind, subject_of
 from tercet_server.tasks.tables import TaskRow, task_agents, tasks
 
 _UPDATE = tasks.update().where(tasks.c.tenant == bindparam("in_tenant"), tasks.c.id == bindparam("task_id"))
@@ -58,7 +58,8 @@ def _append(connection: Connection, task: TaskRow, draft: TaskDraft) -> TaskRow:
         # Each event repeats the reason and its whole item, so a small request can store far more than its own size.
         if (size := size + len(text.body)) > MAX_REQUEST_BYTES:
             raise InvalidInput(f"These changes would store over {MAX_REQUEST_BYTES:,} bytes; send them in parts.")
-        new_events.append(events.NewEvent(kind, record.author, record.item.id, record.origin, text.id))
+        item = record.item
+        new_events.append(events.NewEvent(kind, record.author, item.id, record.origin, text.id, subject_of(item)))
         if record.item.id == "goal":
             task = task._replace(goal=text.id)
     texts.store(connection, caller.tenant, draft.task_id, sealed)

@@ -131,7 +131,7 @@ class _Absorber:
             if part.kind == "text":
                 self._take_statements(part)
                 self._take_values(part, Source("you" if part.role == "assistant" else f"the {part.role}"), _AUTHORED)
-            elif part.kind in ("late", "hosted_result", "other"):
+            elif part.kind in ("late", "hosted_result", "other") and not part.sources:
                 self._take_values(part, Source("a tool"), 1)
         for call, result in round.calls() if new else ():
             self._take_call(call, result)
@@ -159,7 +159,7 @@ class _Absorber:
             self._digest.lines.append(
                 Line("pending", str(call.ref), f"No result had come for {heading}", call=identity)
             )
-        if not self._is_new(result):
+        if not self._is_new(result) or result.sources:
             return
         if result.failed or (len(result.text) < 3000 and _FAILURE.match(result.text)):
             cause = one_line(_plain(result.text[:600]), 120)
