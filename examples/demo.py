@@ -112,7 +112,8 @@ def run(admin):
     print(f"            It is in the coder's system text from turn {arrival}.")
     recalled = next(context.report.notes[0] for context in reversed(contexts) if context.report.notes)
     print(f"Recall      {coder.note(recalled).text[:95]}")
-    dropped = next(cut.source for context in contexts for cut in context.report.cuts if cut.stage == "clear")
+    cuts = (cut for context in contexts for cut in context.report.cuts if cut.stage in ("clear", "collapse"))
+    dropped = next(cuts).source.rpartition("-")[2]  # A collapse names a range of refs.
     original = session.read(dropped)
     print(f"Ref         {dropped} left the context. Read back, it has {len(original):,} characters and begins:")
     print(f"            {original.splitlines()[0][:95]}")

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 DEFAULT_PORT = 7411
-DEFAULT_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+DEFAULT_MODEL = "ibm-granite/granite-embedding-97m-multilingual-r2"
 DEFAULT_RATE_LIMIT = 10_000  # calls a second, for one token on one replica
 MAX_REQUEST_BYTES = 64 * 2**20
 

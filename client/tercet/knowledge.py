@@ -77,7 +77,7 @@ class KnowledgeCalls(Handle[Mode]):
         if limit == 0:
             return Hits()
         reply = yield from ask(request, pb.RecallResponse)
-        return Hits((wire.decode(NoteHit, hit) for hit in reply.hits), reply.degraded)
+        return Hits((wire.decode(NoteHit, hit) for hit in reply.hits), reply.degraded, reply.missing_spaces)
 
     @operation
     def note(self, id: str) -> Steps[Note]:

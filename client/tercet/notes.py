@@ -72,11 +72,17 @@ class NoteHit:
 
 
 class Hits(list[NoteHit]):
-    """Best first. `degraded` says that Chroma was down, so a large space was searched by keywords alone."""
+    """Best first.
 
-    def __init__(self, hits: Iterable[NoteHit] = (), degraded: bool = False) -> None:
+    `degraded` says that Chroma or the embedding endpoint was down, so keywords alone were used. `missing_spaces` are
+    the named spaces that do not exist.
+    """
+
+    def __init__(
+        self, hits: Iterable[NoteHit] = (), degraded: bool = False, missing_spaces: Iterable[str] = ()
+    ) -> None:
         super().__init__(hits)
-        self.degraded = degraded
+        self.degraded, self.missing_spaces = degraded, list(missing_spaces)
 
 
 @dataclass(frozen=True)
@@ -99,6 +105,14 @@ class Filter(TypedDict, total=False):
     until: datetime | None
     ids: Sequence[str] | None
     pinned: bool | None
+
+
+def citation(source: str | None, metadata: dict[str, Any]) -> str | None:
+    """A note's source as a model is shown it. For an ingested file that is its relative path, with any lines."""
+    path, lines = metadata.get("path"), metadata.get("lines")
+    if not (source and path and isinstance(path, str) and source.endswith(path)):
+        return source
+    return f"{path}:{lines}" if lines else path
 
 
 def check(draft: Draft, what: str = "A note") -> int:

@@ -25,6 +25,7 @@ class Policy:
     template: str | None = None
     redact: bool | None = None
     redact_patterns: Sequence[str] | None = None
+    min_relevance: float | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Cut:
     source: str
     stage: str
     tokens: int
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Report:
     folded: int
     notes: list[str]
     degraded: bool
+    missing_spaces: list[str]
 
 
 class Context:

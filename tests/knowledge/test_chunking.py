@@ -1,11 +1,11 @@
 import itertools
 import re
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tercet_server.knowledge.chunking import split
-from tercet_server.knowledge.duplicates import repeats
 from tercet_server.knowledge.terms import terms
 
 
@@ -25,17 +25,17 @@ def test_a_cut_falls_between_sentences():
 
 
 def test_identifiers_are_terms_both_whole_and_split():
-    assert terms("getUserIDs max_retries") == ["getuserid", "get", "user", "id", "max_retri", "max", "retri"]
+    assert terms("getUserIDs max_retries") == [*terms("getuserids get user id"), "max_retr", *terms("max retries")]
 
 
 def test_terms_ignore_case_accents_endings_and_function_words():
-    assert terms("The CAFÉ's openings") == terms("cafe opened") == ["cafe", "open"]
+    assert terms("The CAFÉ's openings") == terms("cafe opened") == ["caf", "open"]
 
 
-def test_a_text_is_a_repeat_unless_it_says_something_else():
-    shown = "The billing service keeps its invoices in PostgreSQL 15 on the second cluster in Frankfurt."
-    assert repeats(shown.upper().replace("KEEPS", "STORES"), [shown])
-    assert not repeats("Ann reports to Bob", ["Bob reports to Ann"])
-    assert not repeats(shown.replace("15", "16"), [shown])
-    assert not repeats(shown.replace("keeps", "never keeps"), [shown])
-    assert not repeats(shown.replace("Frankfurt", "Dublin") + " Ask Ann first.", [shown])
+@pytest.mark.parametrize(
+    "forms",
+    ["allergy allergic", "Muller Müller Mueller", "доставка доставку", "Haus Häuser", "envío envíos enviar",
+     "cheval chevaux", "fattura fatture", "λογαριασμός λογαριασμού", "كتاب الكتاب", "ёлка елки"],
+)  # fmt: skip
+def test_the_forms_of_a_word_are_one_term_in_the_major_languages(forms):
+    assert terms(forms) == terms(forms.split()[0]) * len(forms.split()) != []

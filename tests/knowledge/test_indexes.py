@@ -207,7 +207,7 @@ def test_replicas_share_a_chroma_server_and_outlive_its_faults(data, chroma):
         chroma.process.send_signal(signal.SIGSTOP)  # it hangs, which is worse than refusing
         hits = second.recall(ANN, ["s"], "Zorblatt")
         assert (hits[0].text, hits.degraded, second.ready()) == (CAT, True, False)
-        assert second.begin_recall(ANN, Scope(["s"]), ["Zorblatt the cat"], implicit=False, limit=1).finish({}).degraded
+        assert second.for_context(ANN, Scope(["s"]), "Zorblatt the cat", 1).degraded
         chroma.process.send_signal(signal.SIGCONT)
         eventually(lambda: first.ready() and second.ready())
         assert not second.recall(ANN, ["s"], "Zorblatt").degraded
@@ -224,25 +224,6 @@ def test_replicas_share_a_chroma_server_and_outlive_its_faults(data, chroma):
         assert best(second, CAT) != CAT
 
 
-def for_context(knowledge, *query, shown=None, implicit=False):
-    return knowledge.begin_recall(ANN, TEAM, query, implicit=implicit, limit=2).finish(shown or {})
-
-
-def test_a_context_gets_relevant_notes_once_and_without_repeats(tmp_path):
-    fact = "The billing service keeps its invoices in PostgreSQL on the second cluster."
-    with opened(tmp_path) as knowledge:
-        ids = knowledge.remember(ANN, "team", [Draft(fact), Draft(fact.replace("keeps", "stores")), Draft(CAT)])
-        (passage,) = for_context(knowledge, "Where does billing keep invoices?").passages
-        assert passage.note_id in ids[:2]
-        again = for_context(knowledge, "Which cluster has the invoices?", shown={passage.note_id: passage.text})
-        assert (again.passages, again.still_relevant) == ((), {passage.note_id})
-        assert for_context(knowledge, "python sort a dict by value").passages == ()
-
-        message = f"Hello again. {'We talked about many things. ' * 500} Where does billing keep its invoices?"
-        found = for_context(knowledge, message, "", "Help the user", implicit=True).passages
-        assert [passage.note_id in ids[:2] for passage in found] == [True]
-
-
 def test_notes_are_withdrawn_when_they_end_or_their_space_closes(tmp_path):
     guest = Caller("default", "guest", "agent", spaces=frozenset({"other"}))
     with opened(tmp_path) as knowledge:
@@ -251,7 +232,7 @@ def test_notes_are_withdrawn_when_they_end_or_their_space_closes(tmp_path):
         knowledge.forget(ANN, ids[2], None, NoteFilter(), NO_KEY)
         assert knowledge.withdrawn(ANN, TEAM, ids) == set(ids[1:])
         assert knowledge.withdrawn(ANN, Scope(["other"]), ids) == knowledge.withdrawn(guest, TEAM, ids) == set(ids)
-        assert knowledge.begin_recall(guest, TEAM, [CAT], implicit=False, limit=1) is None
+        assert knowledge.for_context(guest, TEAM, CAT, 1).passages == ()
         assert knowledge.read(ANN, TEAM, ids[0]) == CAT
         for caller, spaces, id in ((guest, TEAM, ids[0]), (ANN, Scope(["other"]), ids[0]), (ANN, TEAM, ids[2])):
             with pytest.raises(NotFound):

@@ -10,6 +10,7 @@ import pytest
 
 from servers import Server, free_port, tercet
 from tercet import InvalidInput
+from tercet.defaults import DEFAULT_MODEL
 from tercet_server.knowledge.reindex import reindex
 from tercet_server.models import cache
 from tercet_server.runtime.settings import Settings
@@ -77,7 +78,7 @@ def test_another_model_is_refused_until_a_reindex_that_can_resume(tiny, tmp_path
     with Server(tmp_path, "--model", tiny[0]) as server:
         ids = server.operator().remember_many([*map(str, range(120)), "Our cat sleeps all winter"], space="s")
         assert "in use" in tercet("reindex", "--data", server.data).stderr
-    assert "tercet reindex" in refusal()
+    assert "tercet reindex" in refusal("--model", DEFAULT_MODEL)
 
     with pytest.raises(KeyboardInterrupt):
         reindex(Settings(data=server.data), interrupt)

@@ -21,7 +21,7 @@ from tercet_server.storage.migrate import migrate
 APP = Caller("default", "app", Role.ADMIN)
 ANN = Scope(["s"], "ann")
 TALK = [
-    CapturedMessage(1, "user", "Which pet should I get?"),
+    CapturedMessage(1, "user", "I want a pet."),
     CapturedMessage(2, "assistant", "A tortoise would suit your garden."),
     CapturedMessage(3, "user", "I will call it Zorblatt."),
 ]
@@ -102,8 +102,7 @@ def capture(knowledge, database, subject="ann", session_id="ses_1"):
 
 
 def recalled(knowledge, query, scope=ANN):
-    recall = knowledge.begin_recall(APP, scope, [query], implicit=False, limit=1)
-    return recall.finish({}, with_neighbours=True).passages if recall else ()
+    return knowledge.for_context(APP, scope, query, 1).passages
 
 
 def test_pinned_notes_are_read_by_scope(knowledge):
@@ -111,25 +110,27 @@ def test_pinned_notes_are_read_by_scope(knowledge):
     knowledge.remember(APP, "s", [*drafts, Draft("loose", subject="ann")])
     assert [passage.text for passage in knowledge.pinned(APP, ANN)] == ["ann", "None"]
     assert [passage.text for passage in knowledge.pinned(APP, Scope(["s"], all_subjects=True))] == ["None"]
-    assert knowledge.pinned(APP, Scope(["other"], "ann")) == []
+    assert knowledge.pinned(APP, Scope(["other"], "ann")) == ()
 
 
 def test_captured_text_is_found_by_keywords_at_once_and_embedded_after_a_restart(tmp_path, database, embedder):
     class Stuck:
-        """A model that never gets to embed a passage."""
+        """A model that never gets to embed the captured text."""
 
         def __getattr__(self, name):
             return getattr(embedder, name)
 
         def embed_passages(self, texts):
-            assert threading.current_thread().name == "backfill"
-            raise InvalidInput("stuck")
+            if TALK[1].text in texts:
+                assert threading.current_thread().name == "backfill"
+                raise InvalidInput("stuck")
+            return embedder.embed_passages(texts)
 
     with contextlib.closing(Knowledge(database, Settings(data=tmp_path), Stuck())) as knowledge:
         ids = capture(knowledge, database)
-        [found] = recalled(knowledge, "tortoise")
-        assert (found.note_id, found.source, found.speaker, found.message) == (ids[1], "ses_1/m2", "assistant", 2)
-        assert (found.before.text, found.after.text) == (TALK[0].text, TALK[2].text)
+        found, *neighbours = recalled(knowledge, "tortoise")
+        assert (found.note_id, found.source, found.said) == (ids[1], "ses_1:m2", ("ses_1", 2, "assistant"))
+        assert {passage.text for passage in neighbours} == {TALK[0].text, TALK[2].text}
         assert recalled(knowledge, "乌龟适合你的花园") == ()
     with contextlib.closing(Knowledge(database, Settings(data=tmp_path), embedder)) as knowledge:
         assert eventually(lambda: recalled(knowledge, "乌龟适合你的花园"))[0].note_id == ids[1]

@@ -28,7 +28,7 @@ def test_a_returning_person_is_remembered_and_nobody_else_is_told(memory, format
     assert "sesame" not in asked(memory, "nobody", spaces=["people"])
     assert "sesame" in asked(memory, "office", spaces=["people"], all_subjects=True)
     note = memory.notes("people", subject="ann")[0]
-    assert (note.source, note.metadata) == (f"{first.id}/m1", {"speaker": "user"})
+    assert (note.source, note.metadata) == (f"{first.id}:m1", {"speaker": "user"})
 
 
 @pytest.mark.parametrize("format", talk.FORMATS)

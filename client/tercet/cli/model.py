@@ -1,5 +1,6 @@
 """`tercet model fetch` and `tercet reindex`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,25 @@ from tercet.cli.progress import progress_bar
 from tercet.defaults import DEFAULT_MODEL
 from tercet.extras import needs
 
-_model_option = click.option(
-    "--model", default=DEFAULT_MODEL, envvar="TERCET_MODEL", show_default=True,
-    help="A sentence-transformers name, or a folder.",
-)  # fmt: skip
+
+def embedding_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option(
+            "--embedding-key", envvar="TERCET_EMBEDDING_KEY", metavar="KEY",
+            help="The endpoint's API key. Prefer the variable TERCET_EMBEDDING_KEY.",
+        ),
+        click.option(
+            "--embedding-url", envvar="TERCET_EMBEDDING_URL", metavar="URL",
+            help="An OpenAI-compatible endpoint that serves --model, such as http://localhost:11434/v1.",
+        ),
+        click.option(
+            "--model", envvar="TERCET_MODEL",
+            help=f"The embedding model: a sentence-transformers name, or a folder. A server keeps the model of its "
+            f"stored notes; otherwise the default is {DEFAULT_MODEL}.",
+        ),
+    ):  # fmt: skip
+        command = option(command)
+    return command
 
 
 @click.group()
@@ -23,7 +39,7 @@ def model() -> None:
 
 @model.command()
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
-@_model_option
+@click.option("--model", default=DEFAULT_MODEL, envvar="TERCET_MODEL", show_default=True, help="A name, or a folder.")
 def fetch(folder: Path, model: str) -> None:
     """Write the model to FOLDER, from which `tercet serve --model FOLDER` starts with no network."""
     with needs("server"):
@@ -34,7 +50,7 @@ def fetch(folder: Path, model: str) -> None:
 
 
 @click.command()
-@_model_option
+@embedding_options
 @storage_options
 def reindex(**options: Any) -> None:
     """Embed every note with another model. Stop the server first. If interrupted, it goes on where it stopped."""
@@ -46,7 +62,7 @@ def reindex(**options: Any) -> None:
     settings = Settings.parse(**options)
     with claim(settings.data), progress_bar("Notes") as progress:
         count = reindex(settings, progress)
-    click.echo(f"Embedded {count:,} notes. Start with: tercet serve --model {settings.model}")
+    click.echo(f"Embedded {count:,} notes. Start the server with the same model options.")
 
 
 COMMANDS: list[click.Command] = [model, reindex]

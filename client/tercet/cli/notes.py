@@ -57,10 +57,12 @@ def add(memory: "Client", text: str, **options: Any) -> None:
 def search(memory: "Client", query: str, where: Any, as_json: bool, **options: Any) -> None:
     """Recall the best notes for QUERY."""
     hits = memory.recall(query, **options, **where)
+    for name in hits.missing_spaces:
+        click.echo(printable(f"There is no space {name!r}. `tercet notes spaces` lists the spaces."), err=True)
     if not hits:
-        click.echo("No note matches. `tercet notes spaces` lists the spaces.", err=True)
+        click.echo("No note matches.", err=True)
     if hits.degraded:
-        click.echo("Chroma is down, so only keywords were searched.", err=True)
+        click.echo("Search by meaning is down, so only keywords were searched.", err=True)
     _list(hits, ("id", "score", "relevance", "source", "text"), as_json)
 
 

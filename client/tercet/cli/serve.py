@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
+from tercet.cli.model import embedding_options
 from tercet.cli.options import storage_options
-from tercet.defaults import DEFAULT_MODEL, DEFAULT_PORT, DEFAULT_RATE_LIMIT
+from tercet.defaults import DEFAULT_PORT, DEFAULT_RATE_LIMIT
 from tercet.extras import needs
 
 _PORT = click.IntRange(1, 65535)
@@ -23,7 +24,7 @@ _PORT = click.IntRange(1, 65535)
 @click.option("--allow-plaintext", is_flag=True, help="Listen beyond loopback without TLS.")
 @click.option("--console-port", type=_PORT, help="The console's port, on loopback.  [default: a free one]")
 @click.option("--metrics-port", type=_PORT, help="Serve /metrics and /ready on this port, with no token.")
-@click.option("--model", default=DEFAULT_MODEL, help="The embedding model: a sentence-transformers name, or a folder.")
+@embedding_options
 @click.option("--lazy-model", is_flag=True, help="Load the embedding model when notes are first used, not at start.")
 @click.option(
     "--window", "windows", multiple=True, envvar="TERCET_WINDOW", metavar="MODEL=TOKENS",

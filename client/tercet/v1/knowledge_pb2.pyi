@@ -314,7 +314,7 @@ class RecallRequest(google.protobuf.message.Message):
     """Gives each hit its `before` and `after`."""
     @property
     def spaces(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """1 to 32. A space that does not exist is empty."""
+        """1 to 32. A space that does not exist is empty, and the response names it."""
 
     @property
     def filter(self) -> global___NoteFilter: ...
@@ -406,19 +406,25 @@ class RecallResponse(google.protobuf.message.Message):
 
     HITS_FIELD_NUMBER: builtins.int
     DEGRADED_FIELD_NUMBER: builtins.int
+    MISSING_SPACES_FIELD_NUMBER: builtins.int
     degraded: builtins.bool
-    """Chroma was down, so a large space was searched by keywords alone."""
+    """Chroma or the embedding endpoint was down, so keywords alone were used."""
     @property
     def hits(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___NoteHit]:
         """Best first, one for each note."""
+
+    @property
+    def missing_spaces(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The named spaces that do not exist."""
 
     def __init__(
         self,
         *,
         hits: collections.abc.Iterable[global___NoteHit] | None = ...,
         degraded: builtins.bool = ...,
+        missing_spaces: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["degraded", b"degraded", "hits", b"hits"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["degraded", b"degraded", "hits", b"hits", "missing_spaces", b"missing_spaces"]) -> None: ...
 
 global___RecallResponse = RecallResponse
 

@@ -128,6 +128,7 @@ class Policy(google.protobuf.message.Message):
     TEMPLATE_FIELD_NUMBER: builtins.int
     REDACT_FIELD_NUMBER: builtins.int
     REDACT_PATTERNS_FIELD_NUMBER: builtins.int
+    MIN_RELEVANCE_FIELD_NUMBER: builtins.int
     trigger: builtins.float
     """Compaction starts at this share of the window (default 0.7), or of an explicit budget (default 1)."""
     target: builtins.float
@@ -135,7 +136,7 @@ class Policy(google.protobuf.message.Message):
     compact_when_heavy: builtins.bool
     """Heavy tool traffic starts a compaction."""
     recall_limit: builtins.int
-    """The most notes recalled on one turn. Default 5."""
+    """The most notes recalled on one turn, where four captured messages count as one. Default 8."""
     template: builtins.str
     """For the "openai" format, what the model's chat template takes: "free", "alternating" (one leading system message,
     then user and assistant in turn) or "no_system". The default, "auto", goes by the model's name.
@@ -144,9 +145,13 @@ class Policy(google.protobuf.message.Message):
     """
     redact: builtins.bool
     """Masks credentials and card numbers in each message before it is stored, so that not even the model sees them."""
+    min_relevance: builtins.float
+    """The relevance that a note needs. By default about 0.35, depending on how well the other notes match."""
     @property
     def shares(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
-        """Ceilings under pressure, as shares of the window: "system", "plan", "evidence", "history", "summary", "output"."""
+        """Ceilings under pressure, as shares of the window: "system", "plan", "evidence", "history", "summary", "output".
+        "knowledge" caps the recalled notes at all times, and also the pinned ones.
+        """
 
     @property
     def tool_limits(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
@@ -173,9 +178,12 @@ class Policy(google.protobuf.message.Message):
         template: builtins.str = ...,
         redact: builtins.bool = ...,
         redact_patterns: collections.abc.Iterable[builtins.str] | None = ...,
+        min_relevance: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_recall_limit", b"_recall_limit", "_target", b"_target", "_trigger", b"_trigger", "recall_limit", b"recall_limit", "target", b"target", "trigger", b"trigger"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_recall_limit", b"_recall_limit", "_target", b"_target", "_trigger", b"_trigger", "compact_when_heavy", b"compact_when_heavy", "exempt_tools", b"exempt_tools", "recall_limit", b"recall_limit", "redact", b"redact", "redact_patterns", b"redact_patterns", "shares", b"shares", "target", b"target", "template", b"template", "tool_limits", b"tool_limits", "trigger", b"trigger"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_min_relevance", b"_min_relevance", "_recall_limit", b"_recall_limit", "_target", b"_target", "_trigger", b"_trigger", "min_relevance", b"min_relevance", "recall_limit", b"recall_limit", "target", b"target", "trigger", b"trigger"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_min_relevance", b"_min_relevance", "_recall_limit", b"_recall_limit", "_target", b"_target", "_trigger", b"_trigger", "compact_when_heavy", b"compact_when_heavy", "exempt_tools", b"exempt_tools", "min_relevance", b"min_relevance", "recall_limit", b"recall_limit", "redact", b"redact", "redact_patterns", b"redact_patterns", "shares", b"shares", "target", b"target", "template", b"template", "tool_limits", b"tool_limits", "trigger", b"trigger"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_min_relevance", b"_min_relevance"]) -> typing.Literal["min_relevance"] | None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_recall_limit", b"_recall_limit"]) -> typing.Literal["recall_limit"] | None: ...
     @typing.overload
@@ -577,6 +585,7 @@ class Report(google.protobuf.message.Message):
     NOTES_FIELD_NUMBER: builtins.int
     DEGRADED_FIELD_NUMBER: builtins.int
     MAX_OUTPUT_FIELD_NUMBER: builtins.int
+    MISSING_SPACES_FIELD_NUMBER: builtins.int
     tokens: builtins.int
     limit: builtins.int
     """The hard limit, and the size at which compaction starts."""
@@ -597,7 +606,7 @@ class Report(google.protobuf.message.Message):
     folded: builtins.int
     """How many steps, decisions and facts are folded away."""
     degraded: builtins.bool
-    """The vector index was down, so notes were recalled by keywords alone."""
+    """Chroma or the embedding endpoint was down, so notes were recalled by keywords alone."""
     max_output: builtins.int
     """The output limit in the request; 0 if it sets none."""
     @property
@@ -615,6 +624,10 @@ class Report(google.protobuf.message.Message):
     @property
     def notes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Ids of the notes in the context."""
+
+    @property
+    def missing_spaces(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The session's spaces that do not exist, because no note was ever stored in them."""
 
     def __init__(
         self,
@@ -636,8 +649,9 @@ class Report(google.protobuf.message.Message):
         notes: collections.abc.Iterable[builtins.str] | None = ...,
         degraded: builtins.bool = ...,
         max_output: builtins.int = ...,
+        missing_spaces: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["by_role", b"by_role", "by_tool", b"by_tool", "by_zone", b"by_zone", "cuts", b"cuts", "degraded", b"degraded", "estimated", b"estimated", "factor", b"factor", "folded", b"folded", "limit", b"limit", "max_output", b"max_output", "notes", b"notes", "reused_tokens", b"reused_tokens", "rewrite", b"rewrite", "tokens", b"tokens", "trigger", b"trigger", "window", b"window", "window_source", b"window_source"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["by_role", b"by_role", "by_tool", b"by_tool", "by_zone", b"by_zone", "cuts", b"cuts", "degraded", b"degraded", "estimated", b"estimated", "factor", b"factor", "folded", b"folded", "limit", b"limit", "max_output", b"max_output", "missing_spaces", b"missing_spaces", "notes", b"notes", "reused_tokens", b"reused_tokens", "rewrite", b"rewrite", "tokens", b"tokens", "trigger", b"trigger", "window", b"window", "window_source", b"window_source"]) -> None: ...
 
 global___Report = Report
 
@@ -648,20 +662,24 @@ class Cut(google.protobuf.message.Message):
     SOURCE_FIELD_NUMBER: builtins.int
     STAGE_FIELD_NUMBER: builtins.int
     TOKENS_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
     source: builtins.str
     """A ref, a range of refs, or the id of a constraint, a note or a piece of progress."""
     stage: builtins.str
     """"offload", "replace", "snip", "clear", "collapse", "fold" or "omit"."""
     tokens: builtins.int
     """Roughly what it saved."""
+    reason: builtins.str
+    """A sentence, where the stage alone does not say why."""
     def __init__(
         self,
         *,
         source: builtins.str = ...,
         stage: builtins.str = ...,
         tokens: builtins.int = ...,
+        reason: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["source", b"source", "stage", b"stage", "tokens", b"tokens"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["reason", b"reason", "source", b"source", "stage", b"stage", "tokens", b"tokens"]) -> None: ...
 
 global___Cut = Cut
 

@@ -41,7 +41,7 @@ class KnowledgeHandlers:
             request.min_relevance,
             request.neighbours,
         )
-        return wire.encode(pb.RecallResponse, hits=hits, degraded=hits.degraded)
+        return wire.encode(pb.RecallResponse, hits=hits, degraded=hits.degraded, missing_spaces=hits.missing_spaces)
 
     @allow(*EVERYONE)
     def get_note(self, caller: Caller, request: pb.GetNoteRequest) -> pb.Note:

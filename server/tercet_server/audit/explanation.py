@@ -27,7 +27,7 @@ REWRITES = {
     Rewrite.TASK: "the goal, a criterion or a constraint changed",
     Rewrite.TOOLS: "the tools changed",
     Rewrite.SYSTEM: "the system prompt changed",
-    Rewrite.NOTE: "a note in the context was withdrawn",
+    Rewrite.NOTE: "a note in the context was withdrawn, or had to make room for newer ones",
     Rewrite.REWIND: "the log was rewound",
     Rewrite.REPAIR: "a hosted call was left unanswered",
 }
@@ -38,7 +38,7 @@ _PRESENT = {
     FragmentKind.PROGRESS: "The task's plan, decisions, facts and evidence, as they stood or changed.",
     FragmentKind.SUMMARY: "It stands in for older turns that were collapsed or cleared.",
     FragmentKind.ROUND: "A recent or pinned turn, for which there was room.",
-    FragmentKind.NOTE: "Recalled from the session's spaces as relevant to a recent turn.",
+    FragmentKind.NOTE: "From the session's spaces: pinned, or recalled as relevant to a recent turn.",
     FragmentKind.SECTION: "A dynamic section of the caller's, appended when it changed.",
     FragmentKind.INSTRUCTION: "The caller's instructions for one turn.",
     FragmentKind.BRIDGE: "Filler, without which the provider would refuse this order of roles.",
@@ -137,7 +137,7 @@ def _omissions(context: ContextRecord) -> list[Omission]:
             cut.source,
             cut.stage,
             int(cut.tokens * view.state.factor),
-            _UNSHOWN_NOTE if IdKind.NOTE.names(cut.source) else _ABSENT[cut.stage],
+            cut.reason or (_UNSHOWN_NOTE if IdKind.NOTE.names(cut.source) else _ABSENT[cut.stage]),
         )
         for cut in cuts
     ]

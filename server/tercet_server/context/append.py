@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tercet_server.context import render, task, validity
+from tercet_server.context import notes, render, task, validity
 from tercet_server.context.budget import in_model_tokens
 from tercet_server.context.compaction import offload
 from tercet_server.context.rounds import Round, by_turn, group, parts_of, total
@@ -31,8 +31,9 @@ def append(old: View, state: State, turn: Turn) -> Outcome | None:
     if open_hosted:  # nothing may follow an open hosted call, so the task's progress waits for the next turn
         state = replace(state, task_version=old.state.task_version)
     else:
-        notes, omitted = render.notes(turn, turn.recalled.passages, turn.note_tokens)
-        tail = render.before_request(tail, [*_new_progress(old, turn), *notes])
+        placed = notes.for_append(old, turn, turn.trigger - old.tokens - sum(new.tokens for new in [*tail, *late]))
+        omitted = placed.omitted
+        tail = render.before_request(tail, [*_new_progress(old, turn), *placed.fragments])
     tail = render.bridged(turn, old.fragments[-1].last_role or Edge.START, [*tail, *late], close=not open_hosted)
     view = old.extended(tail, replace(state, open_hosted=tuple(open_hosted)))
     return Outcome(view, tuple(tail), omitted=tuple(omitted)) if _fits(view, tail, turn) else None

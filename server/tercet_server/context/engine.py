@@ -5,7 +5,7 @@ Appending keeps the provider's prompt cache valid, so it is always tried first.
 
 from dataclasses import replace
 
-from tercet_server.context import render, validity
+from tercet_server.context import notes, render, validity
 from tercet_server.context.append import append
 from tercet_server.context.compaction.inputs import compaction_input
 from tercet_server.context.compaction.prune import heavy_rounds
@@ -81,7 +81,7 @@ def _reason_to_rewrite(view: View, state: State, turn: Turn) -> Rewrite | None:
             return reason
     if view.state.sections.keys() - state.sections.keys():
         return Rewrite.SYSTEM
-    if turn.withdrawn:
+    if turn.withdrawn or notes.would_pass_cap(view, turn):
         return Rewrite.NOTE
     return None if validity.may_follow_open_calls(view.state.open_hosted, turn.new) else Rewrite.REPAIR
 

@@ -9,6 +9,7 @@ _SMALL_WINDOW, _LARGE_WINDOW = 16_000, 200_000
 _SHARES = {
     "system": (0.05, 0.05),
     "plan": (0.10, 0.10),
+    "knowledge": (0.24, 0.10),
     "evidence": (0.40, 0.30),
     "history": (0.20, 0.25),
     "summary": (1 / 3, 0.15),
@@ -27,10 +28,11 @@ class Policy:
     tool_limits: dict[str, int] = field(default_factory=dict)
     exempt_tools: tuple[str, ...] = ()
     compact_when_heavy: bool = False
-    recall_limit: int = 5
+    recall_limit: int = 8
     template: str = "auto"
     redact: bool = False
     redact_patterns: tuple[str, ...] = ()
+    min_relevance: float | None = None
 
     def __post_init__(self) -> None:
         for holds, rule in (
@@ -42,6 +44,7 @@ class Policy:
             (all(limit >= 50 for limit in self.tool_limits.values()), "a tool's limit must be 50 tokens or more"),
             (not self.tool_limits.keys() & self.exempt_tools, "a tool cannot be both limited and exempt"),
             (0 <= self.recall_limit <= 50, "recall_limit must be from 0 to 50"),
+            (self.min_relevance is None or 0 <= self.min_relevance <= 1, "min_relevance must be from 0 to 1"),
             (self.template in TEMPLATES, f"template must be one of {', '.join(TEMPLATES)}"),
         ):
             if not holds:

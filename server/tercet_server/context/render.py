@@ -10,7 +10,6 @@ from tercet_server.common.delimit import delimited
 from tercet_server.common.ids import IdKind
 from tercet_server.context import validity
 from tercet_server.context.rounds import Round
-from tercet_server.context.sources import Passage
 from tercet_server.context.tokens import MESSAGE_TOKENS
 from tercet_server.context.turn import Turn
 from tercet_server.context.view import Cut, Fragment, FragmentKind, Zone
@@ -48,24 +47,6 @@ def message(
     tokens = _tokens(turn, part) + MESSAGE_TOKENS
     bodies = _bodies(turn.format.encode([part]))
     return Fragment(kind, zone, bodies, tokens, (), tuple(held), Slot.MESSAGES, role, role, {role: tokens})
-
-
-def note_text(passage: Passage) -> str:
-    return delimited("note", passage.text, ref=passage.note_id, source=passage.source, date=str(passage.time.date()))
-
-
-def notes(turn: Turn, passages: Iterable[Passage], tokens: float) -> tuple[list[Fragment], list[Cut]]:
-    """The best notes that fit, and those that do not."""
-    shown, omitted = [], []
-    for passage in passages:
-        text = note_text(passage)
-        fragment = message(turn, FragmentKind.NOTE, Zone.KNOWLEDGE, text, [passage.note_id])
-        if fragment.tokens <= tokens:
-            shown.append(replace(fragment, note_text=text))
-            tokens -= fragment.tokens
-        else:
-            omitted.append(Cut(passage.note_id, Stage.OMIT, fragment.tokens))
-    return shown, omitted
 
 
 def late_system(turn: Turn, sections: Iterable[str]) -> list[Fragment]:

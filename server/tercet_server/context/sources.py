@@ -1,7 +1,9 @@
 """What the other two zones hand to the engine."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -45,19 +47,33 @@ class Brief:
     subject: str | None = None
 
 
+class Said(NamedTuple):
+    """Where a captured message comes from."""
+
+    session_id: str
+    message: int
+    speaker: str
+
+
 @dataclass(frozen=True)
 class Passage:
-    """The part of a note that matched a query."""
+    """The part of a note that matched a query, or the whole of a pinned note."""
 
     note_id: str
     text: str
     source: str
     time: datetime
     salt: bytes = field(repr=False)  # of the note's text; an erasure destroys it
+    focus: int = 0  # the offset of the sentence that matched best
+    subject: str | None = None
+    said: Said | None = None
 
 
 @dataclass(frozen=True)
 class Recalled:
-    passages: tuple[Passage, ...] = ()  # best first, and none that the context already shows
-    still_relevant: frozenset[str] = frozenset()  # ids of shown notes that the query found again
-    degraded: bool = False  # the vector index was down, so keywords alone were used
+    passages: tuple[Passage, ...] = ()  # best first, whether or not the context shows them already
+    pinned: tuple[Passage, ...] = ()  # oldest first
+    repeats: Mapping[str, str] = field(default_factory=dict)  # the id of each note left out, with that of its original
+    searched: bool = False  # False on a turn that had nothing new to ask
+    degraded: bool = False  # Chroma or the embedding endpoint was down, so keywords alone were used.
+    missing_spaces: tuple[str, ...] = ()

@@ -78,11 +78,6 @@ class Turn:
     def window(self) -> int:
         return int(self.budget.window / self.factor)
 
-    @property
-    def note_tokens(self) -> float:
-        """The most that one turn's notes may take."""
-        return self.limit / 10
-
     def share(self, name: str) -> float:
         return self.policy.share(name, self.budget.window) * self.window
 

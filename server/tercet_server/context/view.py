@@ -43,6 +43,7 @@ class Cut:
     source: str  # a ref, a range of refs, or the id of a constraint, note or piece of progress
     stage: Stage
     tokens: int  # saved
+    reason: str = ""  # a sentence, where the stage alone does not say why
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ class State:
     signature: Mapping[str, str] = field(default_factory=dict)  # of what forces a rewrite when it changes
     sections: Mapping[str, str] = field(default_factory=dict)  # of each dynamic section as last shown
     task_version: int = 0
+    recalled_for: tuple[str, ...] = ()  # of the goal, steps and errors for which notes were last searched
     loaded_tools: tuple[str, ...] = ()
     open_hosted: tuple[str, ...] = ()  # the ids of hosted calls that have no result yet
     factor: float = 1.0  # the model's tokens for each token counted locally
@@ -108,8 +110,8 @@ class View:
     by_tool: Mapping[str, int] = field(default_factory=Counter)
     call_ids: frozenset[str] = frozenset()
     image_sides: tuple[int, ...] = ()
-    notes: Mapping[str, str] = field(default_factory=dict)  # each note's text, by its id
     copied: frozenset[str] = frozenset()  # the ids of the notes that tools' results show
+    notes: Mapping[str, str] = field(default_factory=dict)  # by each note's id, the texts that show it
 
     @property
     def has_summary(self) -> bool:
@@ -121,7 +123,9 @@ class View:
             by_zone[fragment.zone] += fragment.tokens
             by_role.update(fragment.by_role)
             by_tool.update(fragment.by_tool)
-        notes = {fragment.held[0]: fragment.note_text for fragment in tail if fragment.kind is FragmentKind.NOTE}
+        notes = dict(self.notes)
+        for fragment in (fragment for fragment in tail if fragment.kind is FragmentKind.NOTE):
+            notes |= {id: notes.get(id, "") + fragment.note_text for id in fragment.held}
         return replace(
             self,
             state=state,
@@ -133,8 +137,8 @@ class View:
             by_tool=by_tool,
             call_ids=self.call_ids.union(*(fragment.call_ids for fragment in tail)),
             image_sides=(*self.image_sides, *(side for fragment in tail for side in fragment.image_sides)),
-            notes={**self.notes, **notes},
             copied=self.copied.union(*(fragment.held for fragment in tail if fragment.is_round)),
+            notes=notes,
         )
 
 

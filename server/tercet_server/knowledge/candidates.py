@@ -1,20 +1,21 @@
-"""Gathers the passages of one space that may answer a query, by vector and by keyword side by side."""
+"""Gathers the passages of one space that may answer a query: by vector, by keyword, by date, and their neighbours."""
 
 from collections.abc import Collection, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tercet_server.knowledge import keywords
 from tercet_server.knowledge.chroma.collection import ChromaDown
+from tercet_server.knowledge.dates import Period
 from tercet_server.knowledge.index import PassageIndex
+from tercet_server.knowledge.keywords import KeywordScores
 from tercet_server.knowledge.passages import SHARED, PassageRow
-from tercet_server.knowledge.queries import Query
-from tercet_server.knowledge.ranking import Candidate, measure
 from tercet_server.knowledge.spaces import SpaceRow
-from tercet_server.knowledge.vectors import Nearest, VectorSearch
+from tercet_server.knowledge.vectors import VectorSearch
+from tercet_server.models.embedder import Vectors
 
 _COMPARE_ALL = 1000  # When a filter leaves no more passages than this, all of them are candidates.
 _MAX_DEPTH = 4096
+
+Candidates = dict[int, tuple[PassageRow, PassageIndex]]  # by the passage's number
 
 
 @dataclass(frozen=True)
@@ -27,70 +28,59 @@ class Selection:
     without: Collection[int] = ()  # These never count.
 
     def __contains__(self, number: object) -> bool:
-        return (self.among is None or number in self.among) and number not in self.without
+        chosen = (self.among is None or number in self.among) and number not in self.without
+        return chosen and any(number in index.passages for index in self.indexes)
 
-    def passage(self, number: int) -> tuple[PassageRow, PassageIndex] | None:
-        for index in self.indexes:
-            if (row := index.passages.get(number)) and number in self:
-                return row, index
-        return None
+    def candidates(self, numbers: Collection[int]) -> Candidates:
+        rows = ((index.passages.get(number), index) for index in self.indexes for number in numbers)
+        return {row.number: (row, index) for row, index in rows if row and row.number in self}
+
+    def within(self, period: Period) -> "Selection":
+        rows = (row for index in self.indexes for row in list(index.passages.values()))
+        return replace(self, among={row.number for row in rows if period.holds(row.time) and row.number in self})
 
 
 class CandidateSearch:
-    """Starts at once. Chroma answers on another thread, so the caller has time for other work before `finish`."""
-
-    def __init__(self, vectors: VectorSearch, selection: Selection, query: Query, limit: int) -> None:
-        self._vectors, self._selection, self._query, self._limit = vectors, selection, query, limit
-        self._compare_all = selection.among is not None and len(selection.among) <= _COMPARE_ALL
+    def __init__(
+        self, chroma: VectorSearch, vectors: Vectors | None, scores: Sequence[KeywordScores], limit: int
+    ) -> None:
+        self._chroma, self._vectors, self._scores, self._limit = chroma, vectors, scores, limit
         self.missed_chroma = False
-        self._depth = max(2 * limit, 16)
-        self._from_chroma = self._ask_chroma()
 
-    def finish(self, unrelated: float) -> list[Candidate]:
+    def gather(self, selection: Selection, period: Period | None) -> Candidates:
+        found = self._best(selection)
+        if period:
+            found |= self._best(selection.within(period))
+        around = {near.number for row, index in found.values() for near in index.neighbours(row) if near}
+        return found | selection.candidates(around - found.keys())
+
+    def _best(self, selection: Selection) -> Candidates:
         """Passages of at least `limit` notes, if there are so many."""
-        selection, query = self._selection, self._query
-        scores = [keywords.score([index.keywords for index in selection.indexes], part.terms) for part in query.parts]
-        size = sum(len(index.passages) for index in selection.indexes)
+        if self._vectors is not None and selection.among is not None and len(selection.among) <= _COMPARE_ALL:
+            return selection.candidates(selection.among)
+        deepest = min(sum(len(index.passages) for index in selection.indexes), _MAX_DEPTH)
+        depth = max(2 * self._limit, 16)
         while True:
-            numbers = set(selection.among or ()) if self._compare_all else self._nearest()
-            numbers.update(scores[0].best(self._depth + len(selection.without), selection.among))
-            found = [passage for number in numbers if (passage := selection.passage(number))]
+            numbers = set() if self._vectors is None else self._nearest(selection, self._vectors, depth)
+            for scores in self._scores:
+                numbers.update(scores.best(depth + len(selection.without), selection.among))
+            found = selection.candidates(numbers)
             # A few long notes can supply every candidate, and then the search must go deeper.
-            enough = len({row.note_id for row, _ in found}) >= self._limit
-            if enough or self._compare_all or self.missed_chroma or self._depth >= min(size, _MAX_DEPTH):
-                return measure(selection.space, found, query, scores, unrelated)
-            self._depth *= 4
-            self._from_chroma = self._ask_chroma()
+            enough = len({row.note_id for row, _ in found.values()}) >= self._limit
+            if enough or len(numbers) < depth or depth >= deepest:
+                return found
+            depth *= 4
 
-    def _ask_chroma(self) -> Future[Nearest] | None:
-        selection = self._selection
-        shared = next((index for index in selection.indexes if index.partition == SHARED), None)
-        if shared is None or self._compare_all or not selection.space.uses_chroma:
-            return None
-        return self._vectors.begin(selection.space, self._query.vectors[:1], self._depth, _Live(shared, selection))
-
-    def _nearest(self) -> set[int]:
-        vectors, numbers = self._query.vectors[:1], set[int]()
-        for index in self._selection.indexes:
+    def _nearest(self, selection: Selection, vectors: Vectors, depth: int) -> set[int]:
+        numbers: set[int] = set()
+        for index in selection.indexes:
             reached = 0
-            if index.partition == SHARED and self._from_chroma:
-                unusual = index.outliers().nearest(vectors, self._limit, self._selection)
+            if index.partition == SHARED and selection.space.uses_chroma:
                 try:
-                    nearest, reached = self._from_chroma.result()
+                    nearest, reached = self._chroma.nearest(selection.space, vectors, depth, selection)
                 except ChromaDown:
                     self.missed_chroma = True
                     continue
-                numbers |= unusual | nearest
-            numbers |= index.vectors_after(reached).nearest(vectors, self._depth, self._selection)
+                numbers |= nearest | index.outliers().nearest(vectors, self._limit, selection)
+            numbers |= index.vectors_after(reached).nearest(vectors, depth, selection)
         return numbers
-
-
-@dataclass(frozen=True)
-class _Live:
-    """The selected passages that are live. Chroma may still hold some that are not."""
-
-    index: PassageIndex
-    selection: Selection
-
-    def __contains__(self, number: object) -> bool:
-        return number in self.index.passages and number in self.selection

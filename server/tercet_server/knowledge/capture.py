@@ -43,7 +43,7 @@ class Capture:
         self._model, self._on_stored = model, on_stored
         self._prepared: list[tuple[int, Draft, list[NewPassage]]] = []
         for message in messages:
-            text, ref = message.text.encode(errors="replace").decode(), f"{session_id}/m{message.number}"
+            text, ref = message.text.encode(errors="replace").decode(), f"{session_id}:m{message.number}"
             draft = Draft(text, source=ref, metadata={"speaker": message.speaker}, subject=subject, time=message.time)
             check(draft, "A captured message")
             self._prepared.append((message.number, draft, prepare_without_vectors(text)))

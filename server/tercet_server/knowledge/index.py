@@ -4,6 +4,7 @@ import bisect
 import itertools
 import threading
 from collections.abc import Collection
+from datetime import date
 
 from tercet_server.common.batching import batched
 from tercet_server.knowledge.flat import FlatIndex, Outliers
@@ -15,7 +16,7 @@ from tercet_server.storage.database import Database
 
 _MAX_INDEXES, _MAX_PASSAGES = 4096, 200_000  # A passage takes 2 to 4 KB.
 
-_Source = tuple[str | None, str]  # a subject, and a session's id, a source or a note's id
+_Source = tuple[str | None, str]  # a subject, and a session's id, a source, or "" for the notes that have none
 
 
 class PassageIndex:
@@ -24,6 +25,8 @@ class PassageIndex:
         self.partition, self._first_row, self._version = partition, space, 0
         self.passages: dict[int, PassageRow] = {}  # by number, in the order of their changes
         self.keywords = KeywordIndex()
+        self.has_captures = False
+        self.days: set[date] = set()  # the dates of the notes, including some that have ended
         self._by_source: dict[_Source, list[int]] = {}
         self._outliers: Outliers | None = None
         self._recent = FlatIndex()
@@ -70,8 +73,8 @@ class PassageIndex:
         before, after = numbers[max(place - 1, 0) : place], numbers[place + 1 : place + 2]
         return self.passages.get(before[0]) if before else None, self.passages.get(after[0]) if after else None
 
-    def captured_from(self, subject: str | None, session_id: str) -> Collection[int]:
-        return self._by_source.get((subject, session_id), ())
+    def captured_from(self, subject: str | None, session_id: str | None) -> Collection[int]:
+        return self._by_source.get((subject, session_id), ()) if session_id else ()
 
     def _apply(self, rows: list[PassageRow]) -> None:
         live = [row for row in rows if row.terms is not None]
@@ -89,6 +92,8 @@ class PassageIndex:
             if not numbers:
                 del self._by_source[_source(row)]
         for row in added:
+            self.has_captures |= row.session_id is not None
+            self.days.add(row.time.date())
             bisect.insort(self._by_source.setdefault(_source(row), []), row.number)
         for vectors in (self._outliers, None if self._recent_after is None else self._recent):
             if vectors is not None:
@@ -97,7 +102,7 @@ class PassageIndex:
 
 
 def _source(passage: PassageRow) -> _Source:
-    return passage.subject, passage.session_id or passage.source or passage.note_id
+    return passage.subject, passage.session_id or passage.source or ""
 
 
 class IndexCache:

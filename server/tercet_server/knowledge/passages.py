@@ -20,7 +20,7 @@ from tercet_server.knowledge.terms import passage_terms
 from tercet_server.models.embedder import Embedder, Vectors, estimated_token_starts
 from tercet_server.storage.texts import texts
 
-_PASSAGE_TOKENS = 500
+_PASSAGE_TOKENS, _SHORT_WINDOW = 500, 64
 
 _OF_NOTE = (notes.c.tenant == passages.c.tenant) & (notes.c.id == passages.c.note_id)
 WITH_TEXT = passages.join(notes, _OF_NOTE).join(
@@ -95,7 +95,7 @@ def prepare(embedder: Embedder, note_texts: Sequence[str]) -> list[list[NewPassa
         starts = embedder.token_starts(text)
         spans = chunking.split(text, starts, (0, len(text)), _PASSAGE_TOKENS)
         # A model heeds the start of a window most. A long text changes its topic, so it gets more and shorter windows.
-        size = min(embedder.info.window_tokens, _PASSAGE_TOKENS) // (1 if len(spans) == 1 else 2)
+        size = embedder.info.window_tokens if len(spans) == 1 else min(embedder.info.window_tokens // 2, _SHORT_WINDOW)
         windows += [[text[a:b] for a, b in chunking.split(text, starts, span, size)] for span in spans]
         cut.append(_passages(text, spans))
     embedded = iter(_embed(embedder, windows))

@@ -1,68 +1,98 @@
-"""What is searched for: a caller's text, or a short query made from the state of a session."""
+"""What is searched for: a caller's text, or what is new in a session."""
 
-import functools
+import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tercet.errors import Unavailable
+from tercet_server.knowledge.calibration import Calibration, calibrate
+from tercet_server.knowledge.messages import asks_in
 from tercet_server.knowledge.terms import passage_terms, terms
 from tercet_server.models.embedder import Embedder, Vectors
 
 _MAX_CHARACTERS, _MAX_TERMS = 2000, 64
-_PART_TOKENS = 28  # of each text in a default query
-_STANDING_WEIGHT = 0.5  # of the open step and the goal, beside the newest message's 1
+_FOLLOW_UP_TOKENS = 12  # A message this short may only make sense after the one before it.
+_PREVIOUS_CHARACTERS = 300
 
 
 @dataclass(frozen=True)
-class QueryPart:
-    vector: Vectors
-    terms: list[str]
+class Prompt:
+    """What a turn brings that is worth a search."""
+
+    message: str = ""  # the user's
+    previous: str = ""  # the user's message before it
+    topics: Sequence[str] = ()  # a new goal, step or error
 
 
 @dataclass(frozen=True)
 class Query:
-    parts: Sequence[QueryPart]  # The first orders the hits. Any can make a passage relevant.
+    """Each text is searched for on its own, so that a long one does not drown a short one."""
+
+    texts: Sequence[str]
+    terms: Sequence[Sequence[str]]
+    vectors: Vectors | None  # None while the embedding endpoint is down
+    calibration: Calibration | None
     exact: str = ""  # the terms of a passage that has the query's very words
-
-    @property
-    def vectors(self) -> Vectors:
-        return np.array([part.vector for part in self.parts])
+    dated_text: str = ""  # the text in which a date would count
+    leading: int | None = None  # If set, the texts after this many are background, whose matches rank lower.
 
 
-def explicit(embedder: Embedder, text: str) -> Query:
-    text = text[:_MAX_CHARACTERS].encode(errors="replace").decode()
-    part = QueryPart(embedder.embed_queries([text])[0], list(dict.fromkeys(terms(text)))[:_MAX_TERMS])
-    return Query([part], passage_terms(text))
+class QueryReader:
+    def __init__(self, embedder: Embedder) -> None:
+        self._embedder, self._lock = embedder, threading.Lock()
+        self._calibration: Calibration | None = None
+
+    def calibration(self) -> Calibration:
+        with self._lock:
+            self._calibration = self._calibration or calibrate(self._embedder)
+            return self._calibration
+
+    def read(self, asked: Prompt | str) -> Query | None:
+        return self.of_text(asked) if isinstance(asked, str) else self._of_prompt(asked)
+
+    def of_text(self, text: str) -> Query:
+        text = _valid(text[:_MAX_CHARACTERS])
+        return replace(self._query([text], {}), exact=passage_terms(text), dated_text=text)
+
+    def _of_prompt(self, prompt: Prompt) -> Query | None:
+        """None if the user's message is only small talk. The topics then wait for a later turn."""
+        embedded: dict[str, Vectors] = {}
+
+        def judge(texts: Sequence[str]) -> list[float]:
+            try:
+                return self.calibration().small_talk(self._embed(texts, embedded)) if texts else []
+            except Unavailable:
+                return [0.0] * len(texts)
+
+        asks = asks_in(_valid(prompt.message), judge)
+        if prompt.message.strip() and not asks:
+            return None
+        texts = [*asks, *(_valid(topic[:_MAX_CHARACTERS]) for topic in prompt.topics)]
+        if len(asks) == 1 and prompt.previous and self._is_short(asks[0]):
+            texts.append(f"{_valid(prompt.previous[-_PREVIOUS_CHARACTERS:])} {asks[0]}")
+        if not texts:
+            return None
+        return replace(self._query(texts, embedded), dated_text=asks[0] if asks else "", leading=len(asks) or None)
+
+    def _is_short(self, text: str) -> bool:
+        return len(self._embedder.token_starts(text[:_PREVIOUS_CHARACTERS])) <= _FOLLOW_UP_TOKENS
+
+    def _query(self, texts: list[str], embedded: dict[str, Vectors]) -> Query:
+        words = [list(dict.fromkeys(terms(text)))[:_MAX_TERMS] for text in texts]
+        try:
+            return Query(texts, words, self._embed(texts, embedded), self.calibration())
+        except Unavailable:
+            return Query(texts, words, None, None)
+
+    def _embed(self, texts: Sequence[str], embedded: dict[str, Vectors]) -> Vectors:
+        """`embedded` holds the vectors made so far for this query."""
+        if new := [text for text in dict.fromkeys(texts) if text not in embedded]:
+            embedded.update(zip(new, self._embedder.embed_queries([t[:_MAX_CHARACTERS] for t in new]), strict=True))
+        return np.array([embedded[text] for text in texts])
 
 
-def implicit(embedder: Embedder, newest: str, *standing: str) -> Query:
-    """Each text is embedded on its own, so that a long goal does not drown a question about something else."""
-    weighed = [(1.0, _part(embedder, newest))] if newest.strip() else []
-    weighed += [(_STANDING_WEIGHT, _standing_part(embedder, text)) for text in dict.fromkeys(standing) if text.strip()]
-    vector = np.sum([weight * part.vector for weight, part in weighed], axis=0)
-    all_terms = dict.fromkeys(term for _, part in weighed for term in part.terms)
-    blend = QueryPart(vector / np.linalg.norm(vector), list(all_terms)[:_MAX_TERMS])
-    return Query([blend, *(part for _, part in weighed if len(part.terms) >= 3)])
-
-
-def _part(embedder: Embedder, text: str) -> QueryPart:
-    text, reach = text.strip(), _PART_TOKENS * 6  # tokenising more of a long text would be wasted
-    text = text if len(text) <= 2 * reach else f"{text[:reach]} {text[-reach:]}"
-    text = " ".join(text.encode(errors="replace").decode().split())
-    return explicit(embedder, _shorten(text, embedder.token_starts(text), _PART_TOKENS)).parts[0]
-
-
-_standing_part = functools.lru_cache(256)(_part)
-forget_cached = _standing_part.cache_clear
-
-
-def _shorten(text: str, starts: Sequence[int], tokens: int) -> str:
-    """Keeps both ends, because a message opens with its topic and closes with its question."""
-    if len(starts) <= tokens:
-        return text
-    # Each cut moves to the start of a word, where there are spaces.
-    head, tail = (
-        max(text.rfind(" ", max(0, at - 12), at + 1), 0) or at for at in (starts[tokens // 2], starts[-tokens // 2])
-    )
-    return f"{text[:head].strip()} {text[tail:].strip()}"
+def _valid(text: str) -> str:
+    """Replaces lone surrogates, which a tokenizer refuses."""
+    return text.encode(errors="replace").decode()

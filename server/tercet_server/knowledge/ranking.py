@@ -1,10 +1,13 @@
-"""Scores candidates. The fused score orders them; relevance, which ignores the others, decides a minimum."""
+"""Scores candidates. The score orders them. Relevance, which ignores the other candidates, decides what is shown."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tercet_server.knowledge.candidates import Candidates
+from tercet_server.knowledge.dates import Period
 from tercet_server.knowledge.flat import cosines
 from tercet_server.knowledge.index import PassageIndex
 from tercet_server.knowledge.keywords import KeywordScores
@@ -12,8 +15,15 @@ from tercet_server.knowledge.passages import PassageRow, unpack
 from tercet_server.knowledge.queries import Query
 from tercet_server.knowledge.spaces import SpaceRow
 
-_KEYWORD_WEIGHT = 0.75  # beside the cosine's 1
-_COVERAGE_SHARE = 1 / 3  # of relevance; the cosine has the rest
+# What each signal adds to the score, beside the similarity of the vectors.
+_BM25_WEIGHT, _COVERAGE_WEIGHT, _PERIOD_WEIGHT = 0.15, 0.25, 0.25
+_NEIGHBOUR_LIFT = 0.5  # A passage's score moves this far towards that of a better neighbour.
+_COVERAGE_SHARE = 1 / 3  # of relevance. The vectors have the rest.
+_PERIOD_RELEVANCE = 0.5  # A note from the period that the query names gains this share of its relevance.
+_BACKGROUND_HANDICAP = 0.3
+_COVERAGE_AS_SIMILARITY = 0.7  # Where there is no vector to compare, keywords stand in at this rate.
+
+Matrix = NDArray[np.float64]  # a row for each candidate, and a column for each of the query's texts
 
 
 class Match(NamedTuple):
@@ -21,54 +31,87 @@ class Match(NamedTuple):
 
     score: float
     relevance: float
+    behind: float  # how far its score is behind the best one for the same text of the query
     passage: PassageRow
     space: SpaceRow
     source_index: PassageIndex
 
 
-class Candidate(NamedTuple):
-    similarity: float
-    keywords: float
-    exact: bool
-    match: Match
+class Measured(NamedTuple):
+    """The candidates of one space, with the signals for each."""
+
+    space: SpaceRow
+    candidates: Candidates
+    similarity: Matrix
+    bm25: Matrix
+    coverage: Matrix
+    relevance: Matrix
 
 
-def measure(
-    space: SpaceRow,
-    found: Sequence[tuple[PassageRow, PassageIndex]],
-    query: Query,
-    scores: Sequence[KeywordScores],
-    unrelated: float,
-) -> list[Candidate]:
-    """`unrelated` is the cosine that the model gives to unrelated texts, which counts as 0."""
-    rows = [row for row, _ in found]
-    embedded = np.array([bool(row.vectors) for row in rows], bool)
-    similarity = np.zeros((len(rows), len(query.parts)))
-    if windows := [row.windows for row in rows if row.vectors]:
+def measure(space: SpaceRow, candidates: Candidates, query: Query, scores: Sequence[KeywordScores]) -> Measured:
+    rows = [row for row, _ in candidates.values()]
+    bm25, coverage = np.array([of_text.of(list(candidates)) for of_text in scores]).transpose(1, 2, 0)
+    similarity, closeness = _COVERAGE_AS_SIMILARITY * coverage, coverage.copy()
+    windows = [row.windows for row in rows if row.vectors]
+    if windows and query.vectors is not None and query.calibration:
         of_windows = cosines(unpack((row.vectors for row in rows), sum(windows)), query.vectors)
         best = np.maximum.reduceat(of_windows, np.cumsum(windows) - windows)
-        similarity[embedded] = np.minimum((best - unrelated) / (1 - unrelated), 1)
-    bm25, coverage = np.array([part.of([row.number for row in rows]) for part in scores]).transpose(1, 2, 0)
-    similarity[~embedded] = coverage[~embedded]  # Until a passage has its vector, keywords stand in for it.
-    relevance = ((1 - _COVERAGE_SHARE) * np.maximum(similarity, 0) + _COVERAGE_SHARE * coverage).max(axis=1)
-    return [
-        Candidate(
-            similar, keywords, bool(query.exact) and row.terms == query.exact, Match(0, relevant, row, space, index)
+        embedded = [bool(row.vectors) for row in rows]
+        similarity[embedded], closeness[embedded] = (
+            query.calibration.similarity(best),
+            query.calibration.closeness(best),
         )
-        for (row, index), similar, keywords, relevant in zip(
-            found, similarity[:, 0].tolist(), bm25[:, 0].tolist(), relevance.tolist(), strict=True
-        )
-    ]
+    relevance = (1 - _COVERAGE_SHARE) * closeness + _COVERAGE_SHARE * coverage
+    return Measured(space, candidates, similarity, bm25, coverage, relevance)
 
 
-def rank(candidates: Sequence[Candidate]) -> list[Match]:
-    """Adds the two scores. Keywords are scaled to the best match, unless even that one is poor."""
-    scale = max([0.25, *(candidate.keywords for candidate in candidates)])
+def rank(spaces: Sequence[Measured], query: Query, period: Period | None) -> list[Match]:
+    """The best passage of each note, best first."""
+    if not spaces:
+        return []
+    # BM25 is scaled to the best match, unless even that one is poor.
+    scale = np.maximum(np.vstack([space.bm25 for space in spaces]).max(axis=0), 0.25)
+    scored = [_scored(space, scale, query, period) for space in spaces]
+    top = np.vstack([scores for scores, _ in scored]).max(axis=0)
+    handicap = np.zeros(len(query.texts))
+    if query.leading:
+        handicap[query.leading :] = _BACKGROUND_HANDICAP
     matches = []
-    for similarity, keywords, exact, match in candidates:
-        score = (similarity + _KEYWORD_WEIGHT * (1 if exact else keywords / scale)) / (1 + _KEYWORD_WEIGHT)
-        matches.append(match._replace(score=score))
+    for space, (scores, relevance) in zip(spaces, scored, strict=True):
+        figures = np.column_stack(
+            [(scores - handicap).max(axis=1), relevance.max(axis=1), (top - scores).min(axis=1)]
+        ).tolist()
+        for (row, index), (score, relevant, behind) in zip(space.candidates.values(), figures, strict=True):
+            matches.append(Match(score, relevant, behind, row, space.space, index))
     best: dict[str, Match] = {}
     for match in sorted(matches, key=lambda match: (-match.score, -match.passage.number)):
         best.setdefault(match.passage.note_id, match)
     return list(best.values())
+
+
+def _scored(space: Measured, bm25_scale: Matrix, query: Query, period: Period | None) -> tuple[Matrix, Matrix]:
+    """Each candidate's score and relevance."""
+    rows = [row for row, _ in space.candidates.values()]
+    bm25 = space.bm25 / bm25_scale
+    bm25[[bool(query.exact) and row.terms == query.exact for row in rows]] = 1
+    scores = space.similarity + _BM25_WEIGHT * bm25 + _COVERAGE_WEIGHT * space.coverage
+
+    place = {number: position for position, number in enumerate(space.candidates)}
+    around = [
+        [place.get(near.number, own) if near else own for near in index.neighbours(row)]
+        for own, (row, index) in enumerate(space.candidates.values())
+    ]
+    scores = _lifted(scores, around)
+    # In a conversation the answer often follows the turn that names the topic, so there relevance is lifted too.
+    captured = np.array([[row.session_id is not None] for row in rows])
+    relevance = np.where(captured, _lifted(space.relevance, around), space.relevance)
+    if period:
+        in_period = np.array([[period.holds(row.time)] for row in rows])
+        scores, relevance = scores + _PERIOD_WEIGHT * in_period, relevance * (1 + _PERIOD_RELEVANCE * in_period)
+    return scores, np.minimum(relevance, 1)
+
+
+def _lifted(values: Matrix, around: Sequence[Sequence[int]]) -> Matrix:
+    """`around` has the rows of each candidate's neighbours. A lifted passage never overtakes its neighbour."""
+    lifted: Matrix = values + _NEIGHBOUR_LIFT * np.maximum(values[np.array(around)].max(axis=1) - values, 0)
+    return lifted

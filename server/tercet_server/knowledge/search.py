@@ -7,19 +7,22 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, select
 
+from tercet_server.knowledge import keywords
 from tercet_server.knowledge.candidates import CandidateSearch, Selection
 from tercet_server.knowledge.changes import SpaceWrite
+from tercet_server.knowledge.dates import period_in
 from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.knowledge.index import IndexCache, PassageIndex
 from tercet_server.knowledge.passages import PERSONAL, SHARED, TEXT, WITH_TEXT, Partition
 from tercet_server.knowledge.queries import Query
-from tercet_server.knowledge.ranking import Match, rank
+from tercet_server.knowledge.ranking import Match, measure, rank
 from tercet_server.knowledge.scope import Scope
 from tercet_server.knowledge.spaces import SpaceRow, find_spaces
 from tercet_server.knowledge.tables import notes, passages
 from tercet_server.knowledge.vectors import VectorSearch
 from tercet_server.models.embedder import Embedder
 from tercet_server.storage.database import Database
+from tercet_server.storage.schema import now
 from tercet_server.storage.texts import texts
 
 
@@ -62,7 +65,6 @@ class Search:
         with self._database.read() as connection:
             rows = find_spaces(connection, tenant, names)
         for position, space in enumerate(rows):
-            space.check_model(self._embedder.info)
             if space.has_expired_notes:
                 with self._database.write() as connection:
                     change = SpaceWrite(connection, tenant, space.id)
@@ -70,27 +72,37 @@ class Search:
                     rows[position] = change.save()
         return rows
 
-    def select(self, space: SpaceRow, scope: Scope, where: NoteFilter) -> Selection:
-        """The passages that the scope admits and the filter matches."""
+    def selections(self, spaces: Sequence[SpaceRow], scope: Scope, where: NoteFilter) -> list[Selection]:
+        """For each space that has any, the passages that the scope admits and the filter matches."""
+        return [selection for space in spaces if (selection := self._select(space, scope, where)).indexes]
+
+    def find(self, selections: Sequence[Selection], query: Query, limit: int) -> tuple[list[Match], bool]:
+        """At least the best `limit` notes, best first, and whether any vectors could not be searched."""
+        # A date in the query can only tell notes apart if they have different dates.
+        dates_differ = len({day for s in selections for index in s.indexes for day in list(index.days)[:2]}) > 1
+        period = period_in(query.dated_text, now()) if dates_differ else None
+        measured, degraded = [], query.vectors is None
+        for selection in selections:
+            scores = [keywords.score([index.keywords for index in selection.indexes], terms) for terms in query.terms]
+            search = CandidateSearch(self._vectors, query.vectors, scores, limit)
+            if candidates := search.gather(selection, period):
+                measured.append(measure(selection.space, candidates, query, scores))
+            degraded |= search.missed_chroma
+        return rank(measured, query, period), degraded
+
+    def _select(self, space: SpaceRow, scope: Scope, where: NoteFilter) -> Selection:
+        space.check_model(self._embedder.info)
         partitions = [SHARED]
         if scope.all_subjects:
             partitions = [SHARED, PERSONAL] if where.subject is None else [Partition(where.subject)]
         elif scope.subject is not None:
             partitions = [SHARED, Partition(scope.subject)]
         indexes = self._indexes_of(space, partitions)
-        own = {n for index in indexes for n in index.captured_from(scope.subject, scope.session_id or "")}
+        own = {n for index in indexes for n in index.captured_from(scope.subject, scope.session_id)}
         by_partition_alone = scope.all_subjects and where == NoteFilter(subject=where.subject)
         return Selection(space, indexes, self._passing(space, where) if where and not by_partition_alone else None, own)
 
-    def begin(self, selections: Sequence[Selection], query: Query, limit: int) -> list[CandidateSearch]:
-        return [CandidateSearch(self._vectors, selection, query, limit) for selection in selections]
-
-    def finish(self, begun: Sequence[CandidateSearch]) -> tuple[list[Match], bool]:
-        """At least the best `limit` notes, best first, and whether Chroma was missed."""
-        candidates = [found for search in begun for found in search.finish(self._embedder.info.unrelated)]
-        return rank(candidates), any(search.missed_chroma for search in begun)
-
-    def read(self, wanted: Collection[tuple[SpaceRow, int]]) -> dict[tuple[str, int], StoredPassage]:
+    def _read(self, wanted: Collection[tuple[SpaceRow, int]]) -> dict[tuple[str, int], StoredPassage]:
         """Reads passages by their space's id and their number. One that has ended since it was ranked is missing."""
         found = {}
         for space in {space.id: space for space, _ in wanted}.values():
@@ -105,7 +117,7 @@ class Search:
         """Leaves out the matches that have ended since they were ranked."""
         around = [m.source_index.neighbours(m.passage) if with_neighbours else (None, None) for m in matches]
         triples = [(m, [m.passage, *neighbours]) for m, neighbours in zip(matches, around, strict=True)]
-        stored = self.read([(m.space, row.number) for m, rows in triples for row in rows if row])
+        stored = self._read([(m.space, row.number) for m, rows in triples for row in rows if row])
         found = []
         for match, rows in triples:
             own, before, after = (stored.get((match.space.id, row.number)) if row else None for row in rows)

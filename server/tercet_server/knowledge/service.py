@@ -3,21 +3,25 @@
 import logging
 import threading
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from tercet.errors import InvalidInput, NotFound, TercetError
 from tercet.notes import Hits, NoteHit
 from tercet_server.access.caller import Caller
-from tercet_server.knowledge import capture, catalogue, duplicates, erasure, queries
+from tercet_server.context.sources import Passage, Recalled
+from tercet_server.knowledge import capture, catalogue, erasure
 from tercet_server.knowledge.backfill import Backfill
 from tercet_server.knowledge.capture import Capture, CapturedMessage
 from tercet_server.knowledge.chroma.collection import Chroma
 from tercet_server.knowledge.chroma.embedded import EmbeddedChroma
 from tercet_server.knowledge.chroma.remote import RemoteChroma
+from tercet_server.knowledge.dates import Period
 from tercet_server.knowledge.feeding import Feeder
 from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.knowledge.index import IndexCache
 from tercet_server.knowledge.passages import SHARED
-from tercet_server.knowledge.recalling import NotePassage, Recall, note_passage
+from tercet_server.knowledge.queries import Prompt, QueryReader
+from tercet_server.knowledge.recalling import choose, passage_of
 from tercet_server.knowledge.scope import Scope
 from tercet_server.knowledge.search import ReadMatch, Search
 from tercet_server.knowledge.spaces import MIN_COLLECTION_PASSAGES, SPACE_ROWS, SpaceRow, granted
@@ -32,6 +36,7 @@ logger = logging.getLogger(__name__)
 
 MAX_SPACES, MAX_HITS = 32, 200
 
+_TOOL_NOTES = 5
 _NO_FILTER = NoteFilter()
 
 
@@ -48,31 +53,49 @@ class Knowledge(NoteStore):
         super().__init__(database, embedder, IndexCache(database), Feeder(database, self._chroma))
         self._vectors = VectorSearch(self._chroma, self._feeder)
         self._search = Search(database, embedder, self._indexes, self._vectors)
+        self._queries = QueryReader(embedder)
         self._backfill = Backfill(database, embedder, self._feeder.notice)
         self._preloading = threading.Thread(target=self._preload, name="preload", daemon=True)
         self._preloading.start()
 
-    def begin_recall(
-        self, caller: Caller, scope: Scope, query: Sequence[str], *, implicit: bool, limit: int
-    ) -> Recall | None:
-        """`query` is the caller's one text or, if `implicit`, the newest message, the open step and the goal.
+    def for_context(
+        self,
+        caller: Caller,
+        scope: Scope,
+        asked: Prompt | str,
+        limit: int,
+        floor: float | None = None,
+        shown: Collection[str] = (),
+    ) -> Recalled:
+        """The pinned notes, and those relevant to a caller's own query or to what is new in a session.
 
-        Spaces closed to the caller are skipped. None if there is nothing to search, or nothing to search for.
+        Spaces that are closed to the caller are skipped.
         """
-        if not ((names := scope.spaces_for(caller)) and any(map(str.strip, query))):
-            return None
-        selections = [self._search.select(row, scope, _NO_FILTER) for row in self._search.spaces(caller.tenant, names)]
-        if not (selections := [selection for selection in selections if selection.indexes]):
-            return None
-        asked = queries.implicit(self.embedder, *query) if implicit else queries.explicit(self.embedder, query[0])
-        return Recall(self._search, self._search.begin(selections, asked, limit), limit)
+        names = scope.spaces_for(caller)
+        rows = self._search.spaces(caller.tenant, names)
+        missing = tuple(sorted(set(names) - {row.name for row in rows}))
+        recalled = Recalled(searched=isinstance(asked, str))  # A blank query says that no note is relevant.
+        if limit and (asked.strip() if isinstance(asked, str) else asked.message.strip() or asked.topics):
+            selections = self._search.selections(rows, scope, _NO_FILTER)
+            if selections and (query := self._queries.read(asked)):
+                recalled = choose(self._search, selections, query, limit, floor, shown)
+        return replace(recalled, pinned=self.pinned(caller, scope) if rows else (), missing_spaces=missing)
 
-    def pinned(self, caller: Caller, scope: Scope) -> list[NotePassage]:
+    def for_tool(self, caller: Caller, scope: Scope, text: str, floor: float | None, period: Period | None) -> Recalled:
+        """The answer to a model's own search. With a period, it has the best notes from then, however poor."""
+        rows = self._search.spaces(caller.tenant, scope.spaces_for(caller))
+        selections = self._search.selections(rows, scope, _NO_FILTER)
+        if period:
+            selections, floor = [selection.within(period) for selection in selections], floor or 0
+        if not (selections and text.strip()):
+            return Recalled()
+        return choose(self._search, selections, self._queries.of_text(text), _TOOL_NOTES, floor, ())
+
+    def pinned(self, caller: Caller, scope: Scope) -> tuple[Passage, ...]:
         """The whole text of the pinned notes with no subject or the scope's own, oldest first. It needs no model."""
-        if not (names := scope.spaces_for(caller)):
-            return []
         with self._database.read() as connection:
-            return list(map(note_passage, catalogue.pinned(connection, caller.tenant, names, scope.subject)))
+            stored = catalogue.pinned(connection, caller.tenant, scope.spaces_for(caller), scope.subject)
+        return tuple(map(passage_of, stored))
 
     def withdrawn(self, caller: Caller, scope: Scope, note_ids: Collection[str]) -> set[str]:
         """Those of the notes that have ended, were erased, or lie outside the scope."""
@@ -114,21 +137,17 @@ class Knowledge(NoteStore):
             raise InvalidInput(f"limit must be 1 to {MAX_HITS}, and min_relevance 0 to 1.")
         where.conditions(caller.tenant, "")  # A bad filter is refused also where the space is empty.
         scope = Scope([granted(caller, name) for name in spaces], all_subjects=True)
-        selections = [
-            self._search.select(row, scope, where) for row in self._search.spaces(caller.tenant, scope.spaces)
-        ]
-        if not (selections := [selection for selection in selections if selection.indexes]):
-            return Hits()
-        begun = self._search.begin(selections, queries.explicit(self.embedder, query), limit)
-        matches, degraded = self._search.finish(begun)
+        rows = self._search.spaces(caller.tenant, scope.spaces)
+        missing = sorted(set(spaces) - {row.name for row in rows})
+        if not (selections := self._search.selections(rows, scope, where)):
+            return Hits(missing_spaces=missing)
+        matches, degraded = self._search.find(selections, self._queries.of_text(query), limit)
         best = [match for match in matches if match.relevance >= min_relevance][:limit]
-        return Hits(map(_hit, self._search.read_matches(best, with_neighbours)), degraded)
+        return Hits(map(_hit, self._search.read_matches(best, with_neighbours)), degraded, missing)
 
     def purge(self) -> None:
         """After an erasure's commit, removes what the indexes and SQLite's files still hold of it."""
         self._indexes.drop_erased()
-        duplicates.forget_cached()
-        queries.forget_cached()
         self._feeder.drop_stale()
         self._database.scrub()
 
@@ -140,7 +159,6 @@ class Knowledge(NoteStore):
         self._preloading.join()
         self._backfill.close()
         self._feeder.close()
-        self._vectors.close()
         self._chroma.close_all()
 
     def _preload(self) -> None:
@@ -152,6 +170,8 @@ class Knowledge(NoteStore):
             with self._database.read() as connection:
                 largest = SPACE_ROWS.where(size >= MIN_COLLECTION_PASSAGES).order_by(size.desc()).limit(4)
                 rows = [SpaceRow(*row) for row in connection.execute(largest)]
+            if rows:
+                self._queries.calibration()
             for space in rows:
                 self._indexes.get(space, SHARED).outliers()
                 self._feeder.preload(space)

@@ -12,7 +12,8 @@ from tercet_server.access.caller import Caller
 from tercet_server.common import checks
 from tercet_server.knowledge.tables import spaces
 from tercet_server.models.embedder import ModelInfo
-from tercet_server.storage.database import insert_if_new
+from tercet_server.models.loading import StoredModel
+from tercet_server.storage.database import Database, insert_if_new
 from tercet_server.storage.schema import new_id, now
 
 MIN_COLLECTION_PASSAGES = 256  # With fewer, comparing every vector is quicker than asking Chroma.
@@ -78,6 +79,12 @@ def ensure_space(connection: Connection, tenant: str, name: str, model: ModelInf
         )
         insert_if_new(connection, spaces, **empty._asdict())
     return space
+
+
+def stored_model(database: Database) -> StoredModel | None:
+    with database.read() as connection:
+        row = connection.execute(select(spaces.c.model_name, spaces.c.model).limit(1)).first()
+    return StoredModel(*row) if row else None
 
 
 def granted(caller: Caller, space: str) -> str:

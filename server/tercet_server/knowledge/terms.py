@@ -17,15 +17,28 @@ a an the this that these those some any each such i me my we us our you your he 
 their am is are was were be been being do does did doing don doesn didn isn aren wasn have has had having will would
 shall should can could might must and or but nor so if then than as because while of in on at to for from by with
 about into onto what which who whom whose when where why how there here not no very too just also
+der das dem ein eine einen und ist sind ich wie wer wann wo mit von zu für auf im nicht
+el la los las una de del que qué en es por para como cómo se le les des du un une et est je vous qui dans pour il di che
 """
-_STEMS = (
-    tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.whitespace())
-    .filter(tantivy.Filter.remove_long(200))
-    .filter(tantivy.Filter.custom_stopword(_FUNCTION_WORDS.split()))
-    .filter(tantivy.Filter.ascii_fold())
-    .filter(tantivy.Filter.stemmer("english"))
-    .build()
-)
+# A short query does not show its language, so every word passes through all of these stemmers. That joins a few words
+# that differ, such as "care" and "car", which the vectors still tell apart.
+_LANGUAGES = ("english", "german", "spanish", "french", "italian", "russian", "greek", "arabic")
+
+
+def _analyzer() -> tantivy.TextAnalyzer:
+    builder = (
+        tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.whitespace())
+        .filter(tantivy.Filter.remove_long(200))
+        .filter(tantivy.Filter.custom_stopword(_FUNCTION_WORDS.split()))
+        .filter(tantivy.Filter.stopword("russian"))
+        .filter(tantivy.Filter.ascii_fold())
+    )
+    for language in _LANGUAGES:
+        builder = builder.filter(tantivy.Filter.stemmer(language)).filter(tantivy.Filter.ascii_fold())
+    return builder.build()
+
+
+_STEMS = _analyzer()
 
 
 def terms(text: str) -> list[str]:
@@ -37,7 +50,7 @@ def terms(text: str) -> list[str]:
         found.append(word)
         if not (word.isalpha() and word[1:].islower()) and len(parts := _PARTS.findall(word)) > 1:
             found += parts
-    return _STEMS.analyze(" ".join(found).casefold())
+    return [term for term in _STEMS.analyze(" ".join(found).casefold().replace("ё", "е")) if term]
 
 
 def passage_terms(text: str) -> str:

@@ -1,7 +1,6 @@
 """Searches the Chroma collections of large spaces. A collection holds the passages that have no subject."""
 
 from collections.abc import Container
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 from tercet_server.knowledge.chroma.collection import Chroma, CollectionLost
@@ -20,10 +19,6 @@ class Nearest(NamedTuple):
 class VectorSearch:
     def __init__(self, chroma: Chroma, feeder: Feeder) -> None:
         self._chroma, self._feeder = chroma, feeder
-        self._threads = ThreadPoolExecutor(16, "nearest")
-
-    def begin(self, space: SpaceRow, vectors: Vectors, limit: int, among: Container[int]) -> Future[Nearest]:
-        return self._threads.submit(self.nearest, space, vectors, limit, among)
 
     def nearest(self, space: SpaceRow, vectors: Vectors, limit: int, among: Container[int]) -> Nearest:
         """The `limit` nearest passages to each of the vectors. Raises `ChromaDown`."""
@@ -44,6 +39,3 @@ class VectorSearch:
         finally:
             self._feeder.notice(space)
         return Nearest()
-
-    def close(self) -> None:
-        self._threads.shutdown()

@@ -49,13 +49,8 @@ def exported(model: str) -> Path:
     source = Path(model).expanduser()
     if (source / CARD).is_file():
         return source
-    identity = model
-    if source.is_dir():
-        model = str(source.resolve())
-        files = sorted(path for path in source.resolve().rglob("*") if path.is_file())
-        identity = repr([(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files])
-    name = f"{source.name[:60]}-{hashlib.sha256(f'{_FORMAT} {identity}'.encode()).hexdigest()[:12]}"
-    folder = platformdirs.user_cache_path("tercet") / "models" / name
+    model = str(source.resolve()) if source.is_dir() else model
+    folder = _cache_folder(model)
     if not (folder / CARD).is_file():
         try:
             _export(model, folder)
@@ -65,6 +60,20 @@ def exported(model: str) -> Path:
                 "pass --model a folder that `tercet model fetch` wrote."
             ) from None
     return folder
+
+
+def holds(model: str) -> bool:
+    """Whether a model of this name has been exported."""
+    return not Path(model).is_absolute() and (_cache_folder(model) / CARD).is_file()
+
+
+def _cache_folder(model: str) -> Path:
+    source, identity = Path(model), model
+    if source.is_absolute():  # A model in a folder is exported again when its files change.
+        files = sorted(path for path in source.rglob("*") if path.is_file())
+        identity = repr([(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files])
+    name = f"{source.name[:60]}-{hashlib.sha256(f'{_FORMAT} {identity}'.encode()).hexdigest()[:12]}"
+    return platformdirs.user_cache_path("tercet") / "models" / name
 
 
 def _export(model: str, folder: Path) -> None:

@@ -19,7 +19,6 @@ class ModelInfo:
     name: str
     fingerprint: str  # vectors can be compared only if their models' fingerprints are equal
     window_tokens: int  # the model ignores whatever a passage has beyond this many tokens
-    unrelated: float  # the mean cosine of unrelated texts: near 0 for some models, 0.7 for others
 
 
 class Embedder(Protocol):
@@ -40,8 +39,6 @@ class Embedder(Protocol):
         """The offset in `text` of each of the model's tokens."""
 
     def close(self) -> None: ...
-
-    def __hash__(self) -> int: ...
 
 
 def estimated_token_starts(text: str) -> list[int]:

@@ -26,7 +26,7 @@ from tercet_server.models.local import CARD, GRAPH, INPUTS, MIN_AGREEMENT, Card,
 
 MAX_TOKENS = 512  # attention is quadratic, and a vector of more text than this finds little
 
-# No two are related. They verify the export, and show what similarity the model gives to unrelated texts.
+# The export is verified on these.
 PROBES = [
     "When does the night train to Vienna leave?",
     "Knead the dough for ten minutes, then let it rest under a damp cloth.",
@@ -63,7 +63,7 @@ def export(name: str, folder: Path) -> None:
     texts = [*PROBES, " ".join(PROBES * 8)]
     queries = model.encode_query(texts, normalize_embeddings=True)
     documents = model.encode_document(texts, normalize_embeddings=True)
-    card = _card(name, model, queries, documents)
+    card = _card(name, model, queries)
     (folder / CARD).write_text(json.dumps(dataclasses.asdict(card)))
     model.tokenizer.backend_tokenizer.save(str(folder / tokenizer.GENERAL), pretty=False)
     tokenizer.write_pieces(folder, texts)
@@ -82,7 +82,7 @@ def export(name: str, folder: Path) -> None:
     _progress(f"Verified: its vectors agree with the original's to {agreement:.3f} or better")
 
 
-def _card(name: str, model: Any, queries: Any, documents: Any) -> Card:
+def _card(name: str, model: Any, queries: Any) -> Card:
     default = model.prompts.get(model.default_prompt_name, "")
     query_prompt = model.prompts.get("query", default)
     document_prompt = next((model.prompts[k] for k in ("document", "passage", "corpus") if k in model.prompts), default)
@@ -90,10 +90,8 @@ def _card(name: str, model: Any, queries: Any, documents: Any) -> Card:
     fingerprint.update(repr([getattr(module, "pooling_mode", None) for module in model]).encode())
     for weights in model.parameters():
         fingerprint.update(weights.detach().contiguous().numpy())
-    count = len(PROBES)
     framed = model.tokenizer.backend_tokenizer.encode(PROBES[0])
     first, last = framed.special_tokens_mask.index(0), len(framed) - framed.special_tokens_mask[::-1].index(0)
-    unrelated = (queries[:count] @ documents[:count].T)[~np.eye(count, dtype=bool)]
     return Card(
         name=Path(name).name if Path(name).is_dir() else name,
         fingerprint=fingerprint.hexdigest()[:32],
@@ -103,7 +101,6 @@ def _card(name: str, model: Any, queries: Any, documents: Any) -> Card:
         query_prompt=query_prompt,
         document_prompt=document_prompt,
         pools_prompt=all(getattr(module, "include_prompt", True) for module in model),
-        unrelated=max(0.0, float(unrelated.mean())),
         probe=PROBES[0],
         probe_vector=queries[0].tolist(),
     )

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +34,6 @@ class Card:
     query_prompt: str
     document_prompt: str
     pools_prompt: bool
-    unrelated: float  # the mean cosine of unrelated texts: near 0 for some models, 0.7 for others
     probe: str
     probe_vector: list[float]  # the original model's, for `probe` as a query
 
@@ -46,7 +45,8 @@ class LocalEmbedder:
     loaded = True
 
     def __init__(self, folder: Path) -> None:
-        self.card = Card(**json.loads((folder / CARD).read_text()))
+        recorded = json.loads((folder / CARD).read_text())
+        self.card = Card(**{field.name: recorded[field.name] for field in fields(Card)})
         self._dimension = len(self.card.probe_vector)
         self._pool = ThreadPoolExecutor(_CORES, "embed")
         sessions = [self._pool.submit(_session, folder / GRAPH, threads) for threads in (1, min(_CORES, 4))]
@@ -55,7 +55,7 @@ class LocalEmbedder:
         self._inputs = [tensor.name for tensor in self._one_thread.get_inputs()]
         self._prompt_tokens = {p: len(self._ids(p)) for p in (self.card.query_prompt, self.card.document_prompt)}
         window_tokens = self.card.max_tokens - self._prompt_tokens[self.card.document_prompt]
-        self.info = ModelInfo(self.card.name, self.card.fingerprint, window_tokens, self.card.unrelated)
+        self.info = ModelInfo(self.card.name, self.card.fingerprint, window_tokens)
         self._running: set[int] = set()
         self._queried_at = 0.0
         self._bulk_share = threading.Semaphore(max(1, _CORES // 2))

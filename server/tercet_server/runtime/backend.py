@@ -7,6 +7,7 @@ from tercet_server.audit.service import Audit
 from tercet_server.backup.writing import Backups
 from tercet_server.erasure.service import Erasures
 from tercet_server.knowledge.service import Knowledge
+from tercet_server.knowledge.spaces import stored_model
 from tercet_server.models.llm import load_llm
 from tercet_server.models.loading import open_embedder
 from tercet_server.runtime.settings import Settings
@@ -24,7 +25,7 @@ class Backend:
             migrate(self.database)
             self.tokens = Tokens(self.database)
             self.tokens.ensure_operator(settings.token_file)
-            embedder = opened.enter_context(contextlib.closing(open_embedder(settings)))
+            embedder = opened.enter_context(contextlib.closing(open_embedder(settings, stored_model(self.database))))
             self.knowledge = opened.enter_context(contextlib.closing(Knowledge(self.database, settings, embedder)))
             self.tasks = Tasks(self.database, self.knowledge)
             llm = load_llm(settings.summariser) if settings.summariser else None

@@ -18,7 +18,7 @@ from pydantic import (
 )
 from sqlalchemy import exc, make_url
 
-from tercet.defaults import DEFAULT_MODEL, DEFAULT_PORT, DEFAULT_RATE_LIMIT
+from tercet.defaults import DEFAULT_PORT, DEFAULT_RATE_LIMIT
 from tercet.errors import InvalidInput
 from tercet_server.common.retention import checked_rules
 
@@ -34,7 +34,9 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     allow_plaintext: bool = False
     database: str | None = Field(None, repr=False)
     chroma: str | None = None
-    model: str = DEFAULT_MODEL
+    model: str | None = None  # By default, the model of the stored knowledge is kept.
+    embedding_url: str | None = Field(None, pattern=r"^https?://\S+$", repr=False)
+    embedding_key: str | None = Field(None, pattern=r"^[!-~]+$", repr=False)
     lazy_model: bool = False  # Load the embedding model when knowledge is first used, and not at start.
     windows: dict[str, PositiveInt] = {}
     tokenizers: dict[str, FilePath] = {}

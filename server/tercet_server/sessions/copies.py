@@ -12,7 +12,7 @@ from tercet_server.formats.base import MessageFormat
 from tercet_server.formats.parts import Kind, Part
 from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.log import StoredMessage
-from tercet_server.sessions.retrieval import scope_of
+from tercet_server.sessions.scopes import scope_of
 from tercet_server.sessions.sources import TAG, Source, sources_in, without_copies
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries

@@ -17,7 +17,7 @@ from tercet_server.formats.parts import Kind, Media, Part, Ref, Role
 from tercet_server.sessions import log, store
 from tercet_server.sessions.copies import current_parts
 from tercet_server.sessions.dependencies import Dependencies
-from tercet_server.sessions.retrieval import reader_of, scope_of
+from tercet_server.sessions.scopes import reader_of, scope_of
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries
 from tercet_server.storage.database import Database

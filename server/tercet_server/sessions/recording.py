@@ -30,10 +30,11 @@ def stage_context(
         return cached.text_ids[text]
 
     # A note that returns to this session is stored once. Its own salt is in the seed, and goes when it is erased.
-    seeds = {passage.note_id: passage.salt + write.session.id.encode() for passage in turn.recalled.passages}
+    salts = {passage.note_id: passage.salt for passage in (*turn.recalled.passages, *turn.recalled.pinned)}
     for fragment in outcome.added:
         if fragment.kind is FragmentKind.NOTE:
-            text_id(texts_in(fragment)[0], seeds.get(fragment.held[0], b""))
+            own = b"".join(salts[id] for id in fragment.held) if salts.keys() >= set(fragment.held) else b""
+            text_id(texts_in(fragment)[0], own and own + write.session.id.encode())
 
     details = {
         "base": context.base,
@@ -72,6 +73,7 @@ def _frame(write: SessionWrite, last: ContextRecord | None, turn: Turn, outcome:
         rewrite=outcome.rewrite,
         degraded=turn.recalled.degraded,
         unshown=outcome.omitted,
+        missing_spaces=turn.recalled.missing_spaces,
     )
 
 

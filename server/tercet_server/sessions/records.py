@@ -59,7 +59,8 @@ class Frame:
     reused_tokens: int
     rewrite: Rewrite | None
     degraded: bool
-    unshown: tuple[Cut, ...]  # notes recalled on this turn that did not fit
+    unshown: tuple[Cut, ...]  # notes recalled on this turn that are not shown
+    missing_spaces: tuple[str, ...]
     has_parameters: bool = False  # the options are the caller's own
 
 
@@ -108,7 +109,7 @@ def written(context: ContextRecord, text_id: Callable[[ShownText], str]) -> byte
         | {"cuts": _rows(fragment.cuts), "texts": list(map(text_id, texts_in(fragment)))}
         for fragment in context.added
     ]
-    report = {name: getattr(frame, name) for name in ("estimated", "reused_tokens", "degraded")}
+    report = {name: getattr(frame, name) for name in ("estimated", "reused_tokens", "degraded", "missing_spaces")}
     record = {
         "fragments": fragments,
         "state": vars(state) | {"opening": list(map(str, state.opening))},
@@ -192,13 +193,14 @@ def _frame(stored: Json) -> Frame:
         Rewrite(report["rewrite"]) if report["rewrite"] else None,
         report["degraded"],
         _cuts(stored["unshown"]),
+        tuple(report.get("missing_spaces", ())),
         stored.get("has_parameters", False),
     )
 
 
-def _rows(cuts: Iterable[Cut]) -> list[tuple[str, str, int]]:
-    return [(cut.source, cut.stage, cut.tokens) for cut in cuts]
+def _rows(cuts: Iterable[Cut]) -> list[tuple[str, str, int, str]]:
+    return [(cut.source, cut.stage, cut.tokens, cut.reason) for cut in cuts]
 
 
 def _cuts(rows: Iterable[Sequence[Any]]) -> tuple[Cut, ...]:
-    return tuple(Cut(source, Stage(stage), tokens) for source, stage, tokens in rows)
+    return tuple(Cut(source, Stage(stage), *rest) for source, stage, *rest in rows)

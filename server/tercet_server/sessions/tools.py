@@ -7,20 +7,23 @@ from tercet_server.access.caller import Caller
 from tercet_server.common import checks
 from tercet_server.common.delimit import bullet, delimited
 from tercet_server.common.ids import IdKind
+from tercet_server.context import notes
 from tercet_server.context.compaction.offload import READ_TOOL
-from tercet_server.context.render import note_text
 from tercet_server.context.tokens import token_counter
 from tercet_server.context.view import FragmentKind
 from tercet_server.formats import format_for
 from tercet_server.formats.parts import Json, Kind, Media, Part, Role
 from tercet_server.formats.tools import LOAD_TOOL, requested
+from tercet_server.knowledge.dates import period_between
 from tercet_server.sessions import ingest, lookup, profile
 from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.log import without_open_end
+from tercet_server.sessions.options import policy_of
 from tercet_server.sessions.records import ContextRecord
-from tercet_server.sessions.retrieval import reader_of, scope_of
+from tercet_server.sessions.scopes import reader_of, scope_of
 from tercet_server.sessions.sources import with_sources
 from tercet_server.sessions.store import Session
+from tercet_server.storage.schema import now
 from tercet_server.tasks.tools import TOOLS as TASK_TOOLS
 
 _PAGE_TOKENS = 8000
@@ -45,7 +48,13 @@ _SEARCH = _tool(
     "Finds an id or phrase anywhere in this conversation's history and the task's record, also where no longer shown.",
     query={"type": "string"},
 )
-_RECALL = _tool("tercet_recall", "Looks up long-term notes on a topic.", query={"type": "string"})
+_RECALL = _tool(
+    "tercet_recall",
+    "Looks up long-term notes on a topic.",
+    query={"type": "string"},
+    since={"type": "string", "description": "Only notes from this date on, such as 2030-01-31 or last March."},
+    until={"type": "string", "description": "Only notes up to and including this date."},
+)
 _NOTE_REF = {"type": "string", "description": "The note's ref."}
 _REMEMBER = _tool(
     "tercet_remember",
@@ -99,11 +108,7 @@ def run(
         if any(tool["name"] == name for tool in _PROFILE_TOOLS):
             return Answer(_change_profile(dependencies, caller, session, name, arguments))
         if name == _RECALL["name"]:
-            recall = dependencies.knowledge.begin_recall(
-                caller, scope_of(session), [_text(arguments, "query")], implicit=False, limit=5
-            )
-            found = recall.finish(shown={}).passages if recall else ()
-            return Answer("\n".join(map(note_text, found)) or "No note is relevant.")
+            return _recall(dependencies, caller, session, arguments)
         task_id, reader = session.task_id or "", reader_of(session)
         return Answer(dependencies.tasks.run_tool(caller, task_id, session.id, name, arguments, reader))
     except (InvalidInput, NotFound, Conflict, PermissionDenied) as error:
@@ -131,6 +136,17 @@ def _change_profile(dependencies: Dependencies, caller: Caller, session: Session
     if name == _CORRECT["name"]:
         return profile.correct(dependencies, caller, session, _text(arguments, "ref"), _text(arguments, "text"))
     return profile.forget(dependencies, caller, session, _text(arguments, "ref"))
+
+
+def _recall(dependencies: Dependencies, caller: Caller, session: Session, arguments: Json) -> Answer:
+    query, floor = _text(arguments, "query"), policy_of(session).min_relevance
+    period = period_between(_text(arguments, "since", ""), _text(arguments, "until", ""), now())
+    recalled = dependencies.knowledge.for_tool(caller, scope_of(session), query, floor, period)
+    lines = [notes.as_text(recalled.passages) or "No note is relevant."]
+    lines += [f"{id} is left out, because it repeats {original}." for id, original in recalled.repeats.items()]
+    if recalled.degraded:
+        lines.append("Search by meaning is down, so only keywords were used.")
+    return Answer(with_sources("\n".join(lines), [passage.note_id for passage in recalled.passages]))
 
 
 def _read(dependencies: Dependencies, caller: Caller, session: Session, arguments: Json, page_tokens: int) -> Answer:

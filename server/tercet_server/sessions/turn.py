@@ -40,11 +40,11 @@ def take_turn(
     new = current_parts(dependencies, caller, session, start.unseen, target.format)
 
     # Retrieve: the task, and the notes that bear on the new messages.
-    sources = retrieve(dependencies, caller, session, start.view, new, request.query, target.policy)
+    sources = retrieve(dependencies, caller, session, cached, start.view, new, request.query, target.policy)
 
     # Build: append to the last context, or else load its messages and rewrite it.
     state = calibrated_state(start, cached.context, target, request, session)
-    view = replace(start.view, state=state)
+    view = replace(start.view, state=replace(state, recalled_for=sources.recalled_for))
     turn = Turn(
         new=new,
         budget=target.budget(state, request.correction.raised_output),

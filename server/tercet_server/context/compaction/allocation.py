@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from tercet_server.context import render, task, validity
+from tercet_server.context import task, validity
 from tercet_server.context.compaction import offload
 from tercet_server.context.compaction.inputs import CompactionInput
 from tercet_server.context.compaction.prune import clear_results, prune_history
+from tercet_server.context.notes import for_rewrite
 from tercet_server.context.rounds import Round, RoundKind, by_turn, parts_of, total
 from tercet_server.context.summary.writing import BRIEFEST_SUMMARY, LARGEST_SUMMARY
 from tercet_server.context.tokens import REQUEST_TOKENS
 from tercet_server.context.turn import Compact
 from tercet_server.context.view import Cut, Fragment
-from tercet_server.formats.parts import Stage
 
 _SMALLEST_REQUEST = 70  # tokens of an excerpt with its ref
 
@@ -110,18 +110,10 @@ class _Allocator:
             self._place(previous, previous)
 
     def _place_notes(self) -> tuple[list[Fragment], list[Cut]]:
-        """This turn's notes, and those already shown that are still relevant."""
-        turn, tokens = self._turn, min(self._left, self._turn.note_tokens)
-        notes, omitted = render.notes(turn, turn.recalled.passages, tokens)
-        tokens -= sum(note.tokens for note in notes)
-        for note in self._inputs.shown_notes:
-            if note.held[0] in turn.recalled.still_relevant - turn.withdrawn and note.tokens <= tokens:
-                notes.insert(0, note)
-                tokens -= note.tokens
-            else:
-                omitted.append(Cut(note.held[0], Stage.OMIT, note.tokens))
-        self._left -= sum(note.tokens for note in notes)
-        return notes, omitted
+        older = total(self._unplaced(self._inputs.rounds), self._counter, self._left)
+        placed = for_rewrite(self._inputs.shown_notes, self._turn, self._left, self._left - older)
+        self._left -= placed.tokens
+        return placed.fragments, placed.omitted
 
     def _place_history(self, spare: float, summary_tokens: float, compacting: bool) -> None:
         turn, inputs = self._turn, self._inputs
