@@ -101,6 +101,11 @@ class AdminCalls(Handle[Mode]):
         )
 
     @operation
+    def export_subject(self, path: str | Path, subject: str, *, progress: Progress | None = None) -> Steps[int]:
+        """Writes a person's profile, notes, tasks and conversations to a text file for them. Returns its size."""
+        return (yield from self._save(wire.encode(pb.ExportSubjectRequest, subject=subject), path, progress))
+
+    @operation
     def backup(self, path: str | Path, *, progress: Progress | None = None) -> Steps[int]:
         """Writes one moment of all tenants to a file, for `tercet restore`. Returns its size. The operator only."""
         return (yield from self._save(pb.CreateBackupRequest(), path, progress))

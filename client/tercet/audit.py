@@ -8,12 +8,13 @@ from tercet.audit_records import (
     ContextSummary,
     Explanation,
     Holding,
+    MessageHit,
     SessionSummary,
     Told,
     TranscriptEntry,
     Verification,
 )
-from tercet.errors import NotFound
+from tercet.errors import InvalidInput, NotFound
 from tercet.operation import Handle, HasId, Mode, Steps, ask, collect, id_of, operation
 from tercet.v1 import audit_pb2 as pb
 
@@ -42,6 +43,31 @@ class AuditCalls(Handle[Mode]):
             until=until,
         )
         return (yield from collect(request, "sessions", SessionSummary, limit))
+
+    @operation
+    def search(
+        self,
+        query: str,
+        limit: int = 10,
+        *,
+        agent: str | None = None,
+        task: HasId | str | None = None,
+        subject: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        for_session: HasId | str | None = None,
+    ) -> Steps[list[MessageHit]]:
+        """Finds words in the messages of every session that the token may read, best first.
+
+        If the hits go to a model, pass its session as `for_session`, so that it is shown no other person's messages.
+        """
+        if "" in (agent, task, subject, for_session):
+            raise InvalidInput("A filter is empty, and would match every session; give it a value, or leave it out.")
+        filters = {"agent": agent, "task_id": id_of(task), "subject": subject, "since": since, "until": until}
+        request = wire.encode(
+            pb.SearchMessagesRequest, query=query, limit=limit, for_session=id_of(for_session), **filters
+        )
+        return [wire.decode(MessageHit, hit) for hit in (yield from ask(request, pb.SearchMessagesResponse)).hits]
 
     @operation
     def find_contexts(

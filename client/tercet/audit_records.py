@@ -25,6 +25,21 @@ class SessionSummary:
 
 
 @dataclass(frozen=True)
+class MessageHit:
+    """A passage of a message that a search across sessions found."""
+
+    text: str
+    ref: str
+    session_id: str
+    session_name: str
+    agent: str
+    subject: str | None
+    task_id: str | None
+    role: str
+    time: datetime
+
+
+@dataclass(frozen=True)
 class ContextSummary:
     id: str
     session_id: str

@@ -184,3 +184,30 @@ def test_a_picture_read_by_its_ref_reaches_the_model(memory, scripted):
 
     asyncio.run(main())
     assert provider.requests[-1]["input"][-1]["output"][-1]["image_url"] == picture["image_url"]
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_one_agents_tools_act_for_the_person_of_each_run(memory, scripted, wrapped):
+    def script(request, _):
+        name = "Ann" if "I am Ann" in rules.text(request) else "Bob"
+        done = request["input"][-1].get("type") == "function_call_output"
+        return Say("Noted.") if done else Say(calls=[("tercet_remember", {"text": f"Is called {name}"})])
+
+    scripted(script)
+
+    async def serve(agent, name):
+        session = TercetSession(memory, name, subject=name.lower(), capture="people", budget=4000)
+        input_filter = (lambda data: session.input_filter(data)) if wrapped else session.input_filter
+        config = RunConfig(call_model_input_filter=input_filter)
+        await Runner.run(agent, f"I am {name}", session=session, run_config=config)
+
+    async def main():
+        tools = await TercetSession(memory, "tools", subject="nobody", capture="people").tools()
+        agent = Agent("Clerk", model=OpenAIResponsesModel("gpt-4o", openai), tools=tools)
+        await asyncio.gather(serve(agent, "Ann"), serve(agent, "Bob"))
+        await openai.close()
+
+    openai = AsyncOpenAI()
+    asyncio.run(main())
+    profile = {note.subject: note.text for note in memory.notes("people", pinned=True)}
+    assert profile == {"ann": "Is called Ann", "bob": "Is called Bob"}

@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 import rules
 import talk
 from provider import Refusal, Say
+from tercet import Conflict, InvalidInput
 from tercet.integrations.langchain import TercetMiddleware
 from tercet.integrations.langchain_messages import Transcript, to_logged
 
@@ -105,11 +106,33 @@ def test_a_thread_starts_afresh_after_an_erasure(memory, scripted):
 
 def test_runs_without_a_thread_id_share_nothing(memory, scripted):
     provider, agent = scripted([Say("Noted.")]), agent_on(memory)
-    first = agent.invoke({"messages": ["My secret"]})["messages"]
-    agent.invoke({"messages": ["Hello"]})
+    first = agent.invoke({"messages": [HumanMessage("My secret", id="1")]})["messages"]
+    agent.invoke({"messages": [HumanMessage("Hello", id="1")]})
     agent.invoke({"messages": [*first, "More"]})
+    agent.invoke({"messages": [*first, "Other"]})
     assert "My secret" not in rules.text(provider.requests[1])
-    assert texts(memory, first[0].id) == ["My secret", "Noted.", "More", "Noted."]
+    assert [texts(memory, session.name) for session in reversed(memory.find_sessions())] == [
+        ["My secret", "Noted.", "More", "Noted."],
+        ["Hello", "Noted."],
+        ["My secret", "Noted.", "Other", "Noted."],
+    ]
+
+
+def test_one_agent_serves_many_people(memory, scripted):
+    remember = Say(calls=[("tercet_remember", {"text": "Lives in Leeds"})])
+    provider = scripted([remember, Say("Noted.")])
+    options = {"budget": 3000, "capture": "people", "subject": lambda runtime: runtime.context["user"]}
+    agent = agent_on(memory, options=options)
+    agent.invoke({"messages": ["My parcel goes to 12 Quokka Street"]}, context={"user": "ann"})
+    for user in ("bob", "ann"):
+        agent.invoke({"messages": ["Where does my parcel go?"]}, thread(user), context={"user": user})
+    assert ["Quokka" in rules.text(request) for request in provider.requests[-2:]] == [False, True]
+    assert [note.subject for note in memory.notes("people", pinned=True)] == ["ann"]
+    assert len(memory.find_sessions()) == 3
+    with pytest.raises(Conflict, match="another subject"):
+        agent.invoke({"messages": ["Hello"]}, thread("ann"), context={"user": "bob"})
+    with pytest.raises(InvalidInput, match="no subject"):
+        agent.invoke({"messages": ["Hello"]}, context={"user": None})
 
 
 def test_an_agent_called_as_a_tool_leaves_the_threads_log_alone(memory, scripted):

@@ -34,7 +34,7 @@ def test_with_no_options_it_keeps_notes_in_one_space(memory, connect):
     async def main():
         async with connect() as client:
             names = {tool.name.removeprefix("tercet_") for tool in (await client.list_tools()).tools}
-            assert names == {"read", "search", "recall", "remember", "forget"}
+            assert names == {"read", "search", "search_sessions", "recall", "remember", "forget"}
             await call(client, "remember", text="Billing runs PostgreSQL 14", key="db")
             await call(client, "remember", text="Billing runs PostgreSQL 15", key="db")
             found = await call(client, "recall", query="Which database does billing run?")
@@ -82,3 +82,23 @@ def test_without_a_server_it_says_so_and_keeps_stdout_clean():
     result = tercet("mcp", "--address", f"127.0.0.1:{free_port()}", "--token", "x", input="")
     assert (result.returncode, result.stdout) == (1, "")
     assert "tercet serve" in result.stderr
+
+
+def test_a_client_sees_only_its_subjects_data(memory, connect):
+    task = memory.create_task("Answer requests")
+    for name, animal in (("ann", "quokka"), ("bob", "narwhal")):
+        session = memory.session(name, task, subject=name)
+        session.append([talk.user(f"My pet is a {animal}")])
+        session.run_tool("tercet_set_fact", {"key": "pet", "value": animal})
+    his = memory.remember("Has a narwhal", space="notes", subject="bob")
+
+    async def seen(*flags):
+        async with connect("--task", task.id, *flags) as client:
+            await call(client, "forget", fails=True, ref=his)
+            assert "must be dates" in await call(client, "search_sessions", fails=True, query="pet", since="May")
+            found = await call(client, "search_sessions", query="pet", since="2020-01-01")
+            return [(found + await call(client, "show_task")).count(animal) for animal in ("quokka", "narwhal")]
+
+    assert asyncio.run(seen("--subject", "ann")) == [2, 0]
+    assert asyncio.run(seen()) == [0, 0]
+    assert asyncio.run(seen("--all-subjects")) == [2, 2]

@@ -51,6 +51,7 @@ def requests(held):
         "ListSessions": (ALL, OWN, {"subject": "ann"}),
         "ListContexts": (ALL, NOT_FOUND, session),
         "ListTranscript": (ALL, NOT_FOUND, session),
+        "SearchMessages": (ALL, OWN, {"query": "release"}),
         "ExplainContext": (ALL, NOT_FOUND, context),
         "ListHoldings": (AUDITORS, NOT_FOUND, {"source": held.constraint}),
         "GetTold": (ALL, NOT_FOUND, {"agent": "admin", **session}),
@@ -61,6 +62,7 @@ def requests(held):
         "RevokeToken": (ADMINS, NOT_FOUND, {"token": held.token}),
         "ListErasures": (AUDITORS, DENIED, tenant),
         "ExportTenant": (AUDITORS, DENIED, tenant),
+        "ExportSubject": (AUDITORS, NOT_FOUND, {"subject": "ann"}),
         "CreateBackup": (ADMINS, DENIED, {}),
         "Erase": (ADMINS, NOT_FOUND, {"session": held.session}),
     }

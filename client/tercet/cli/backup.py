@@ -1,4 +1,4 @@
-"""`tercet backup`, `tercet restore` and `tercet tenant`."""
+"""`tercet backup`, `tercet restore`, `tercet export` and `tercet tenant`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -46,6 +46,18 @@ def restore(file: Path, data: Path, database: str | None, as_json: bool) -> None
     click.echo(as_json_text({"rows": rows}) if as_json else said)
 
 
+@click.command("export")
+@_new_file
+@click.option("--subject", required=True, help="The person.")
+@json_option
+@with_client
+def export_subject(memory: "Client", file: Path, subject: str, as_json: bool) -> None:
+    """Write what is stored about a person to FILE, as text for them to read."""
+    with progress_bar("Bytes") as progress:
+        size = memory.export_subject(file, subject, progress=progress)
+    _wrote(file, size, as_json)
+
+
 @click.group()
 def tenant() -> None:
     """Move a tenant between servers, or from SQLite to PostgreSQL."""
@@ -54,7 +66,7 @@ def tenant() -> None:
 @tenant.command("export")
 @_new_file
 @tenant_option
-@click.option("--subject", help="Only what is stored about this person. Such a file cannot be imported.")
+@click.option("--subject", help="Only the rows about this person. `tercet export` writes a file for them to read.")
 @json_option
 @with_client
 def export(memory: "Client", file: Path, tenant: str | None, subject: str | None, as_json: bool) -> None:
@@ -88,4 +100,4 @@ def _held(rows: Mapping[str, int]) -> str:
     return ", ".join(f"{table} {rows.get(table, 0):,}" for table in ("sessions", "tasks", "notes", "tokens"))
 
 
-COMMANDS = [backup, restore, tenant]
+COMMANDS = [backup, restore, export_subject, tenant]

@@ -34,7 +34,9 @@ _PORT = click.IntRange(1, 65535)
     "--tokenizer", "tokenizers", multiple=True, envvar="TERCET_TOKENIZER", metavar="MODEL=FILE",
     help="A chat model's tokenizer.json.",
 )  # fmt: skip
-@click.option("--summariser", metavar="MODEL", help="A litellm model, or python:MODULE:FUNCTION, to write summaries.")
+@click.option(
+    "--summariser", metavar="MODEL", help="A litellm model, or python:MODULE:FUNCTION, for summaries and facts."
+)
 @click.option("--rate-limit", type=int, default=DEFAULT_RATE_LIMIT, help="Calls a second for one token.")
 @click.option(
     "--retention", multiple=True, metavar="KIND=DAYS", help="Erase old sessions, tasks, notes or notes:SPACE."

@@ -108,6 +108,23 @@ def contexts(client: "Client", session: str, limit: int, as_json: bool) -> None:
     show(found, ("id", "time", "tokens", "limit", "reused_tokens", "rewrite"), as_json)
 
 
+@click.command("search")
+@click.argument("query")
+@click.option("--agent", help="In this agent's sessions. An agent's token searches only its own.")
+@task_option
+@subject_option
+@since_option
+@until_option
+@click.option("--limit", type=click.IntRange(1, 100), default=10, show_default=True)
+@json_option
+@with_client
+def search_all(client: "Client", query: str, as_json: bool, **filters: Any) -> None:
+    """Search the messages of all sessions. `tercet sessions read` opens a hit."""
+    hits = client.search(query, **filters)
+    rows = [vars(hit) | {"text": " ".join(hit.text.split())} for hit in hits]
+    show(hits if as_json else rows, ("session_id", "ref", "time", "subject", "role", "text"), as_json)
+
+
 def session_id(client: "Client", given: str, agent: str | None = None) -> str:
     """The id of the session with this id or name. An id comes first, so no session's name can stand in for it."""
     if _ID.fullmatch(given):
@@ -133,4 +150,4 @@ def _preview(text: str) -> str:
     return f"{start}..." if len(text) > _PREVIEW else start
 
 
-COMMANDS = [sessions]
+COMMANDS = [sessions, search_all]

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Iterable
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -22,6 +23,8 @@ with needs("agents"):
     from agents.tool_context import ToolContext
 
 _TRIES = 20  # each conflict means that another writer got through
+_LOG_TOOLS = ("tercet_read", "tercet_search", "tercet_record_evidence")  # These take or give refs of the shown log.
+_RUNNING: ContextVar["TercetSession"] = ContextVar("tercet_session")
 
 
 class TercetSession(SessionABC):
@@ -41,6 +44,8 @@ class TercetSession(SessionABC):
         model: str | None = None,
         window: int | None = None,
         subject: str | None = None,
+        capture: str | None = None,
+        all_subjects: bool | None = None,
         policy: Policy | None = None,
         session_settings: SessionSettings | None = None,
     ) -> None:
@@ -49,9 +54,17 @@ class TercetSession(SessionABC):
         self._connection = memory._connection.twin(AsyncTransport)
         self._calls = SessionCalls(self._connection)
         spaces = None if spaces is None else listed(spaces)
-        self._open = partial(
-            self._calls.session, task=task, spaces=spaces, format="responses", subject=subject, policy=policy
+        opening = partial(
+            self._calls.session,
+            task=task,
+            format="responses",
+            subject=subject,
+            all_subjects=all_subjects,
+            policy=policy,
         )
+        self._open = partial(opening, spaces=spaces, capture=capture)
+        # A second log repeats the first one's messages, so it recalls from the capture space but adds nothing to it.
+        self._open_side = partial(opening, spaces=[*(spaces or ()), capture] if capture else spaces)
         self._budget, self._model, self._window = budget, model, window
         self._session: Session[AsyncTransport] | None = None
         self._items: list[Any] = []
@@ -65,6 +78,7 @@ class TercetSession(SessionABC):
         return f"TercetSession({self.session_id!r})"
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
+        _RUNNING.set(self)  # Each run begins by reading its session.
         if limit is None and self.session_settings:
             limit = self.session_settings.limit
         async with self._lock():
@@ -116,11 +130,17 @@ class TercetSession(SessionABC):
         return ModelInputData(context.messages, context.system)
 
     async def tools(self) -> list[FunctionTool]:
-        """Ready-made tools for the agent: read what was cut, search the history, recall notes and update the task."""
+        """Ready-made tools for the agent: read what was cut, search the history, recall notes and update the task.
+
+        They act on the session of the run that calls them, so one agent can serve many people.
+        """
         session = await self._open(self.session_id)
 
         async def invoke(name: str, call: ToolContext[Any], arguments: str) -> Any:
-            shown = self._sides.get(call.agent.name if call.agent else "") or self._session or session
+            owner = getattr(call.run_config and call.run_config.call_model_input_filter, "__self__", None)
+            running = owner if isinstance(owner, TercetSession) else _RUNNING.get(self)
+            side = running._sides.get(call.agent.name if call.agent else "") if name in _LOG_TOOLS else None
+            shown = side or running._session or await running._open(running.session_id)
             asked = {"type": "function_call", "call_id": "call", "name": name, "arguments": arguments}
             output = (await shown.answer(asked))[0]["output"]
             if isinstance(output, str):
@@ -138,7 +158,7 @@ class TercetSession(SessionABC):
             self._sides.pop(agent, None)
             return await session.assemble(**options)
         if agent not in self._sides:
-            self._sides[agent] = await self._open(f"{self.session_id}/{agent}")
+            self._sides[agent] = await self._open_side(f"{self.session_id}/{agent}")
         return await self._sides[agent].assemble(history=items, **options)
 
     async def _change(self, remove: int | None, items: list[Any]) -> list[Any]:

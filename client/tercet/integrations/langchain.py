@@ -1,15 +1,13 @@
 """A middleware for LangChain's `create_agent`."""
 
-import re
 import threading
-import uuid
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from tercet import AsyncClient, Client, Conflict, NotFound, Policy, Session, Task
+from tercet import AsyncClient, Client, Conflict, InvalidInput, NotFound, Policy, Session, Task
 from tercet.arguments import listed
 from tercet.connection import AsyncTransport, SyncTransport
 from tercet.extras import needs
@@ -23,8 +21,14 @@ with needs("langchain"):
     from langchain_core.utils.function_calling import convert_to_openai_tool
 
     from tercet.integrations.langchain_messages import Json, Transcript, to_logged
+    from tercet.integrations.langchain_runs import RunNames
 
 _OPEN_THREADS = 256  # one that falls out is read from its log again
+
+
+class _Key(NamedTuple):
+    name: str  # the session's
+    subject: str | None
 
 
 @dataclass
@@ -39,6 +43,7 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
 
     Each thread id has a session, named `prefix` and the id. The agent's state keeps every message, and is the truth:
     an edit or a fork there becomes a rewind in the log. With no `budget`, the limit follows from the model's window.
+    `subject` may be a function of the run's `Runtime`, such as `lambda runtime: runtime.context.user_id`.
     `tools=False` withholds the ready-made tools, with which the model reads what was cut and updates the task.
     """
 
@@ -50,7 +55,9 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
         spaces: Iterable[str] | None = None,
         budget: int | None = None,
         window: int | None = None,
-        subject: str | None = None,
+        subject: str | Callable[[Any], str] | None = None,
+        capture: str | None = None,
+        all_subjects: bool | None = None,
         policy: Policy | None = None,
         prefix: str = "",
         tools: bool = True,
@@ -58,10 +65,13 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
         self._memory = memory  # a local server runs only while one of its clients lives
         self._blocking, self._awaiting = memory._connection.twin(SyncTransport), memory._connection.twin(AsyncTransport)
         spaces = None if spaces is None else listed(spaces)
-        self._opening: Json = {"task": task, "spaces": spaces, "subject": subject, "policy": policy}
+        self._opening: Json = {"task": task, "spaces": spaces, "policy": policy}
+        self._opening |= {"capture": capture, "all_subjects": all_subjects}
+        self._subject = subject
         self._sizing = {"budget": budget, "window": window}
         self._prefix, self._offers_tools = prefix, tools
-        self._threads: OrderedDict[str, _Thread] = OrderedDict()
+        self._threads: OrderedDict[_Key, _Thread] = OrderedDict()
+        self._runs = RunNames()
         self._lock = threading.Lock()
         self._schemas: tuple[list[Any], list[Json]] = [], []
 
@@ -81,19 +91,24 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _turn(self, request: ModelRequest[Any], handler: Any, connection: Any) -> Steps[ModelResponse[Any]]:
         responses: list[ModelResponse[Any]] = []
+        conversation = self._runs.of_model_call(request)
+        key = self._key(conversation, request)
         try:
-            yield from self._attempt(request, handler, connection, responses)
+            yield from self._attempt(key, request, handler, connection, responses)
         except (Conflict, NotFound):
             if responses:
                 raise
             # Another worker has served this thread meanwhile, or its session was erased.
             with self._lock:
-                self._threads.pop(self._prefix + _conversation(request), None)
-            yield from self._attempt(request, handler, connection, responses)
+                self._threads.pop(key, None)
+            yield from self._attempt(key, request, handler, connection, responses)
+        self._runs.replied(request, conversation, responses[-1].result[0])
         return responses[-1]
 
-    def _attempt(self, request: ModelRequest[Any], handler: Any, connection: Any, responses: list[Any]) -> Steps[None]:
-        thread = yield from self._thread(request, connection)
+    def _attempt(
+        self, key: _Key, request: ModelRequest[Any], handler: Any, connection: Any, responses: list[Any]
+    ) -> Steps[None]:
+        thread = yield from self._thread(key, connection)
         thread.transcript.follow(request.messages)
 
         def ask_model(shown: list[Json]) -> Steps[list[Json]]:
@@ -122,21 +137,29 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
         name, call = request.tool_call["name"], request.tool_call
         if request.tool or not (self._offers_tools and name.startswith("tercet_")):
             return (yield partial(handler, request))
-        thread = yield from self._thread(request, connection)
+        thread = yield from self._thread(self._key(self._runs.of_tool_call(request), request), connection)
         result = yield partial(thread.session.run_tool, name, call["args"])
         content = [{"type": "text", "text": result.text}, *result.media] if result.media else result.text
         return ToolMessage(content, tool_call_id=call["id"], name=name, status="error" if result.failed else "success")
 
-    def _thread(self, request: Any, connection: Any) -> Steps[_Thread]:
-        name = self._prefix + _conversation(request)
-        thread = self._threads.get(name)
+    def _key(self, conversation: str, request: Any) -> _Key:
+        if not callable(self._subject):
+            return _Key(self._prefix + conversation, self._subject)
+        # With no subject, what this person says could be captured for everyone.
+        if not (subject := self._subject(request.runtime)):
+            raise InvalidInput("The middleware's `subject` function gave no subject for this run.")
+        return _Key(self._prefix + conversation, subject)
+
+    def _thread(self, key: _Key, connection: Any) -> Steps[_Thread]:
+        thread = self._threads.get(key)
         if thread is None or thread.session._connection is not connection:
-            session = yield partial(SessionCalls(connection).session, name, format="openai", **self._opening)
+            opening = {"format": "openai", "subject": key.subject, **self._opening}
+            session = yield partial(SessionCalls(connection).session, key.name, **opening)
             offered = (yield session.tools) if self._offers_tools else []
             thread = _Thread(session, [_function(t["name"], t["description"], t["inputSchema"]) for t in offered])
         with self._lock:
-            self._threads[name] = thread
-            self._threads.move_to_end(name)
+            self._threads[key] = thread
+            self._threads.move_to_end(key)
             if len(self._threads) > _OPEN_THREADS:
                 self._threads.popitem(last=False)
         return thread
@@ -152,16 +175,6 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
                 schemas += [_function(f"response_{i}", s.description, s.json_schema) for i, s in enumerate(specs)]
             self._schemas = sources, schemas
         return schemas
-
-
-def _conversation(request: Any) -> str:
-    """An agent inside another graph shares its thread id, so its node and first message tell it apart."""
-    info = request.runtime.execution_info
-    thread_id, nodes = (info.thread_id, re.findall(r"([^|:]+):[^|]*\|", info.checkpoint_ns)) if info else (None, [])
-    if thread_id is not None and not nodes:
-        return str(thread_id)
-    first = next((message.id for message in request.state["messages"]), None) or uuid.uuid4()
-    return "/".join(str(part) for part in (thread_id, *nodes, first) if part is not None)
 
 
 def _cached(request: ModelRequest[Any]) -> ModelRequest[Any]:

@@ -406,7 +406,7 @@ class ExportTenantRequest(google.protobuf.message.Message):
     SUBJECT_FIELD_NUMBER: builtins.int
     tenant: builtins.str
     subject: builtins.str
-    """Only the sessions, tasks and notes about this person. Such a file is for reading, and cannot be imported."""
+    """Only the rows about this person, for a program to read. Such a file cannot be imported."""
     def __init__(
         self,
         *,
@@ -428,6 +428,22 @@ class CreateBackupRequest(google.protobuf.message.Message):
     ) -> None: ...
 
 global___CreateBackupRequest = CreateBackupRequest
+
+@typing.final
+class ExportSubjectRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SUBJECT_FIELD_NUMBER: builtins.int
+    subject: builtins.str
+    """One about whom nothing is stored is NOT_FOUND."""
+    def __init__(
+        self,
+        *,
+        subject: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["subject", b"subject"]) -> None: ...
+
+global___ExportSubjectRequest = ExportSubjectRequest
 
 @typing.final
 class FileChunk(google.protobuf.message.Message):

@@ -784,3 +784,111 @@ class VerifyChainsResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "verifications", b"verifications"]) -> None: ...
 
 global___VerifyChainsResponse = VerifyChainsResponse
+
+@typing.final
+class SearchMessagesRequest(google.protobuf.message.Message):
+    """Filters are combined. System prompts, reasoning, rewound messages and secrets are not searched."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    QUERY_FIELD_NUMBER: builtins.int
+    LIMIT_FIELD_NUMBER: builtins.int
+    AGENT_FIELD_NUMBER: builtins.int
+    TASK_ID_FIELD_NUMBER: builtins.int
+    SUBJECT_FIELD_NUMBER: builtins.int
+    SINCE_FIELD_NUMBER: builtins.int
+    UNTIL_FIELD_NUMBER: builtins.int
+    FOR_SESSION_FIELD_NUMBER: builtins.int
+    query: builtins.str
+    """Plain words, at most 1,000 characters. Their inflections match too."""
+    limit: builtins.int
+    """Default 10, at most 100."""
+    agent: builtins.str
+    task_id: builtins.str
+    subject: builtins.str
+    for_session: builtins.str
+    """Set it when the hits go to a session's model. Only sessions with the same subject as that one, or like it with
+    none, are then searched, unless it has `all_subjects`.
+    """
+    @property
+    def since(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """They bound the message's time. `since` is inclusive and `until` is not."""
+
+    @property
+    def until(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        query: builtins.str = ...,
+        limit: builtins.int = ...,
+        agent: builtins.str = ...,
+        task_id: builtins.str = ...,
+        subject: builtins.str = ...,
+        since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        until: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        for_session: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["since", b"since", "until", b"until"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "for_session", b"for_session", "limit", b"limit", "query", b"query", "since", b"since", "subject", b"subject", "task_id", b"task_id", "until", b"until"]) -> None: ...
+
+global___SearchMessagesRequest = SearchMessagesRequest
+
+@typing.final
+class MessageHit(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: builtins.int
+    REF_FIELD_NUMBER: builtins.int
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    SESSION_NAME_FIELD_NUMBER: builtins.int
+    AGENT_FIELD_NUMBER: builtins.int
+    SUBJECT_FIELD_NUMBER: builtins.int
+    TASK_ID_FIELD_NUMBER: builtins.int
+    ROLE_FIELD_NUMBER: builtins.int
+    TIME_FIELD_NUMBER: builtins.int
+    text: builtins.str
+    """The passage that matches best, with credentials and card numbers masked."""
+    ref: builtins.str
+    """ReadRef opens it in the session `session_id`."""
+    session_id: builtins.str
+    session_name: builtins.str
+    agent: builtins.str
+    subject: builtins.str
+    task_id: builtins.str
+    role: builtins.str
+    """"user", "assistant", "tool" or "system"."""
+    @property
+    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        text: builtins.str = ...,
+        ref: builtins.str = ...,
+        session_id: builtins.str = ...,
+        session_name: builtins.str = ...,
+        agent: builtins.str = ...,
+        subject: builtins.str = ...,
+        task_id: builtins.str = ...,
+        role: builtins.str = ...,
+        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["time", b"time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "ref", b"ref", "role", b"role", "session_id", b"session_id", "session_name", b"session_name", "subject", b"subject", "task_id", b"task_id", "text", b"text", "time", b"time"]) -> None: ...
+
+global___MessageHit = MessageHit
+
+@typing.final
+class SearchMessagesResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    HITS_FIELD_NUMBER: builtins.int
+    @property
+    def hits(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___MessageHit]: ...
+    def __init__(
+        self,
+        *,
+        hits: collections.abc.Iterable[global___MessageHit] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["hits", b"hits"]) -> None: ...
+
+global___SearchMessagesResponse = SearchMessagesResponse

@@ -9,6 +9,7 @@ from tercet.v1 import admin_pb2 as pb
 from tercet_server.access.caller import ADMINS, AUDITORS, Caller, Role
 from tercet_server.access.limits import ConcurrencyLimit
 from tercet_server.api.routing import allow, idempotency_of, page_of
+from tercet_server.backup.writing import Chunk
 from tercet_server.common import checks
 from tercet_server.erasure.tables import Scope
 from tercet_server.runtime.backend import Backend
@@ -68,18 +69,23 @@ class AdminHandlers:
         subject = checks.name(request.subject, "A subject") if request.HasField("subject") else None
         tenant = checks.name(caller.tenant_named(request.tenant), "A tenant")
         _log("Exporting a tenant.", caller, tenant=tenant)
-        yield from self._file(tenant, subject)
+        yield from self._file(self._backups.chunks(tenant, subject))
 
     @allow(*ADMINS)
     def create_backup(self, caller: Caller, request: pb.CreateBackupRequest) -> Iterator[pb.FileChunk | None]:
         if not caller.operator:
             raise PermissionDenied("Only the operator backs up all tenants; an admin can export its own.")
         _log("Making a backup.", caller)
-        yield from self._file(None, None)
+        yield from self._file(self._backups.chunks(None))
 
-    def _file(self, tenant: str | None, subject: str | None) -> Iterator[pb.FileChunk | None]:
+    @allow(*AUDITORS)
+    def export_subject(self, caller: Caller, request: pb.ExportSubjectRequest) -> Iterator[pb.FileChunk | None]:
+        _log("Exporting a subject.", caller, tenant=caller.tenant)
+        yield from self._file(self._backups.readable_chunks(caller.tenant, checks.name(request.subject, "A subject")))
+
+    def _file(self, chunks: Iterator[Chunk | None]) -> Iterator[pb.FileChunk | None]:
         with self._exports.share():
-            for chunk in self._backups.chunks(tenant, subject):
+            for chunk in chunks:
                 yield chunk and pb.FileChunk(**chunk._asdict())
 
 

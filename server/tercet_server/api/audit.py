@@ -4,6 +4,7 @@ from tercet import wire
 from tercet.v1 import audit_pb2 as pb
 from tercet_server.access.caller import AUDITORS, EVERYONE, Caller
 from tercet_server.api.routing import allow, page_of
+from tercet_server.audit.message_search import MessageQuery
 from tercet_server.audit.search import ContextFilter, SessionFilter
 from tercet_server.audit.told import Question
 from tercet_server.runtime.backend import Backend
@@ -29,6 +30,11 @@ class AuditHandlers:
     def list_transcript(self, caller: Caller, request: pb.ListTranscriptRequest) -> pb.ListTranscriptResponse:
         found, token = self._audit.transcript(caller, request.session_id, page_of(request), request.after)
         return wire.encode(pb.ListTranscriptResponse, entries=found, next_page_token=token)
+
+    @allow(*EVERYONE)
+    def search_messages(self, caller: Caller, request: pb.SearchMessagesRequest) -> pb.SearchMessagesResponse:
+        hits = self._audit.messages.search(caller, wire.decode(MessageQuery, request))
+        return wire.encode(pb.SearchMessagesResponse, hits=hits)
 
     @allow(*EVERYONE)
     def explain_context(self, caller: Caller, request: pb.ExplainContextRequest) -> pb.Explanation:

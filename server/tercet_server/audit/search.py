@@ -50,10 +50,10 @@ class ContextFilter:
 def find_sessions(
     connection: Connection, caller: Caller, wanted: SessionFilter, page: Page
 ) -> tuple[list[SessionSummary], str]:
-    agent = _visible_agent(caller, wanted.agent)
+    agent = visible_agent(caller, wanted.agent)
     if wanted.task_id:
         task_row(connection, caller.tenant, wanted.task_id)
-    which = _matching(caller, agent=agent, name=wanted.name, task_id=wanted.task_id, subject=wanted.subject)
+    which = sessions_matching(caller, agent=agent, name=wanted.name, task_id=wanted.task_id, subject=wanted.subject)
     query = select(sessions).where(*which, *within(sessions.c.created, wanted.since, wanted.until))
     rows, token = page.fetch(connection, query, sessions.c.created, sessions.c.id, newest_first=True)
     return [session_summary(store.Session(*row)) for row in rows], token
@@ -79,7 +79,7 @@ def session_summary(session: store.Session) -> SessionSummary:
 def find_contexts(
     connection: Connection, caller: Caller, wanted: ContextFilter, page: Page
 ) -> tuple[list[ContextSummary], str]:
-    agent = _visible_agent(caller, wanted.agent)
+    agent = visible_agent(caller, wanted.agent)
     query = CONTEXTS.where(entries.c.tenant == caller.tenant, *within(entries.c.time, wanted.since, wanted.until))
     if wanted.task_id:
         task_row(connection, caller.tenant, wanted.task_id)
@@ -88,7 +88,7 @@ def find_contexts(
     if wanted.session_id or wanted.subject:
         # A context still names a task that was erased, which its session no longer does.
         query = query.where(*equal((unindexed(entries.c.task_id), wanted.task_id)))
-        which = _matching(caller, id=wanted.session_id, agent=agent, subject=wanted.subject)
+        which = sessions_matching(caller, id=wanted.session_id, agent=agent, subject=wanted.subject)
         rows, token = _merged(connection, query, which, wanted, page)
     elif given := equal((entries.c.task_id, wanted.task_id), (entries.c.agent, agent)):
         rows, token = page.fetch(connection, query.where(*given), *_ORDER, newest_first=wanted.newest_first)
@@ -138,7 +138,7 @@ def damaged(session_id: str) -> TercetError:
     return TercetError(f"The record is not as Tercet wrote it; run `tercet audit verify {session_id}`.")
 
 
-def _visible_agent(caller: Caller, agent: str | None) -> str | None:
+def visible_agent(caller: Caller, agent: str | None) -> str | None:
     if caller.role != "agent":
         return agent
     if agent not in (None, caller.agent):
@@ -146,7 +146,7 @@ def _visible_agent(caller: Caller, agent: str | None) -> str | None:
     return caller.agent
 
 
-def _matching(caller: Caller, **filters: str | None) -> list[ColumnElement[bool]]:
+def sessions_matching(caller: Caller, **filters: str | None) -> list[ColumnElement[bool]]:
     """Conditions that only the narrowest index that fits can serve."""
     given = {name: value for name, value in filters.items() if value}
     indexes = (["id"], ["agent", "name"], ["subject"], ["task_id", "agent"], ["task_id", "name"], ["task_id"], ["name"])

@@ -14,6 +14,7 @@ from tercet.audit_records import (
 from tercet.errors import InvalidInput
 from tercet_server.access.caller import Caller
 from tercet_server.audit import explanation, holdings, search, told, transcript, verification
+from tercet_server.audit.message_search import MessageSearch
 from tercet_server.audit.search import ContextFilter, SessionFilter
 from tercet_server.audit.told import Question
 from tercet_server.sessions import store
@@ -29,6 +30,7 @@ _VERIFY_SECONDS = 5  # for one page, so that no call nears its deadline
 class Audit:
     def __init__(self, database: Database, sessions: Sessions, tasks: Tasks) -> None:
         self._database, self._sessions, self._tasks = database, sessions, tasks
+        self.messages = MessageSearch(database)
 
     def session(self, caller: Caller, session_id: str) -> SessionSummary:
         return search.session_summary(self._sessions.find(caller, session_id, erased=True))

@@ -2,7 +2,7 @@
 
 import gzip
 import tempfile
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, Table, false, select, true, un
 from tercet.errors import NotFound
 from tercet_server.access.tables import tenants
 from tercet_server.backup import files
+from tercet_server.backup.subject import readable_export
 from tercet_server.common.errors import Exhausted
 from tercet_server.knowledge.erasure import about
 from tercet_server.knowledge.tables import notes
@@ -36,13 +37,25 @@ class Backups:
         self._database, self._scratch = database, scratch
 
     def chunks(self, tenant: str | None, subject: str | None = None) -> Iterator[Chunk | None]:
-        """Yields None while it prepares the file, and then the file's chunks. With no tenant, it takes all of them.
+        """Yields None while it prepares the file, and then the file's chunks. With no tenant, it takes them all."""
+        return self._chunks(lambda file: self._write(file, tenant, subject))
 
-        It writes to a temporary file first, so that a slow client does not hold the database's snapshot open.
-        """
+    def readable_chunks(self, tenant: str, subject: str) -> Iterator[Chunk | None]:
+        """The same for a text file about one person."""
+
+        def write(file: IO[bytes]) -> Iterator[None]:
+            with self._database.snapshot() as connection:
+                for text in readable_export(connection, tenant, subject):
+                    file.write(text.encode(errors="replace"))
+                    yield None
+
+        return self._chunks(write)
+
+    def _chunks(self, write: Callable[[IO[bytes]], Iterator[None]]) -> Iterator[Chunk | None]:
+        """It writes to a temporary file first, so that a slow client does not hold the database's snapshot open."""
         try:
             with tempfile.TemporaryFile(dir=self._scratch) as file:
-                yield from self._write(file, tenant, subject)
+                yield from write(file)
                 total = file.tell()
                 file.seek(0)
                 for offset in range(0, total, _CHUNK_BYTES):

@@ -69,7 +69,7 @@ class Capture:
 
 
 def forget_captured(
-    connection: Connection, caller: Caller, session_id: str, after: int, also: Select[str] | None = None
+    connection: Connection, caller: Caller, session_id: str, after: int, also: Select[str] | Sequence[str] | None = None
 ) -> int:
     """Ends the notes captured from the session's messages after this number, and `also` those ids. It counts them."""
     captured = (notes.c.session_id == session_id) & (notes.c.message > after)

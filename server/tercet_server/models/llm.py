@@ -1,4 +1,4 @@
-"""The optional language model that the server itself calls, to write summaries."""
+"""The optional language model that the server itself calls, to write summaries and to distil facts."""
 
 import importlib
 import os

@@ -11,6 +11,8 @@ from tercet_server.knowledge.spaces import stored_model
 from tercet_server.models.llm import load_llm
 from tercet_server.models.loading import open_embedder
 from tercet_server.runtime.settings import Settings
+from tercet_server.sessions.dependencies import Dependencies
+from tercet_server.sessions.distiller import Distiller
 from tercet_server.sessions.service import Sessions
 from tercet_server.storage.database import Database
 from tercet_server.storage.migrate import migrate
@@ -31,6 +33,8 @@ class Backend:
             llm = load_llm(settings.summariser) if settings.summariser else None
             self.sessions = Sessions(self.database, settings, self.tasks, self.knowledge, llm)
             opened.callback(self.sessions.close)
+            if llm:
+                opened.callback(Distiller(Dependencies(self.database, settings, self.tasks, self.knowledge), llm).close)
             self.audit = Audit(self.database, self.sessions, self.tasks)
             self.erasures = Erasures(self.database, self.sessions, self.tasks, self.knowledge)
             self.backups = Backups(self.database, settings.data)
