@@ -101,7 +101,10 @@ def _chat(request):
 
 
 def _responses(request):
-    items = request["input"]
+    items = [
+        item | {"type": item["type"].replace("custom_tool", "function")} if "type" in item else item
+        for item in request["input"]
+    ]
     require(items, "no input")
     ids = [item["id"] for item in items if "id" in item]
     require(len(set(ids)) == len(ids), "an item id is used twice")
@@ -131,7 +134,16 @@ def merged(messages):
     return turns
 
 
+def _system_messages(messages):
+    """Newer models take the system role after a user's turn, if it is last or the assistant's turn follows."""
+    roles = "".join(message["role"][0] for message in messages)
+    require(not re.search(r"(^|a)s|su", roles), f"a misplaced system message: {roles}")
+    return [message for message in messages if message["role"] != "system"]
+
+
 def _anthropic(request):
+    if "opus-5" in request.get("model", ""):
+        request = request | {"messages": _system_messages(request["messages"])}
     require(all(message.keys() == {"role", "content"} and blocks(message) for message in request["messages"]), "empty")
     turns, used, waiting, hosted = merged(request["messages"]), set(), [], set()
     require(turns and turns[0][0] == "user", "the first message must be the user's")
@@ -160,10 +172,10 @@ def _anthropic(request):
     require(json.dumps(request).count('"cache_control"') <= 4, "more than four cache breakpoints")
 
 
-def _without_markers(value):
+def without_markers(value):
     if isinstance(value, dict):
-        return {key: _without_markers(item) for key, item in value.items() if key != "cache_control"}
-    return [_without_markers(item) for item in value] if isinstance(value, list) else value
+        return {key: without_markers(item) for key, item in value.items() if key != "cache_control"}
+    return [without_markers(item) for item in value] if isinstance(value, list) else value
 
 
 def signature(request):
@@ -171,8 +183,9 @@ def signature(request):
     flat = [(message["role"], block) for message in request["messages"] for block in blocks(message)]
     thoughts = [block["signature"] for _, block in flat if block["type"] == "thinking"]
     tools = sorted(request.get("tools", []), key=lambda tool: tool["name"])
-    prefix = [request.get("system"), tools, [pair for pair in flat if pair[1]["type"] != "thinking"]]
-    digest = hashlib.sha256(json.dumps(_without_markers(prefix), sort_keys=True).encode()).hexdigest()[:16]
+    system = [b for b in blocks({"content": request.get("system")}) if not b["text"].startswith("x-anthropic-billing")]
+    prefix = [system, tools, [pair for pair in flat if pair[1]["type"] != "thinking"]]
+    digest = hashlib.sha256(json.dumps(without_markers(prefix), sort_keys=True).encode()).hexdigest()[:16]
     return f"{digest}.{thoughts[-1][:16] if thoughts else ''}"
 
 

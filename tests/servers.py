@@ -9,13 +9,14 @@ import time
 import uuid
 from pathlib import Path
 
+import httpx
 from sqlalchemy import text
 
 from dependencies import Process, free_port
 from tercet import Client
 from tercet_server.storage.database import Database
 
-__all__ = ["Server", "certificate", "eventually", "free_port", "tercet"]
+__all__ = ["Proxy", "Server", "certificate", "eventually", "free_port", "tercet"]
 
 
 def tercet(*arguments, **options):
@@ -73,6 +74,26 @@ class Server(Process):
         """VmRSS is its memory now, and VmHWM the peak."""
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(rf"{field}:\s*(\d+)", status)[1]) // 1024
+
+
+class Proxy(Process):
+    """`tercet proxy`. Unless the flags name a server, it runs its own on `data`."""
+
+    def __init__(self, folder, upstream, *flags, data=None):
+        super().__init__(folder / "proxy.log")
+        self.data, self.url, self.metrics_port = data or folder / "data", f"http://127.0.0.1:{self.port}", free_port()
+        self.flags = ["--upstream", upstream, *flags, *([] if "--address" in flags else ["--data", self.data])]
+
+    def start(self):
+        ports = "--port", self.port, "--metrics-port", self.metrics_port
+        return self.launch([sys.executable, "-m", "tercet", "proxy", *ports, *self.flags])
+
+    def operator(self):
+        return Client((self.data / "address").read_text(), token=(self.data / "admin.token").read_text())
+
+    def requests(self, outcome):
+        metrics = httpx.get(f"http://127.0.0.1:{self.metrics_port}/metrics", trust_env=False).text
+        return float(re.search(rf'tercet_proxy_requests_total{{outcome="{outcome}"}} (.*)', metrics)[1])
 
 
 def eventually(condition, seconds=60):

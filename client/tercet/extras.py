@@ -10,7 +10,7 @@ from tercet.errors import MissingExtra
 @contextlib.contextmanager
 def needs(extra: str) -> Iterator[None]:
     """Wraps the imports that a plain install cannot make."""
-    if extra == "server" and sys.version_info < (3, 11):
+    if extra in ("server", "proxy") and sys.version_info < (3, 11):
         raise MissingExtra("The server needs Python 3.11 or later. On this one, a client can reach one run elsewhere.")
     try:
         yield

@@ -4,11 +4,26 @@ from typing import Any
 
 import click
 
-from tercet.cli import admin, audit, backup, doctor, ingest, mcp, model, notes, openapi, serve, sessions, tasks, trial
+from tercet.cli import (
+    admin,
+    audit,
+    backup,
+    doctor,
+    ingest,
+    mcp,
+    model,
+    notes,
+    openapi,
+    proxy,
+    serve,
+    sessions,
+    tasks,
+    trial,
+)
 from tercet.cli.output import printable
 from tercet.errors import TercetError
 
-_MODULES = (admin, audit, backup, doctor, ingest, mcp, model, notes, openapi, serve, sessions, tasks, trial)
+_MODULES = (admin, audit, backup, doctor, ingest, mcp, model, notes, openapi, proxy, serve, sessions, tasks, trial)
 
 
 class _Commands(click.Group):

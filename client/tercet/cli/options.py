@@ -1,6 +1,7 @@
 """What several commands share: the options for reaching a server, or its storage."""
 
 import functools
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -52,3 +53,26 @@ def storage_options(command: Callable[..., None]) -> Callable[..., None]:
         help="A PostgreSQL database, instead of SQLite in the data folder.",
     )  # fmt: skip
     return data(database(command))
+
+
+def listening_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--allow-plaintext", is_flag=True, help="Listen beyond loopback without TLS."),
+        click.option("--tls-key", metavar="FILE", help="The certificate's PEM key."),
+        click.option("--tls-cert", metavar="FILE", help="The PEM certificate chain to serve."),
+        click.option("--host", default="127.0.0.1", help="The IP address to listen on. Beyond loopback it needs TLS."),
+    ):
+        command = option(command)
+    return command
+
+
+def log_options(command: Callable[..., None]) -> Callable[..., None]:
+    format = click.option(
+        "--log-format", type=click.Choice(["text", "json"], case_sensitive=False), show_default="text on a terminal",
+        default=lambda: "text" if sys.stderr.isatty() else "json",
+    )  # fmt: skip
+    level = click.option(
+        "--log-level", type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False), default="info",
+        help="debug logs every call.",
+    )  # fmt: skip
+    return format(level(command))

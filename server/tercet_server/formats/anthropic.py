@@ -164,7 +164,7 @@ class Anthropic(MessageFormat):
 
     def toolset(self, given: Sequence[Any], loaded: Collection[str]) -> Toolset:
         defined = tools.in_order(given, _declare, "input_schema")
-        searchable = any(tools.name_of(tool).startswith("tool_search_tool") for tool in defined)
+        searchable = any(tools.name_of(tool).startswith(("tool_search_tool", "ToolSearch")) for tool in defined)
         if any(map(tools.is_deferred, defined)) and not searchable:
             defined.append(_SEARCH)
         read = [tool for tool in defined if not tools.is_deferred(tool) or tools.name_of(tool) in loaded]

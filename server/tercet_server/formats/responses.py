@@ -28,6 +28,11 @@ from tercet_server.formats.tools import Toolset
 
 _ARGUMENTS = {"function_call": "arguments", "custom_tool_call": "input"}
 _KNOWN = ("type", "role", "content", "id", "status", "phase")
+# Items that are no part of a reply, and so stay or go on their own.
+_CLIENT_ITEMS = {
+    **dict.fromkeys(("additional_tools", "configuration_update", "compaction", "compaction_trigger"), Role.SYSTEM),
+    "agent_message": Role.USER,
+}
 _CLIENT_CALLS = ("computer_call", "shell_call", "local_shell_call", "apply_patch_call", "tool_search_call")
 _OWN_TYPES = {"function_call", "function_call_output", "reasoning", "input_text", "output_text", "input_image"}
 
@@ -75,6 +80,9 @@ class Responses(MessageFormat):
             text = json_text([item.get("summary") or [], item.get("content") or []])
             sealed = field(item, "encrypted_content", str, "")
             return [Part(Kind.REASONING, Role.ASSISTANT, text, raw=item, surcharge=len(sealed) // 5)]
+        if kind in _CLIENT_ITEMS:
+            text, sealed = json_text(without(item, "encrypted_content")), field(item, "encrypted_content", str, "")
+            return [Part(Kind.OTHER, _CLIENT_ITEMS[kind], text, raw=item, surcharge=16 + len(sealed) // 5)]
         return [self._hosted(item, kind)]
 
     def _hosted(self, item: Json, kind: str) -> Part:

@@ -2,14 +2,26 @@
 
 import json
 import logging
+import logging.handlers
 import traceback
 from datetime import UTC, datetime
+from pathlib import Path
 
+from tercet.errors import InvalidInput
 from tercet_server.runtime.settings import Settings
 
+_FILE_BYTES = 2**22
 
-def configure(settings: Settings) -> None:
-    handler = logging.StreamHandler()
+
+def configure(settings: Settings, file: Path | None = None) -> None:
+    """Logs go to stderr, unless a file is given."""
+    handler: logging.Handler = logging.StreamHandler()
+    if file:
+        try:
+            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            handler = logging.handlers.RotatingFileHandler(file, maxBytes=_FILE_BYTES, backupCount=1, encoding="utf-8")
+        except OSError as error:
+            raise InvalidInput(f"The log {file} cannot be written: {error.strerror}.") from None
     handler.setFormatter(_Lines(as_json=settings.log_format == "json"))
     logging.basicConfig(handlers=[handler])  # libraries stay at WARNING: their debug lines quote what they are sent
     logging.getLogger("tercet_server").setLevel(settings.log_level.upper())

@@ -23,6 +23,10 @@ from tercet_server.transport.listener import bound
 logger = logging.getLogger(__name__)
 
 
+class FolderInUse(Conflict):
+    """Another process holds the data folder."""
+
+
 @contextlib.contextmanager
 def claim(folder: Path) -> Iterator[None]:
     """Holds the data folder. Two processes on one Chroma folder would diverge."""
@@ -31,7 +35,7 @@ def claim(folder: Path) -> Iterator[None]:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock.acquire()
     except filelock.Timeout:
-        raise Conflict(f"The data folder {folder} is in use by another server; stop it, or pass --data.") from None
+        raise FolderInUse(f"The data folder {folder} is in use by another server; stop it, or pass --data.") from None
     except OSError as error:
         raise InvalidInput(f"The data folder {folder} cannot be used: {error.strerror}.") from None
     try:
@@ -41,7 +45,7 @@ def claim(folder: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def serving(settings: Settings, with_console: bool = False) -> Iterator[str]:
+def serving(settings: Settings, with_console: bool = False, counted: metrics.Metrics | None = None) -> Iterator[str]:
     """Runs a server, and gives its address. The port opens only when the server is ready."""
     # Ports are checked first, so that a taken one is reported before the model's long download.
     bound(settings.host, settings.port, "--port").close()
@@ -50,8 +54,9 @@ def serving(settings: Settings, with_console: bool = False) -> Iterator[str]:
     bound("127.0.0.1", settings.console_port, "--console-port").close()
     with contextlib.ExitStack() as running:
         running.enter_context(claim(settings.data))
+        settings.address_file.unlink(missing_ok=True)  # A server that was killed leaves it behind.
         backend = running.enter_context(contextlib.closing(Backend(settings)))
-        counted, erasures = metrics.Metrics(), backend.erasures
+        counted, erasures = counted or metrics.Metrics(), backend.erasures
         dispatcher = Dispatcher(backend, counted)
         server = RpcServer(backend, dispatcher)
         running.enter_context(repeating("readiness check", 1, server.readiness.check))
@@ -70,23 +75,35 @@ def serving(settings: Settings, with_console: bool = False) -> Iterator[str]:
         if settings.http_port is not None:
             url = running.enter_context(http.serving(dispatcher, settings, settings.http_port))
             logger.info("The HTTP API is at %s", url)
-        yield running.enter_context(contextlib.closing(server)).start()
+        address = running.enter_context(contextlib.closing(server)).start()
+        settings.address_file.write_text(address)
+        running.callback(settings.address_file.unlink, missing_ok=True)
+        yield address
 
 
 def run(settings: Settings) -> None:
     logs.configure(settings)
     if settings.database and not settings.chroma:
         logger.warning("With no --chroma the vector index is this server's own, so run no second replica.")
-    received: list[int] = []
     with serving(settings, with_console=True) as address:
-        # What is loaded by now lives for ever, and a turn should not pause while the collector walks it.
-        gc.freeze()
-        gc.set_threshold(20_000)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda number, _: received.append(number))
         where = settings.token_file if settings.token_file.exists() else "the first replica's admin.token"
-        logger.info("Serving on %s. The operator's token is in %s.", address, where)
-        while not received:  # a signal that lands on another thread would not end a blocking wait
-            time.sleep(0.1)
-        logger.info("Draining.")
+        wait_for_signal(f"Serving on {address}. The operator's token is in {where}.")
     logger.info("Stopped.")
+
+
+def wait_for_signal(announcement: str) -> None:
+    """Logs the announcement, and returns on SIGINT or SIGTERM."""
+    received: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: received.append(number))
+    freeze_startup_objects()
+    logger.info("%s", announcement)
+    while not received:  # A signal that lands on another thread would not end a blocking wait.
+        time.sleep(0.1)
+    logger.info("Draining.")
+
+
+def freeze_startup_objects() -> None:
+    """What is loaded by now lives for ever, and a turn should not pause while the garbage collector walks it."""
+    gc.freeze()
+    gc.set_threshold(20_000)

@@ -89,7 +89,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
                 raise InvalidInput(
                     f"--tls-cert and --tls-key must be a PEM certificate and its own, unencrypted key ({error})."
                 ) from None
-        elif not (self.allow_plaintext or ipaddress.ip_address(self.host).is_loopback):
+        elif not (self.allow_plaintext or self.is_loopback):
             raise InvalidInput(
                 f"On {self.host}, tokens and messages would cross the network unencrypted. "
                 "Pass --tls-cert and --tls-key, or --allow-plaintext if something else encrypts them."
@@ -114,6 +114,15 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     @property
     def token_file(self) -> Path:
         return self.data / "admin.token"
+
+    @property
+    def address_file(self) -> Path:
+        """Holds the gRPC address while a server runs on the data folder."""
+        return self.data / "address"
+
+    @property
+    def is_loopback(self) -> bool:
+        return ipaddress.ip_address(self.host).is_loopback
 
     def address(self, port: int) -> str:
         return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"

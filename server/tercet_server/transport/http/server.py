@@ -18,22 +18,12 @@ from tercet_server.common.errors import Cancelled, Exhausted
 from tercet_server.runtime.settings import Settings
 from tercet_server.transport.http import openapi
 from tercet_server.transport.http.codec import JsonCodec
+from tercet_server.transport.http.statuses import status_of
 from tercet_server.transport.listener import listening
 from tercet_server.transport.workers import MAX_CALLS, MAX_WORKERS, DaemonThreadPool
 
 T = TypeVar("T")
 
-_STATUS_CODES = {
-    "INVALID_ARGUMENT": 400,
-    "OUT_OF_RANGE": 400,
-    "UNAUTHENTICATED": 401,
-    "PERMISSION_DENIED": 403,
-    "NOT_FOUND": 404,
-    "ABORTED": 409,
-    "RESOURCE_EXHAUSTED": 429,
-    "CANCELLED": 499,
-    "UNAVAILABLE": 503,
-}
 _JSON, _LINES = "application/json", "application/x-ndjson"
 _UNARY: dict[str, Codec] = {_JSON: JsonCodec(), "application/proto": ProtobufCodec()}
 # A stream that is asked for as plain JSON comes as JSON Lines, which curl and fetch can read with no library.
@@ -153,7 +143,7 @@ def _described(error: TercetError) -> dict[str, str]:
 def _refusal(error: TercetError, status: int | None = None) -> web.Response:
     return web.Response(
         body=jsontext.dump(_described(error)),
-        status=status or _STATUS_CODES.get(error.status, 500),
+        status=status or status_of(error),
         content_type=_JSON,
         headers={MINIMUM_TRAILER: str(error.minimum)} if isinstance(error, BudgetTooSmall) else {},
     )

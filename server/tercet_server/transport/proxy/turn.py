@@ -1,0 +1,278 @@
+"""One client request as a turn of its session: finds the session, and writes to it through Tercet's API."""
+
+import asyncio
+import itertools
+import json
+import uuid
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
+
+from tercet import jsontext, wire
+from tercet.errors import BudgetTooSmall, Conflict, InvalidInput, NotFound
+from tercet.v1 import audit_pb2
+from tercet.v1 import sessions_pb2 as pb
+from tercet_server.formats import format_for
+from tercet_server.formats.endpoints.base import ClientRequest, Endpoint
+from tercet_server.formats.fields import MARK
+from tercet_server.formats.parts import Json, Kind, Stage
+from tercet_server.formats.tools import LOAD_TOOL, name_of
+from tercet_server.transport.proxy import history
+from tercet_server.transport.proxy.budget import default_budget
+from tercet_server.transport.proxy.conversations import (
+    NUMBERED_SESSIONS,
+    Call,
+    Conversation,
+    Difference,
+    Family,
+    Logged,
+    Shape,
+)
+from tercet_server.transport.proxy.history import Outliner
+from tercet_server.transport.proxy.options import TurnOptions
+from tercet_server.transport.proxy.reloading import reloaded
+
+T = TypeVar("T")
+
+_STEPS_TO_CONFIRM = 4
+
+
+class Turn:
+    """The methods that write take the family's lock, but none holds it while the model is being called.
+
+    Another request can therefore write to the session meanwhile. This one then puts its own history back if it needs
+    the session again, and otherwise leaves its reply for the client to send with its next request.
+    """
+
+    def __init__(
+        self,
+        call: Call,
+        endpoint: Endpoint,
+        request: ClientRequest,
+        options: TurnOptions,
+        outliner: Outliner,
+        has_id: bool,
+        find_family: Callable[[bytes], Family],
+    ) -> None:
+        if not request.messages:
+            raise InvalidInput("The request has no messages.")
+        self._call, self._endpoint, self._request, self._options = call, endpoint, request, options
+        self._outliner, self._steps = outliner, outliner.steps(endpoint, request.messages)
+        outlines, prompt = [step.outline for step in self._steps], outliner.outline(endpoint, request.prompt)
+        self._shape = Shape(outlines, prompt.key, _tools_key(request.tools), has_id)
+        self._budget = options.budget or default_budget(endpoint.format, request, prompt, outlines)
+        self._family = find_family(outlines[0].key)
+        self._produced: list[Json] = []  # the model's replies so far, and the results of its hidden calls
+        self._reply_outline: history.Outline | None = None
+        self._first_reply = next((i for i, step in enumerate(outlines) if step.is_reply), len(outlines))
+        self._writes = -1
+        self._attempts = pb.Attempts()
+        self.model, self.answered = request.model, asyncio.Event()
+        self.conversation = Conversation("")
+        self.hidden: frozenset[str] = frozenset()
+
+    async def begin(self) -> pb.Context:
+        """Stores what is new in the client's history, and gives the request to send."""
+        try:
+            return await self._writing(self._begin)
+        except (Conflict, NotFound):  # Another proxy wrote to the session, or it was erased.
+            return await self._writing(self._begin)
+
+    async def add_reply(self, reply: Json) -> bool:
+        """Stores the reply, and answers its hidden calls. Says whether the model must be called again."""
+        return await self._writing(lambda: self._add_reply(reply))
+
+    async def next_context(self, instructions: str = "") -> pb.Context:
+        return await self._writing(lambda: self._assemble(instructions))
+
+    async def after_overflow(self, error: str) -> pb.Context | None:
+        """A smaller context, or None if nothing more can be tried."""
+        return await self._writing(lambda: self._after_overflow(error))
+
+    async def _writing(self, write: Callable[[], Awaitable[T]]) -> T:
+        async def locked() -> T:
+            async with self._family.lock:
+                try:
+                    return await write()
+                except (InvalidInput, BudgetTooSmall):
+                    raise  # Nothing was stored.
+                except Exception:
+                    self._family.forget(self.conversation)
+                    raise
+
+        # If the client leaves, the write still finishes, so that what is known of the log stays true.
+        return await asyncio.shield(locked())
+
+    async def _begin(self) -> pb.Context:
+        family = self._family
+        if family.stored is None:
+            await self._find_stored_sessions()
+        found = family.best(self._shape)
+        # With no reply in it, a history is as quickly stored again as an old log is read.
+        while not found and family.unread and any(step.is_reply for step in self._shape.history):
+            self.conversation = await self._open(family.unread.pop())
+            family.touch(await reloaded(self._call, self._endpoint, self._outliner, self.conversation, self.hidden))
+            found = family.best(self._shape)
+        self.conversation = found or await self._open(family.new_name())
+        self.conversation.answered = self.answered
+        if not self.conversation.log:
+            self.conversation.opening = len(self._steps)
+        family.touch(self.conversation)
+        self._choose_hidden_tools()
+        return await self._assemble()
+
+    async def _find_stored_sessions(self) -> None:
+        family, names = self._family, list[str]()
+        while len(names) < NUMBERED_SESSIONS:
+            name = family.numbered(len(names) + 1)
+            if not (await self._call(audit_pb2.ListSessionsRequest(name=name, page_size=1))).sessions:
+                break
+            names.append(name)
+        known = {conversation.name for conversation in family.conversations}
+        family.stored, family.unread = len(names), [name for name in names if name not in known]
+
+    async def _open(self, name: str) -> Conversation:
+        options, template = self._options, self._request.template
+        request = wire.encode(
+            pb.OpenSessionRequest,
+            name=name,
+            format=self._endpoint.format,
+            task_id=options.task,
+            spaces={"names": options.spaces},
+            subject=options.subject,
+            capture=options.capture,
+            policy={"template": template, "redact": options.redact, "redact_patterns": options.redact_patterns},
+        )
+        session_id = (await self._call(request)).id
+        if self._family.own_tools is None:
+            listed = await self._call(pb.ListToolsRequest(session_id=session_id))
+            self._family.own_tools = json.loads(listed.tools_json)
+        self._choose_hidden_tools()
+        return Conversation(name, session_id, template=template)
+
+    def _choose_hidden_tools(self) -> None:
+        own = frozenset([LOAD_TOOL, *map(name_of, self._family.own_tools or ())])
+        # A client that declares Tercet's tools itself also answers them.
+        self.hidden = own if own.isdisjoint(map(name_of, self._request.tools)) else frozenset()
+
+    async def _assemble(self, instructions: str = "") -> pb.Context:
+        conversation, given = self.conversation, self._request
+        if given.template not in (conversation.template, "auto"):
+            conversation.template = (await self._open(conversation.name)).template
+        request = wire.encode(
+            pb.AssembleContextRequest,
+            session_id=conversation.session_id,
+            budget_tokens=max(1, self._budget - given.uncounted_tokens),
+            model=given.model,
+            max_output_tokens=given.max_output,
+            parameters=given.parameters,
+            instructions=instructions,
+        )
+        # A model that is given no tools may not take any, so it gets Tercet's only once there is a ref to open.
+        uses_tools = bool(given.tools) or any(step.has_calls for step in self._shape.history)
+        context = await self._with_tools(request) if uses_tools else (await self._write(request)).context
+        if self.hidden and not context.report.by_zone.get("tools") and _has_refs(context):
+            context = await self._with_tools(request)
+        return context
+
+    async def _with_tools(self, request: pb.AssembleContextRequest) -> pb.Context:
+        declared = self._shape.tools + b"+"
+        if self.conversation.declared != declared:
+            own = self._family.own_tools if self.hidden else None
+            request.tools_json = jsontext.dump([*self._request.tools, *(own or ())]).decode()
+        context: pb.Context = (await self._write(request)).context
+        self.conversation.declared = declared
+        return context
+
+    async def _add_reply(self, reply: Json) -> bool:
+        unwrapped = format_for(self._endpoint.format).unwrap(reply)
+        calls = [part.name for part in history.decoded(self._endpoint, unwrapped.messages) if part.kind is Kind.CALL]
+        results: list[Json] = []
+        if not self.hidden.isdisjoint(calls):
+            answer = wire.encode(pb.AnswerCallsRequest, session_id=self.conversation.session_id, messages=[reply])
+            results = json.loads((await self._call(answer)).messages_json)
+        goes_on = bool(results) and self.hidden.issuperset(calls) and not unwrapped.cut_off
+        if goes_on or self._is_newest:
+            await self._write(pb.AppendMessagesRequest(session_id=self.conversation.session_id), [reply, *results])
+        self._produced = [*self._produced, *unwrapped.messages, *results]
+        outline = history.outline_of_reply(history.decoded(self._endpoint, self._produced), self.hidden)
+        self._reply_outline = outline._replace(arguments=None)
+        self.conversation.unconfirmed[len(self._steps), outline.key] = self._produced
+        if self._is_newest:
+            self._log_reply()
+        return goes_on
+
+    async def _after_overflow(self, error: str) -> pb.Context | None:
+        if not self._is_newest:
+            await self._assemble()
+        request = pb.ReportOutcomeRequest(session_id=self.conversation.session_id, error=error, attempts=self._attempts)
+        outcome: pb.ReportOutcomeResponse = await self._call(request)
+        self._attempts = outcome.attempts
+        return outcome.context if outcome.HasField("context") else None
+
+    @property
+    def _is_newest(self) -> bool:
+        """Whether the session's last write was this turn's."""
+        return self._writes == self.conversation.writes
+
+    async def _write(self, request: Any, added: Sequence[Json] = ()) -> Any:
+        """Sends `request` with a batch that makes the log equal to this turn's messages so far, and then `added`."""
+        conversation, shape = self.conversation, self._shape
+        difference = Difference(len(self._steps)) if self._is_newest else conversation.difference(shape)
+        prompt = self._request.prompt if difference.needs_prompt else []
+        steps = [self._for_log(position) for position in range(difference.shared, len(self._steps))]
+        produced = [] if self._is_newest else self._produced
+        batch = wire.encode(
+            pb.Batch,
+            messages=[*prompt, *itertools.chain(*steps), *produced, *added],
+            prompt_messages=len(prompt),
+            rewind_to=difference.rewind_to,
+            expected_version=conversation.version,
+        )
+        request.batch.CopyFrom(batch)
+        request.request_id = uuid.uuid4().hex
+        response = await self._call(request)
+
+        numbers = response.stored.numbers
+        step_ends = [numbers[len(prompt) + count - 1] for count in itertools.accumulate(map(len, steps))]
+        kept = [step.number for step in conversation.log[: difference.shared]]
+        conversation.log = list(map(Logged, shape.history, [*kept, *step_ends]))
+        conversation.version, conversation.prompt, conversation.tools = (
+            response.stored.version,
+            shape.prompt,
+            shape.tools,
+        )
+        if prompt:
+            conversation.prompt_number = numbers[len(prompt) - 1]
+        conversation.unconfirmed = {at: r for at, r in conversation.unconfirmed.items() if not self._confirms(*at)}
+        self._writes = conversation.writes = conversation.writes + 1
+        self._log_reply()
+        return response
+
+    def _log_reply(self) -> None:
+        """All that this turn has produced counts as one step, which ends with the session's last write."""
+        if self._reply_outline:
+            self.conversation.log[len(self._steps) :] = [Logged(self._reply_outline, self.conversation.version)]
+
+    def _confirms(self, position: int, key: bytes) -> bool:
+        """Whether the client has sent that reply back, or has moved on without it."""
+        outlines = self._shape.history
+        is_echoed = position < len(outlines) and outlines[position].key == key
+        return is_echoed or position + _STEPS_TO_CONFIRM < len(outlines)
+
+    def _for_log(self, position: int) -> list[Json]:
+        step = self._steps[position]
+        if step.outline.is_reply:
+            original = self.conversation.unconfirmed.get((position, step.outline.key))
+            return original or self._endpoint.for_log(step.messages)
+        # Clients describe their environment in system messages before the first reply. The model always needs that.
+        [message] = step.messages
+        is_setup = step.outline.is_setting or (step.outline.is_system and position < self._first_reply)
+        return [{MARK: {"pinned": True}} | message if is_setup else message]
+
+
+def _tools_key(tools: list[Json]) -> bytes:
+    return history.digest(hash(jsontext.dump(tools))) if tools else b""
+
+
+def _has_refs(context: pb.Context) -> bool:
+    return any(cut.stage not in (Stage.OMIT, Stage.FOLD) for cut in context.report.cuts)
