@@ -37,6 +37,19 @@ def test_fifty_rounds_stay_valid_within_budget_and_constrained(
     assert 3 <= rewrites <= 25  # between compactions the prefix holds still
 
 
+def test_the_assistant_for_many_people_remembers_each_one(scripted, server, token, monkeypatch):
+    monkeypatch.setenv("TERCET_ADDRESS", server.address)
+    monkeypatch.setenv("TERCET_TOKEN", token)
+    provider = scripted([Say(calls=[("tercet_remember", {"text": "Mia has a sesame allergy."})]), Say("Noted.")])
+
+    runpy.run_path(str(ROOT / "examples" / "many_people.py"), run_name="__main__")
+
+    for_bob, for_ann = map(rules.text, provider.requests[2:])
+    assert "sesame" not in for_bob
+    assert "Mia has a sesame allergy." in for_ann
+    assert "my daughter Mia is allergic to sesame" in for_ann
+
+
 def test_the_docs_show_the_examples():
     shown = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs/integrations.md").read_text(), re.DOTALL | re.MULTILINE)
     assert len(shown) == len(BUDGETS)

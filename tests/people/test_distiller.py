@@ -100,7 +100,7 @@ def test_facts_cite_their_messages_and_a_changed_one_keeps_its_history(server, m
     memory.session("team", capture="people").append([user("No subject here")])
     settle(server)
     [note] = memory.notes("people", pinned=True)
-    assert (note.text, note.subject, note.metadata) == ("Lives in Leeds.", "ann", {"messages": [f"{first.id}/m2"]})
+    assert (note.text, note.subject, note.metadata) == ("Lives in Leeds.", "ann", {"messages": [f"{first.id}:m2"]})
     [asked] = model.asked
     assert not [word for word in ("hunter22", "Our prompt") if word in asked]
 

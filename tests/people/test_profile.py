@@ -2,6 +2,8 @@
 
 import re
 
+from talk import user, work
+
 PROFILE_TOOLS = {"tercet_remember", "tercet_correct", "tercet_forget"}
 
 
@@ -47,3 +49,23 @@ def test_a_fact_is_short_and_holds_no_secret(memory):
     assert ann.run_tool("tercet_remember", {"text": "word " * 200}).failed
     note = memory.note(ref_in(ann.run_tool("tercet_remember", {"text": "Her password is hunter22"})))
     assert note.text == "Her password is [masked]"
+
+
+def test_a_model_opens_and_forgets_a_past_message_by_its_ref(memory):
+    first = memory.session("first", subject="ann", capture="people")
+    ref = f"{first.id}:{first.append([user('My card is 4111 1111 1111 1111')])[0]}"
+    ann, bob = (memory.session(name, subject=name, capture="people") for name in ("ann", "bob"))
+    assert ann.read(ref) == "My card is [masked card ending 1111]"
+    assert all(bob.run_tool(f"tercet_{name}", {"ref": ref}).failed for name in ("read", "forget"))
+    assert ann.run_tool("tercet_forget", {"ref": ref}).text == "Forgotten."
+    assert ann.run_tool("tercet_read", {"ref": ref}).failed
+
+
+def test_the_profile_is_in_each_of_the_persons_contexts(memory):
+    first, second, other = (
+        memory.session(name, subject=name[:3], capture="people") for name in ("ann1", "ann2", "bob")
+    )
+    second.assemble([user("Hello")], budget=2000)
+    first.run_tool("tercet_remember", {"text": "Uses a wheelchair"})
+    assert all("Uses a wheelchair" in context.request_json for context in work(second, 12))
+    assert "wheelchair" not in other.assemble([user("Who uses a mobility aid?")], budget=2000).request_json

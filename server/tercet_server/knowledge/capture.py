@@ -83,6 +83,11 @@ def forget_captured(
     return count
 
 
+def captured_id(connection: Connection, tenant: str, session_id: str, number: int) -> str | None:
+    query = select(notes.c.id).filter_by(tenant=tenant, session_id=session_id, message=number, ended_at=None)
+    return connection.scalar(query.limit(1))
+
+
 def newest_captured(
     connection: Connection, tenant: str, session_id: str, upto: int, limit: int
 ) -> list[CapturedMessage]:

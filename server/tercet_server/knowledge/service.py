@@ -112,6 +112,11 @@ class Knowledge(NoteStore):
             raise NotFound(f"There is no note {note_id[:40]!r}.")
         return note.text
 
+    def captured_id(self, caller: Caller, session_id: str, number: int) -> str | None:
+        """The id of the live note that was captured from this message, if there is one. It checks no scope."""
+        with self._database.read() as connection:
+            return capture.captured_id(connection, caller.tenant, session_id, number)
+
     def prepare_capture(
         self, caller: Caller, space: str, subject: str | None, session_id: str, messages: Sequence[CapturedMessage]
     ) -> Capture:

@@ -15,6 +15,7 @@ from tercet_server.knowledge.capture import Capture, CapturedMessage, forget_cap
 from tercet_server.sessions import derived, distilling
 from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.log import StoredMessage
+from tercet_server.sessions.recall_prompts import ERROR_LINE
 from tercet_server.sessions.sources import Source
 from tercet_server.sessions.store import SessionWrite
 
@@ -25,11 +26,6 @@ _FAILED_TOOL = "failed tool"  # the speaker of a captured failure
 
 # A caller may hand back text that Tercet or its own program wrote, inside a user's message.
 _INJECTED = re.compile(r"<(tercet-[a-z-]+|system-reminder)\b.*?(?:</\1>|\Z)", re.DOTALL)
-_ERROR_LINE = re.compile(
-    r"^(?:E +)?(?:[\w.]{0,100}(?:Error|Exception): |FAILED |ERROR[ :]|FAIL:|fatal: |panic: |npm ERR! "
-    r"|(?:\S{1,200}: )?(?:fatal )?error(?:\[\w+\]| [A-Z]+\d+)?: ).*",
-    re.MULTILINE,
-)
 
 
 @dataclass(frozen=True)
@@ -105,8 +101,8 @@ def _captured(message: StoredMessage, parts: Sequence[Part], with_failures: bool
 def _failure_lines(part: Part) -> list[str]:
     if part.kind is not Kind.RESULT or part.sources:
         return []
-    text = masked(part.text)
-    lines = _ERROR_LINE.findall(text) or (text.splitlines() if part.failed else [])
+    end = masked(part.text)[-_MAX_CHARACTERS:]
+    lines = ERROR_LINE.findall(end) or (end.splitlines() if part.failed else [])
     return [one_line(line, _LINE_CHARACTERS) for line in dict.fromkeys(lines) if line.strip()]
 
 

@@ -116,7 +116,7 @@ class Distiller:
             if not replaces and (room := room - 1) < 0:
                 logger.warning("The profile of %s's subject is full, so a new fact was left out.", session.id)
                 continue
-            cited = [f"{session.id}/m{number}" for number in fact.messages]
+            cited = [str(Source(session.id, number)) for number in fact.messages]
             key, about = _KEY_PREFIX + fact.key, {"messages": cited}
             draft = Draft(fact.text, key, cited[-1], about, subject=session.subject, time=time, pinned=True)
             stored.append((self._knowledge.remember(caller, space, [draft])[0], fact))

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from tercet.errors import InvalidInput, NotFound
 from tercet.session_records import OpenCall, SessionHit
 from tercet_server.access.caller import Caller
-from tercet_server.common.ids import IdKind
 from tercet_server.common.masking import masked
 from tercet_server.context.rounds import group
 from tercet_server.formats import format_for
@@ -17,7 +16,7 @@ from tercet_server.formats.parts import Kind, Media, Part, Ref, Role
 from tercet_server.sessions import log, store
 from tercet_server.sessions.copies import current_parts
 from tercet_server.sessions.dependencies import Dependencies
-from tercet_server.sessions.scopes import reader_of, scope_of
+from tercet_server.sessions.scopes import note_behind, reader_of, scope_of
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries
 from tercet_server.storage.database import Database
@@ -36,12 +35,13 @@ class Original:
 
 def read(dependencies: Dependencies, caller: Caller, session: Session, ref: str, phrase: str = "") -> Original:
     ref = ref.strip()
-    if IdKind.NOTE.names(ref):
-        whole = Original(dependencies.knowledge.read(caller, scope_of(session), ref), sources=(ref,))
+    cited = session.task_id and dependencies.tasks.has_evidence(caller, session.task_id, ref, reader_of(session))
+    if not cited and (id := note_behind(dependencies.knowledge, caller, session, ref)):
+        whole = Original(dependencies.knowledge.read(caller, scope_of(session), id), sources=(id,))
     elif ref.startswith("task:") and (item := _task_items(dependencies, caller, session).get(ref)):
         whole = Original(item, sources=(session.task_id or "",))
     else:
-        parts = _parts_at(dependencies, caller, session, ref)
+        parts = _parts_at(dependencies, caller, session, ref, bool(cited))
         text = parts[0].text if len(parts) == 1 else "\n".join(map(_labelled, parts))
         sources = tuple(source for part in parts for source in part.sources)
         if ref.rpartition(":")[0] not in ("", session.id):
@@ -59,15 +59,14 @@ def _task_items(dependencies: Dependencies, caller: Caller, session: Session) ->
     return constraints | {f"task:{item.id}": item.text for item in brief.progress}
 
 
-def _parts_at(dependencies: Dependencies, caller: Caller, session: Session, ref: str) -> list[Part]:
+def _parts_at(dependencies: Dependencies, caller: Caller, session: Session, ref: str, cited: bool) -> list[Part]:
+    """`cited` says that the ref is evidence in the session's task, which opens a message of another session."""
     missing = NotFound(f"There is no ref {ref[:60]!r} in this session. A ref looks like m12 or m12.1.")
     owner_id, _, short = ref.rpartition(":")
     if not (place := Ref.parse(short)):
         raise missing
     foreign = owner_id not in ("", session.id)
-    if foreign and not (
-        session.task_id and dependencies.tasks.has_evidence(caller, session.task_id, ref, reader_of(session))
-    ):
+    if foreign and not cited:
         raise missing
     with dependencies.database.read() as connection:
         owner = store.load(connection, session.tenant, owner_id) if foreign else session

@@ -11,6 +11,7 @@ from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.knowledge.store import NoteChange
 from tercet_server.sessions import store
 from tercet_server.sessions.dependencies import Dependencies
+from tercet_server.sessions.scopes import note_behind
 from tercet_server.sessions.store import Session
 
 MAX_FACT_CHARACTERS = 500  # A fact is in every context of its subject's.
@@ -51,10 +52,11 @@ def _fact(text: str) -> str:
 
 
 def _own_note(dependencies: Dependencies, caller: Caller, session: Session, ref: str) -> Note:
-    note = dependencies.knowledge.get(caller, ref.strip())
+    knowledge, ref = dependencies.knowledge, ref.strip()
+    note = knowledge.get(caller, note_behind(knowledge, caller, session, ref) or ref)
     # Another person's note looks like one that does not exist.
     if note.space not in session.spaces or note.subject not in (None, session.subject):
-        raise NotFound(f"There is no note {ref.strip()[:40]!r}.")
+        raise NotFound(f"There is no note {ref[:40]!r}.")
     if note.subject is None:
         raise PermissionDenied("That note is shared with everyone; only notes about this person can be changed.")
     return note

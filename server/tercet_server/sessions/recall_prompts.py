@@ -11,7 +11,7 @@ from tercet_server.formats.parts import Kind, Part, Role
 _REMEMBERED_TOPICS = 32
 _ERROR_CHARACTERS = 300
 _RESULT_END_CHARACTERS = 2000  # A program that fails says why at the end of its output.
-_ERROR_LINE = re.compile(
+ERROR_LINE = re.compile(
     r"^(?:E +)?(?:[\w.]{0,80}(?:Error|Exception)|(?:\S{1,200} )?(?:error|ERROR|fatal|FATAL|panic)(?:\[\w+\])?): \S.*",
     re.MULTILINE,
 )
@@ -47,6 +47,6 @@ def remembered(known: Sequence[str], added: Iterable[str]) -> tuple[str, ...]:
 
 def _error_in(result: Part) -> str:
     end = result.text[-_RESULT_END_CHARACTERS:]
-    if lines := _ERROR_LINE.findall(end):
+    if lines := ERROR_LINE.findall(end):
         return str(lines[-1][:_ERROR_CHARACTERS])
     return end[-_ERROR_CHARACTERS:] if result.failed else ""

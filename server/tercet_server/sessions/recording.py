@@ -50,7 +50,7 @@ def stage_context(
     for fragment in outcome.added:
         for source in fragment.held:
             write.holding(source, text_id(texts_in(fragment)[0]))
-    for cut in outcome.view.omitted if outcome.rewrite else outcome.omitted:
+    for cut in dict.fromkeys([*(outcome.view.omitted if outcome.rewrite else ()), *outcome.omitted]):
         if cut.stage is Stage.OMIT:
             write.holding(cut.source, None)
     if start.rewound:

@@ -38,7 +38,7 @@ def _tool(name: str, description: str, required: int = 1, **properties: dict[str
 
 _READ = _tool(
     READ_TOOL,
-    "Opens a ref from this conversation (such as m12, m12.1 or a note's), to see what was cut or cleared.",
+    "Opens a ref from this conversation (such as m12, m12.1, a note's, or ses_x:m12), to see what was cut or cleared.",
     ref={"type": "string"},
     phrase={"type": "string", "description": "Show only the lines that hold this."},
     offset={"type": "integer", "description": "Where to go on, as the previous page said."},
@@ -55,7 +55,7 @@ _RECALL = _tool(
     since={"type": "string", "description": "Only notes from this date on, such as 2030-01-31 or last March."},
     until={"type": "string", "description": "Only notes up to and including this date."},
 )
-_NOTE_REF = {"type": "string", "description": "The note's ref."}
+_NOTE_REF = {"type": "string", "description": "A note's id, or a past message's session and number, as in ses_x:m12."}
 _REMEMBER = _tool(
     "tercet_remember",
     "Adds one lasting fact or preference to this person's profile, which all their conversations show.",
