@@ -108,11 +108,12 @@ class Filter(TypedDict, total=False):
 
 
 def citation(source: str | None, metadata: dict[str, Any]) -> str | None:
-    """A note's source as a model is shown it. For an ingested file that is its relative path, with any lines."""
-    path, lines = metadata.get("path"), metadata.get("lines")
+    """A note's source as a model is shown it. For an ingested file that is its relative path, and the place in it."""
+    path = metadata.get("relative_path")
     if not (source and path and isinstance(path, str) and source.endswith(path)):
         return source
-    return f"{path}:{lines}" if lines else path
+    places = [f"{name} {metadata[name]}" for name in ("page", "slide", "sheet", "title") if name in metadata]
+    return ", ".join([f"{path}:{metadata['lines']}" if "lines" in metadata else path, *places])
 
 
 def check(draft: Draft, what: str = "A note") -> int:

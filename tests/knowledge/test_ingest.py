@@ -7,7 +7,6 @@ from pypdf.generic import ContentStream, DictionaryObject, NameObject
 
 from tercet import InvalidInput
 from tercet.ingest.sync import ingest
-from tercet.ingest.text import read_text
 
 GUIDE = """---
 title: Guide
@@ -86,7 +85,7 @@ def test_each_kind_of_file_is_split_along_its_structure(memory, tmp_path):
         "Second page",
     ]
     assert memory.notes("s", metadata={"floor": 2})[0].source == (tmp_path / "c.jsonl").as_posix()
-    assert memory.recall("second", space="s")[0].metadata == {"page": 2}
+    assert memory.recall("second", space="s")[0].metadata == {"page": 2, "relative_path": f"{tmp_path.name}/f.pdf"}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
@@ -95,22 +94,34 @@ def test_files_as_windows_saves_them_give_the_same_notes(memory, tmp_path, encod
     write(tmp_path, files)
     stored = ingest(memory, [tmp_path], "s").stored
     write(tmp_path, {name: text.replace("\n", "\r\n").encode(encoding) for name, text in files.items()})
-    again = ingest(memory, [tmp_path], "s")
+    again = ingest(memory, [tmp_path], "s", encoding=encoding.removesuffix("-sig"))
     assert (again.unchanged, again.stored, again.forgotten, again.failed) == (stored, 0, 0, {})
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("Zoë à Genève", "utf-8"),
-        ("Zoë à Genève", "cp1252"),
-        ("数据库每天凌晨备份。", "gbk"),
-        ("\x1b[32mok\x1b[0m", "ascii"),
-    ],
-)
-def test_a_short_text_is_not_taken_for_another_encoding(tmp_path, text, encoding):
-    write(tmp_path, {"a.txt": text.encode(encoding)})
-    assert read_text(tmp_path / "a.txt") == text
+def test_text_in_another_encoding_is_refused_until_it_is_named(memory, run, tmp_path):
+    write(tmp_path, {"a.txt": "Доставка занимает три дня.".encode("cp1251")})
+    refused = run("ingest", tmp_path, "--space=s")
+    assert (refused.returncode, texts(memory)) == (1, [])
+    assert "a.txt" in refused.stderr
+    assert "--encoding" in refused.stderr
+    assert "not known" in run("ingest", tmp_path, "--space=s", "--encoding=russian").stderr
+    assert run("ingest", tmp_path, "--space=s", "--encoding=cp1251").returncode == 0
+    assert texts(memory) == ["Доставка занимает три дня."]
+
+
+def test_skipped_files_are_named(run, tmp_path):
+    write(tmp_path, {"logo.png": "no", "a.txt": "yes"})
+    result = run("ingest", tmp_path, "--space=s")
+    assert (result.returncode, "logo.png" in result.stderr) == (0, True)
+
+
+def test_a_model_is_shown_a_relative_path_with_lines(memory, tmp_path):
+    write(tmp_path, {"src/settings.py": MODULE})
+    ingest(memory, [tmp_path / "src"], "s")
+    asking = [{"role": "user", "content": "Which function reads a setting?"}]
+    shown = str(memory.session("coder", spaces=["s"]).assemble(asking, budget=4000).messages)
+    assert 'source="src/settings.py:4-8"' in shown
+    assert str(tmp_path) not in shown
 
 
 def test_hidden_ignored_and_linked_files_are_skipped(memory, tmp_path):

@@ -112,3 +112,15 @@ def test_a_lazy_server_without_the_models_packages_serves_sessions_and_names_the
         assert memory.session("chat", spaces=["s"]).assemble([{"role": "user", "content": "Hi"}], budget=1000).messages
         with pytest.raises(InvalidInput, match=r"tercet\[server\]"):
             memory.remember("Cats purr", space="s")
+
+
+@pytest.mark.setups("embedded")
+def test_a_reranker_puts_the_answer_above_a_look_alike(memory, tmp_path):
+    notes = ["People who live in Berlin have many museums.", "Berlin had 3,520,031 registered inhabitants in 2015."]
+
+    def best(client):
+        client.remember_many(notes, space="s")
+        return client.recall("How many people live in Berlin?", space="s")[0].text
+
+    with Server(tmp_path, "--reranker", "cross-encoder/ms-marco-MiniLM-L6-v2") as server:
+        assert (best(memory), best(server.operator())) == tuple(notes)

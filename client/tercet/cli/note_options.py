@@ -51,6 +51,9 @@ def with_filter(command: Callable[..., None]) -> Callable[..., None]:
     return filtered
 
 
+encoding_option = click.option(
+    "--encoding", default="utf-8", show_default=True, help="Of the text files, such as cp1251, gbk or utf-16."
+)
 space_option = click.option("--space", required=True)
 meta_option = click.option(
     "--meta", "metadata", multiple=True, callback=_metadata, metavar="NAME=VALUE", help="Metadata."

@@ -7,7 +7,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from tercet.cli.note_options import expires_option, meta_option, space_option, with_filter
+from tercet.cli.note_options import encoding_option, expires_option, meta_option, space_option, with_filter
 from tercet.cli.options import json_option, with_client
 from tercet.cli.output import as_json_text, printable, show
 from tercet.cli.progress import progress_bar
@@ -155,13 +155,16 @@ def export(memory: "Client", space: str, output: IO[bytes], where: Any) -> None:
 @notes.command("import")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @space_option
+@encoding_option
 @with_client
-def import_(memory: "Client", file: Path, space: str) -> None:
+def import_(memory: "Client", file: Path, space: str, encoding: str) -> None:
     """Read an export into a space. Running it again stores nothing twice."""
     from tercet.ingest import jsonlines
+    from tercet.ingest.text import check_encoding
 
+    check_encoding(encoding)
     try:
-        drafts = jsonlines.drafts(file)
+        drafts = jsonlines.drafts(file, encoding)
     except InvalidInput as error:
         raise InvalidInput(f"Nothing was imported from {file}: {error}") from None
     with progress_bar("Notes") as progress:

@@ -21,6 +21,7 @@ _PORT = click.IntRange(1, 65535)
 @click.option("--console-port", type=_PORT, help="The console's port, on loopback.  [default: a free one]")
 @click.option("--metrics-port", type=_PORT, help="Serve /metrics and /ready on this port, with no token.")
 @embedding_options
+@click.option("--reranker", metavar="MODEL", help="A cross-encoder that reorders the best notes. It is slow on a CPU.")
 @click.option("--lazy-model", is_flag=True, help="Load the embedding model when notes are first used, not at start.")
 @click.option(
     "--window", "windows", multiple=True, envvar="TERCET_WINDOW", metavar="MODEL=TOKENS",

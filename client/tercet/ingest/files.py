@@ -16,7 +16,7 @@ def find(root: Path, unreadable: Callable[[Path, str], None]) -> Iterator[Path]:
     if not root.is_dir():
         yield root
         return
-    repository = next((folder for folder in (root, *root.parents) if (folder / ".git").exists()), None)
+    repository = repository_of(root)
     rules: Rules = []
     if repository:
         rules += [rule for file in _excludes(repository) for rule in _rules(repository, file)]
@@ -24,6 +24,10 @@ def find(root: Path, unreadable: Callable[[Path, str], None]) -> Iterator[Path]:
             if folder.is_relative_to(repository):
                 rules += _rules(folder, folder / ".gitignore")
     yield from _walk(root, rules, unreadable)
+
+
+def repository_of(path: Path) -> Path | None:
+    return next((folder for folder in (path, *path.parents) if (folder / ".git").exists()), None)
 
 
 def _walk(folder: Path, rules: Rules, unreadable: Callable[[Path, str], None]) -> Iterator[Path]:

@@ -17,20 +17,17 @@ _TIMES = ("expires_at", "time")
 _FOR_READERS = ("id", "author")  # exported, but an import makes its own
 
 
-def records(path: Path) -> Iterator[tuple[int, Any]]:
+def parse(text: str, first_line: int = 1) -> Any:
+    try:
+        return json.loads(jsontext.dump(json.loads(text)))  # Dumping refuses NaN.
+    except (ValueError, RecursionError) as error:
+        line = first_line + getattr(error, "lineno", 1) - 1
+        raise InvalidInput(f"line {line} is not valid JSON ({getattr(error, 'msg', error)})") from None
+
+
+def records(text: str) -> Iterator[tuple[int, Any]]:
     """Each line's number and value. Only a line feed ends a line, because JSON strings may hold other breaks."""
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        try:
-            if line.strip():
-                yield number, json.loads(jsontext.dump(json.loads(line)))  # dumping refuses NaN
-        except (ValueError, RecursionError) as error:
-            raise InvalidInput(f"line {number} is not valid JSON ({getattr(error, 'msg', error)})") from None
-
-
-def as_text(record: Any) -> str:
-    if isinstance(record, dict):
-        return "\n".join(f"{name}: {_plain(value)}" for name, value in record.items())
-    return _plain(record)
+    return ((number, parse(line, number)) for number, line in enumerate(text.split("\n"), 1) if line.strip())
 
 
 def export_line(note: Note) -> bytes:
@@ -38,9 +35,9 @@ def export_line(note: Note) -> bytes:
     return jsontext.dump(fields | {name: fields[name].isoformat() for name in _TIMES if name in fields}) + b"\n"
 
 
-def drafts(path: Path) -> list[Draft]:
+def drafts(path: Path, encoding: str = "utf-8") -> list[Draft]:
     """Reads an export whole, so that a bad line stops the import before it has stored anything."""
-    return [_draft(record, f"line {number}") for number, record in records(path)]
+    return [_draft(record, f"line {number}") for number, record in records(read_text(path, encoding))]
 
 
 def _time(text: Any, what: str) -> datetime:
@@ -60,7 +57,3 @@ def _draft(record: Any, line: str) -> Draft:
     draft = Draft(**{"text": "", **fields})
     check(draft, line)
     return draft
-
-
-def _plain(value: Any) -> str:
-    return value if isinstance(value, str) else jsontext.dump(value).decode()

@@ -1,22 +1,23 @@
-"""Reads a text file as any system saves it."""
+"""Reads a text file."""
 
+import io
 from pathlib import Path
-
-import chardet
 
 from tercet.errors import InvalidInput
 
-# With more to choose from, a short text is often misread.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp932", "gb18030"]
 
-
-def read_text(path: Path) -> str:
-    """With line feeds, and no spaces at the ends of lines."""
-    content = path.read_bytes()
-    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS, compat_names=False)
+def read_text(path: Path, encoding: str = "utf-8") -> str:
+    """With line feeds, and no byte order mark or spaces at the ends of lines."""
     try:
-        if "\0" not in (text := content.decode(found["encoding"] or "utf-8")):
-            return "\n".join(line.rstrip(" \t") for line in text.replace("\r\n", "\n").replace("\r", "\n").split("\n"))
-    except UnicodeDecodeError:
+        if "\0" not in (text := path.read_text(encoding)):
+            return "\n".join(line.rstrip(" \t") for line in text.removeprefix("\ufeff").split("\n"))
+    except UnicodeError:
         pass
-    raise InvalidInput("it is not text in a known encoding; save it as UTF-8")
+    raise InvalidInput(f"it is not text in {encoding}; name its encoding with --encoding, such as cp1252 or utf-16")
+
+
+def check_encoding(encoding: str) -> None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding).close()
+    except (LookupError, ValueError):
+        raise InvalidInput(f"--encoding {encoding} is not known; give a name such as cp1252, gbk or utf-16.") from None

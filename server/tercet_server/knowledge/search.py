@@ -21,9 +21,12 @@ from tercet_server.knowledge.spaces import SpaceRow, find_spaces
 from tercet_server.knowledge.tables import notes, passages
 from tercet_server.knowledge.vectors import VectorSearch
 from tercet_server.models.embedder import Embedder
+from tercet_server.models.reranker import Reranker
 from tercet_server.storage.database import Database
 from tercet_server.storage.schema import now
 from tercet_server.storage.texts import texts
+
+_RERANKED, _RERANKER_WEIGHT = 20, 0.05
 
 
 class StoredPassage(NamedTuple):
@@ -57,7 +60,15 @@ _PASSAGES = (
 
 
 class Search:
-    def __init__(self, database: Database, embedder: Embedder, indexes: IndexCache, vectors: VectorSearch) -> None:
+    def __init__(
+        self,
+        database: Database,
+        embedder: Embedder,
+        indexes: IndexCache,
+        vectors: VectorSearch,
+        reranker: Reranker | None,
+    ) -> None:
+        self._reranker = reranker
         self._database, self._embedder, self._indexes, self._vectors = database, embedder, indexes, vectors
 
     def spaces(self, tenant: str, names: Sequence[str]) -> list[SpaceRow]:
@@ -88,7 +99,8 @@ class Search:
             if candidates := search.gather(selection, period):
                 measured.append(measure(selection.space, candidates, query, scores))
             degraded |= search.missed_chroma
-        return rank(measured, query, period), degraded
+        matches = rank(measured, query, period)
+        return self._reranked(self._reranker, query, matches) if self._reranker else matches, degraded
 
     def _select(self, space: SpaceRow, scope: Scope, where: NoteFilter) -> Selection:
         space.check_model(self._embedder.info)
@@ -124,6 +136,17 @@ class Search:
             if own:
                 found.append(ReadMatch(match, own, before, after))
         return found
+
+    def _reranked(self, reranker: Reranker, query: Query, matches: list[Match]) -> list[Match]:
+        """Adds the reranker's opinion to the best matches' scores. That ranks better than its opinion alone."""
+        if len(best := self.read_matches(matches[:_RERANKED])) < 2:
+            return matches
+        opinions = reranker.scores(query.texts[0], [found.stored.text for found in best])
+        rescored = [
+            found.match._replace(score=found.match.score + _RERANKER_WEIGHT * (opinion - min(opinions)))
+            for found, opinion in zip(best, opinions, strict=True)
+        ]
+        return sorted(rescored, key=lambda match: -match.score) + matches[_RERANKED:]
 
     def _indexes_of(self, space: SpaceRow, partitions: Sequence[Partition]) -> list[PassageIndex]:
         """Leaves out the empty ones."""

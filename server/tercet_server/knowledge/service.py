@@ -29,6 +29,7 @@ from tercet_server.knowledge.store import NoteStore
 from tercet_server.knowledge.tables import NoteState, spaces
 from tercet_server.knowledge.vectors import VectorSearch
 from tercet_server.models.embedder import Embedder
+from tercet_server.models.reranker import Reranker
 from tercet_server.runtime.settings import Settings
 from tercet_server.storage.database import Database
 
@@ -44,7 +45,9 @@ class Knowledge(NoteStore):
     erase = staticmethod(erasure.erase)
     forget_captured = staticmethod(capture.forget_captured)
 
-    def __init__(self, database: Database, settings: Settings, embedder: Embedder) -> None:
+    def __init__(
+        self, database: Database, settings: Settings, embedder: Embedder, reranker: Reranker | None = None
+    ) -> None:
         if embedder.loaded:
             _check_stored_model(database, embedder)
         self._chroma: Chroma = (
@@ -52,7 +55,7 @@ class Knowledge(NoteStore):
         )
         super().__init__(database, embedder, IndexCache(database), Feeder(database, self._chroma))
         self._vectors = VectorSearch(self._chroma, self._feeder)
-        self._search = Search(database, embedder, self._indexes, self._vectors)
+        self._search = Search(database, embedder, self._indexes, self._vectors, reranker)
         self._queries = QueryReader(embedder)
         self._backfill = Backfill(database, embedder, self._feeder.notice)
         self._preloading = threading.Thread(target=self._preload, name="preload", daemon=True)

@@ -10,6 +10,7 @@ from tercet_server.knowledge.service import Knowledge
 from tercet_server.knowledge.spaces import stored_model
 from tercet_server.models.llm import load_llm
 from tercet_server.models.loading import open_embedder
+from tercet_server.models.reranker import CrossEncoderReranker
 from tercet_server.runtime.settings import Settings
 from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.distiller import Distiller
@@ -28,7 +29,10 @@ class Backend:
             self.tokens = Tokens(self.database)
             self.tokens.ensure_operator(settings.token_file)
             embedder = opened.enter_context(contextlib.closing(open_embedder(settings, stored_model(self.database))))
-            self.knowledge = opened.enter_context(contextlib.closing(Knowledge(self.database, settings, embedder)))
+            reranker = CrossEncoderReranker(settings.reranker) if settings.reranker else None
+            self.knowledge = opened.enter_context(
+                contextlib.closing(Knowledge(self.database, settings, embedder, reranker))
+            )
             self.tasks = Tasks(self.database, self.knowledge)
             llm = load_llm(settings.summariser) if settings.summariser else None
             self.sessions = Sessions(self.database, settings, self.tasks, self.knowledge, llm)

@@ -37,6 +37,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     model: str | None = None  # By default, the model of the stored knowledge is kept.
     embedding_url: str | None = Field(None, pattern=r"^https?://\S+$", repr=False)
     embedding_key: str | None = Field(None, pattern=r"^[!-~]+$", repr=False)
+    reranker: str | None = None
     lazy_model: bool = False  # Load the embedding model when knowledge is first used, and not at start.
     windows: dict[str, PositiveInt] = {}
     tokenizers: dict[str, FilePath] = {}
