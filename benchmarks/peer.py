@@ -11,9 +11,14 @@ from langchain_huggingface import HuggingFaceEmbeddings
 from tercet.defaults import DEFAULT_MODEL
 
 
+def embeddings():
+    """The model's weights are bfloat16, which is slow on most CPUs."""
+    return HuggingFaceEmbeddings(model_name=DEFAULT_MODEL, model_kwargs={"model_kwargs": {"dtype": "float32"}})
+
+
 class Peer:
     def __init__(self, folder, notes):
-        self._store = Chroma("notes", HuggingFaceEmbeddings(model_name=DEFAULT_MODEL), str(folder))
+        self._store = Chroma("notes", embeddings(), str(folder))
         for start in range(0, len(notes), 1000):
             self._store.add_texts(notes[start : start + 1000])
         self.history = []
@@ -26,4 +31,4 @@ class Peer:
 
 
 if __name__ == "__main__":
-    HuggingFaceEmbeddings(model_name=DEFAULT_MODEL)
+    embeddings()

@@ -357,7 +357,7 @@ class NoteHit(google.protobuf.message.Message):
     score: builtins.float
     """Orders the hits of one call; higher is better."""
     relevance: builtins.float
-    """From 0 to 1, whatever else was found. A context takes notes from 0.35."""
+    """From 0 to 1, whatever else was found. A context takes notes from about 0.35."""
     key: builtins.str
     source: builtins.str
     metadata_json: builtins.str
