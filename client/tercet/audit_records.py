@@ -22,6 +22,8 @@ class SessionSummary:
     entries: int
     head: str
     erasure: str | None
+    capture: str | None = None
+    all_subjects: bool = False
 
 
 @dataclass(frozen=True)

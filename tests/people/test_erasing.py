@@ -56,6 +56,26 @@ def test_any_kind_of_message_can_be_erased(memory, format):
     assert memory.verify(session).ok
 
 
+@pytest.mark.parametrize(
+    ("sent", "logged"),
+    [
+        ("secret reply next", "[erased] reply next"),
+        ("[erased] reply next", "[erased] reply next"),
+        ("next", "next"),
+        ("next answer more", "next answer more"),
+    ],
+)
+def test_a_callers_list_neither_restores_an_erased_message_nor_loses_one(memory, sent, logged):
+    def history(words):
+        return [(user, assistant)[i % 2](word) for i, word in enumerate(words.split())]
+
+    memory.session("chat").append(history=history("secret reply"))
+    memory.erase(session="chat", message="m1")
+    session = memory.session("chat")
+    session.append(history=history(sent))
+    assert session.messages() == history(logged)
+
+
 def test_a_wrong_ref_is_refused(memory):
     memory.session("chat").assemble([user("Hello")], budget=1000)
     with pytest.raises(NotFound, match="no message m2"):

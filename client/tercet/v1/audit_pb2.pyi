@@ -74,6 +74,8 @@ class SessionSummary(google.protobuf.message.Message):
     ENTRIES_FIELD_NUMBER: builtins.int
     HEAD_FIELD_NUMBER: builtins.int
     ERASURE_FIELD_NUMBER: builtins.int
+    CAPTURE_FIELD_NUMBER: builtins.int
+    ALL_SUBJECTS_FIELD_NUMBER: builtins.int
     id: builtins.str
     agent: builtins.str
     name: builtins.str
@@ -85,6 +87,8 @@ class SessionSummary(google.protobuf.message.Message):
     head: builtins.str
     erasure: builtins.str
     """The id of the erasure that destroyed its text."""
+    capture: builtins.str
+    all_subjects: builtins.bool
     @property
     def spaces(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
     @property
@@ -106,9 +110,11 @@ class SessionSummary(google.protobuf.message.Message):
         entries: builtins.int = ...,
         head: builtins.str = ...,
         erasure: builtins.str = ...,
+        capture: builtins.str = ...,
+        all_subjects: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["created", b"created", "updated", b"updated"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "created", b"created", "entries", b"entries", "erasure", b"erasure", "format", b"format", "head", b"head", "id", b"id", "name", b"name", "spaces", b"spaces", "subject", b"subject", "task_id", b"task_id", "updated", b"updated"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "all_subjects", b"all_subjects", "capture", b"capture", "created", b"created", "entries", b"entries", "erasure", b"erasure", "format", b"format", "head", b"head", "id", b"id", "name", b"name", "spaces", b"spaces", "subject", b"subject", "task_id", b"task_id", "updated", b"updated"]) -> None: ...
 
 global___SessionSummary = SessionSummary
 

@@ -73,6 +73,8 @@ def session_summary(session: store.Session) -> SessionSummary:
         entries=session.length,
         head=session.hash,
         erasure=session.erasure,
+        capture=session.capture,
+        all_subjects=session.all_subjects,
     )
 
 

@@ -85,7 +85,8 @@ def forget_captured(
 
 def captured_id(connection: Connection, tenant: str, session_id: str, number: int) -> str | None:
     query = select(notes.c.id).filter_by(tenant=tenant, session_id=session_id, message=number, ended_at=None)
-    return connection.scalar(query.limit(1))
+    id: str | None = connection.scalar(query.limit(1))
+    return id
 
 
 def newest_captured(

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tercet.errors import NotFound
+from tercet.errors import InvalidInput, NotFound
 from tercet_server.formats.base import MessageFormat, Unwrapped
-from tercet_server.formats.parts import Category
+from tercet_server.formats.parts import Category, Json, Kind, Part
 from tercet_server.sessions import log
 from tercet_server.sessions.log import StoredMessage
 from tercet_server.sessions.store import Session
@@ -40,13 +40,9 @@ def reconcile(
     with database.read() as connection:
         logged = log.live_between(connection, session, history.after + 1, session.length)
     others = [message for message in logged if not message.is_prompt]
-    known, matched = list[int](), 0
-    for element in rest:
-        if not _same(others[matched : matched + len(element.messages)], element, format):
-            break
-        matched += len(element.messages)
-        known.append(others[matched - 1].number if matched else history.after)
-    rewind_to = None if matched == len(others) else known[-1] if known else history.after
+    counts = _matching(others, rest, format)
+    known = [others[count - 1].number if count else history.after for count in counts]
+    rewind_to = None if max(counts, default=0) == len(others) else known[-1] if known else history.after
     kept_until = session.length if rewind_to is None else rewind_to
 
     logged_prompt = _newest_prompt(logged)
@@ -62,11 +58,44 @@ def reconcile(
     return Difference(known, rewind_to, (), prompt)
 
 
+def _matching(logged: Sequence[StoredMessage], given: Sequence[Unwrapped], format: MessageFormat) -> list[int]:
+    """For each leading element that the log has, the number of logged messages up to its last.
+
+    The caller's list may still have the original of an erased message, which must not be stored again. It cannot be
+    compared, so a message of its role passes for it, but only if the list goes on in the same way after it.
+    """
+    counts, matched, certain = list[int](), 0, 0
+    for element in given:
+        candidates = logged[matched : matched + len(element.messages)]
+        if not _same(candidates, element, format):
+            return counts if matched == len(logged) else counts[:certain]
+        matched += len(candidates)
+        counts.append(matched)
+        if not candidates or any(not old.details.altered or _answered_calls(old.parts(format)) for old in candidates):
+            certain = len(counts)
+    return counts[:certain]
+
+
 def _same(logged: Sequence[StoredMessage], given: Unwrapped, format: MessageFormat) -> bool:
     pairs = zip(logged, given.messages, strict=False)
-    # The caller's list still has the original of an erased message, which must not be stored again.
-    same = (old.details.altered or format.same_message(old.json(), new) for old, new in pairs)
+    same = (
+        _could_be(old, new, format) if old.details.altered else format.same_message(old.json(), new)
+        for old, new in pairs
+    )
     return len(logged) == len(given.messages) and all(same)
+
+
+def _could_be(erased: StoredMessage, given: Json, format: MessageFormat) -> bool:
+    try:
+        old, new = erased.parts(format), format.decode(given)
+    except InvalidInput:
+        return False  # It is refused when it is stored.
+    same_role = [part.role for part in old[:1]] == [part.role for part in new[:1]]
+    return same_role and _answered_calls(old) == _answered_calls(new)
+
+
+def _answered_calls(parts: Sequence[Part]) -> list[str]:
+    return [part.call_id for part in parts if part.kind is Kind.RESULT]
 
 
 def _newest_prompt(logged: Sequence[StoredMessage]) -> list[StoredMessage]:
