@@ -7,12 +7,12 @@ import threading
 
 import httpx
 import pytest
-import zstandard
 
 import provider
 import talk
 from provider import Say
 from servers import Proxy, Server, certificate, eventually, free_port, tercet
+from tercet_server.common.zstd import zstd
 from upstream import PATHS, Raw, sse
 
 every_format = pytest.mark.parametrize("format", talk.FORMATS)
@@ -130,7 +130,7 @@ def test_other_paths_pass_byte_for_byte(web, upstream):
     assert web.get("/v1/responses", headers={"Upgrade": "websocket", "Connection": "Upgrade"}).status_code == 426
 
 
-@pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("zstd", zstandard.compress)])
+@pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("zstd", zstd.compress)])
 def test_a_compressed_request_is_a_turn(web, upstream, encoding, compress):
     body, headers = compress(json.dumps(request()).encode()), JSON | {"Content-Encoding": encoding}
     assert "x-tercet-context" in web.post(PATHS["openai"], content=body, headers=headers).headers

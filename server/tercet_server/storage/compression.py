@@ -2,25 +2,25 @@
 
 import threading
 
-import zstandard
+from tercet_server.common.zstd import zstd
 
 _FROM_BYTES = 600
 _MOST_BYTES = 2**29  # several times the largest request
-_PACKED = zstandard.FRAME_HEADER  # No JSON text starts with these bytes.
+_PACKED = b"\x28\xb5\x2f\xfd"  # These bytes start every zstd frame, and no JSON text.
 
 
-class _Codecs(threading.local):
-    """Each thread keeps its codecs. They are not thread-safe, and making one costs more than compressing a message."""
+class _PerThread(threading.local):
+    """Each thread keeps its compressor, because making one costs as much as compressing a message."""
 
     def __init__(self) -> None:
-        self.compressor, self.decompressor = zstandard.ZstdCompressor(level=1), zstandard.ZstdDecompressor()
+        self.compressor = zstd.ZstdCompressor(level=1)
 
 
-_CODECS = _Codecs()
+_THREAD = _PerThread()
 
 
 def pack(json: bytes) -> bytes:
-    return json if len(json) < _FROM_BYTES else _CODECS.compressor.compress(json)
+    return json if len(json) < _FROM_BYTES else _THREAD.compressor.compress(json, zstd.ZstdCompressor.FLUSH_FRAME)
 
 
 def unpack(stored: bytes) -> bytes:
@@ -28,8 +28,9 @@ def unpack(stored: bytes) -> bytes:
     if stored[:4] != _PACKED:
         return stored
     try:
-        if zstandard.frame_content_size(stored) > _MOST_BYTES:
-            raise ValueError("it claims to be larger than any text")
-        return _CODECS.decompressor.decompress(stored)
-    except zstandard.ZstdError as error:
+        size = zstd.get_frame_info(stored).decompressed_size
+        if size is None or size > _MOST_BYTES:
+            raise ValueError("it does not state the size of a text")
+        return zstd.decompress(stored)
+    except zstd.ZstdError as error:
         raise ValueError(str(error)) from None

@@ -4,9 +4,8 @@ import gzip
 import io
 import zlib
 
-import zstandard
-
 from tercet.errors import InvalidInput
+from tercet_server.common.zstd import zstd
 
 
 def decompressed(body: bytes, encoding: str, max_bytes: int) -> bytes:
@@ -15,9 +14,9 @@ def decompressed(body: bytes, encoding: str, max_bytes: int) -> bytes:
     if encoding not in ("gzip", "zstd"):
         raise InvalidInput("The request's Content-Encoding is neither gzip nor zstd.")
     try:
-        with (gzip.open if encoding == "gzip" else zstandard.open)(io.BytesIO(body), "rb") as file:
+        with (gzip.open if encoding == "gzip" else zstd.open)(io.BytesIO(body), "rb") as file:
             plain: bytes = file.read(max_bytes + 1)
-    except (OSError, EOFError, zlib.error, zstandard.ZstdError):
+    except (OSError, EOFError, zlib.error, zstd.ZstdError):
         raise InvalidInput(f"The request's body is not valid {encoding}.") from None
     if len(plain) > max_bytes:
         raise InvalidInput(f"The request's body has more than {max_bytes:,} bytes.")
