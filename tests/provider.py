@@ -5,6 +5,9 @@ import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import anthropic
+import openai
+
 import rules
 
 _FORMATS = {"completions": "openai", "responses": "responses", "messages": "anthropic", "invoke": "anthropic"}
@@ -27,7 +30,7 @@ class Refusal(Exception):
 def reply(format, say, request, number, input_tokens=0):
     """A whole reply, with reasoning where the format has it."""
     calls = [(f"call_{number}_{i}", name, arguments) for i, (name, arguments) in enumerate(say.calls)]
-    common = {"id": f"reply_{number}", "model": request.get("model", "")}
+    common = {"id": f"reply_{number}", "model": request.get("model") or ""}
     if format == "openai":
         message = {"role": "assistant", "content": say.text or None}
         if calls:
@@ -150,6 +153,16 @@ def _server_sent(format, listed, complete):
     names = ["" if format == "openai" else f"event: {event['type']}\n" for event in listed]
     lines = [f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(names, listed, strict=True)]
     return "".join([*lines, "data: [DONE]\n\n" * (complete and format == "openai")])
+
+
+def creator(format, provider, asynchronous=False):
+    """The method of the provider's own SDK that sends a request of this format."""
+    options = {"api_key": "unused", "max_retries": 0}
+    if format == "anthropic":
+        sdk = anthropic.AsyncAnthropic if asynchronous else anthropic.Anthropic
+        return sdk(base_url=provider.url, **options).messages.create
+    sdk = (openai.AsyncOpenAI if asynchronous else openai.OpenAI)(base_url=f"{provider.url}/v1", **options)
+    return sdk.chat.completions.create if format == "openai" else sdk.responses.create
 
 
 class Provider:

@@ -16,7 +16,7 @@ with mock.patch.dict(os.environ, TIKTOKEN_CACHE_DIR=str(_VOCABULARY)):
     _ENCODING = tiktoken.get_encoding("o200k_base")
 
 _UNREAD = {"type", "role", "id", "call_id", "tool_call_id", "tool_use_id", "signature", "encrypted_content", "status"}
-_UNREAD |= {"cache_control", "prompt_cache_breakpoint", "source", "image_url", "extra_content"}
+_UNREAD |= {"cache_control", "prompt_cache_breakpoint", "source", "image_url", "extra_content", "file_data"}
 
 
 class Invalid(AssertionError):
@@ -70,12 +70,13 @@ def check(format, request, bound=False):
     json.dumps(request, ensure_ascii=False).encode()
     require('"tercet":' not in json.dumps(request).replace('\\"', ""), "a mark of the caller's was sent")
     {"openai": _chat, "responses": _responses, "anthropic": _anthropic}[format](request)
+    require(json.dumps(request).count('"cache_control"') <= 4, "more than four cache breakpoints")
     if bound and format == "anthropic":
         _binding(request)
 
 
 def _chat(request):
-    messages, model, waiting = request["messages"], request.get("model", "").lower(), []
+    messages, model, waiting = request["messages"], (request.get("model") or "").lower(), []
     require(any(m["role"] not in ("system", "developer") for m in messages), "no messages")
     for message in messages:
         if message["role"] == "tool":
@@ -88,11 +89,15 @@ def _chat(request):
         require(message.get("tool_calls") != [], "empty tool_calls")
         require(message.get("content") is not None or message.get("tool_calls"), "neither content nor calls")
         pattern = r"[a-zA-Z0-9]{9}" if "mistral" in model else r".{1,40}"
+        pattern += "|.+__thought__.+" * ("gemini" in model)  # litellm takes the signature out of such an id
         require(all(re.fullmatch(pattern, id) for id in waiting) and len(set(waiting)) == len(waiting), "a bad call id")
         if message["role"] == "assistant" and "deepseek" in model:
             require("reasoning_content" in message, "reasoning_content is missing")
         if message.get("tool_calls") and "gemini-3" in model:
-            require("extra_content" in message["tool_calls"][0], "thought_signature is missing")
+            require(
+                "extra_content" in message["tool_calls"][0] or "__thought__" in waiting[0],
+                "thought_signature is missing",
+            )
     require(not waiting, "a call without its result")
     if re.search("qwen|gemma|mistral", model):
         roles = "".join(message["role"][0] for message in messages)
@@ -153,6 +158,9 @@ def _anthropic(request):
         answered = [block["tool_use_id"] for block in content if block["type"] == "tool_result"]
         require(sorted(answered) == sorted(waiting), "calls and results must pair")
         require(set(kinds[: len(answered)]) <= {"tool_result"}, "a block before a result")
+        callers = {block["caller"].get("tool_id") for block in content if block.get("caller")} - {None}
+        started = {block["id"] for block in content if block["type"] == "server_tool_use"}
+        require(callers <= hosted | started, "a call from code that is not running")
         require(role == "assistant" or not hosted or set(kinds) == {"tool_result"}, "text while a server tool is open")
         waiting = [block["id"] for block in content if block["type"] == "tool_use"]
         for id in waiting:
@@ -169,20 +177,21 @@ def _anthropic(request):
                 hosted.remove(block["tool_use_id"])
     require(not waiting, "a call without its result")
     require(turns[-1][0] == "user" or hosted, "the last message must be the user's")
-    require(json.dumps(request).count('"cache_control"') <= 4, "more than four cache breakpoints")
+    # Bedrock's client adds this field.
+    require("anthropic_version" not in request or "cache_control" not in request, "Extra inputs are not permitted")
 
 
 def without_markers(value):
     if isinstance(value, dict):
         return {key: without_markers(item) for key, item in value.items() if key != "cache_control"}
-    return [without_markers(item) for item in value] if isinstance(value, list) else value
+    return [without_markers(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def signature(request):
     """For a thinking block made in answer to the request: its prefix, and the thinking block before it."""
     flat = [(message["role"], block) for message in request["messages"] for block in blocks(message)]
     thoughts = [block["signature"] for _, block in flat if block["type"] == "thinking"]
-    tools = sorted(request.get("tools", []), key=lambda tool: tool["name"])
+    tools = sorted(request.get("tools", []), key=lambda tool: tool.get("name", ""))
     system = [b for b in blocks({"content": request.get("system")}) if not b["text"].startswith("x-anthropic-billing")]
     prefix = [system, tools, [pair for pair in flat if pair[1]["type"] != "thinking"]]
     digest = hashlib.sha256(json.dumps(without_markers(prefix), sort_keys=True).encode()).hexdigest()[:16]

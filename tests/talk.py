@@ -5,7 +5,9 @@ import io
 import json
 import random
 
+import pypdf
 from PIL import Image
+from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 FORMATS = ("openai", "responses", "anthropic")
 _WORDS = ["the", "a", "of", "report", "order", "invoice", "table", "server", "value", "found", "price", "ship", "total"]
@@ -69,6 +71,30 @@ def image(format, width=200, height=100):
         if format == "openai"
         else {"type": "input_image", "image_url": url}
     )
+
+
+def pdf(pages, words=450):
+    """A PDF in base64. Page N starts with "Section N", and is blank if `words` is 0."""
+    writer = pypdf.PdfWriter()
+    font = {"/Type": "/Font", "/Subtype": "/Type1", "/BaseFont": "/Helvetica"}
+    font = DictionaryObject({NameObject(key): NameObject(value) for key, value in font.items()})
+    for number in range(1, pages + 1):
+        page, stream = writer.add_blank_page(612, 792), DecodedStreamObject()
+        lines = [f"Section {number}", *prose(words, number).splitlines()] if words else []
+        stream.set_data(f"BT /F1 9 Tf 12 TL 40 760 Td {''.join(f'({line}) Tj T* ' for line in lines)}ET".encode())
+        page.replace_contents(stream)
+        fonts = DictionaryObject({NameObject("/F1"): font})
+        page[NameObject("/Resources")] = DictionaryObject({NameObject("/Font"): fonts})
+    content = io.BytesIO()
+    writer.write(content)
+    return base64.b64encode(content.getvalue()).decode()
+
+
+def document(format, data):
+    if format == "anthropic":
+        return {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": data}}
+    file = {"filename": "report.pdf", "file_data": f"data:application/pdf;base64,{data}"}
+    return {"type": "file", "file": file} if format == "openai" else {"type": "input_file", **file}
 
 
 def tool(name, description="Does one thing.", **more):

@@ -71,3 +71,9 @@ class MissingExtra(TercetError, ModuleNotFoundError):
     """A feature needs the packages of an extra, such as `tercet[mcp]`, which is not installed."""
 
     status = ""  # raised by the SDK alone
+
+
+class StreamBroken(TercetError):
+    """The model's stream ended before its reply did. The text that had come is in the log."""
+
+    status = ""  # raised by the SDK alone

@@ -10,6 +10,19 @@ from typing import Any
 from tercet import jsontext, wire
 from tercet.v1 import sessions_pb2 as pb
 
+_HOLDERS_OF_CALLS = {
+    "choices",
+    "message",
+    "delta",
+    "tool_calls",
+    "function",
+    "content",
+    "content_block",
+    "output",
+    "item",
+    "response",
+}
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -56,6 +69,7 @@ class Report:
     notes: list[str]
     degraded: bool
     missing_spaces: list[str]
+    renamed_tools: dict[str, str]
 
 
 class Context:
@@ -95,11 +109,28 @@ class Context:
     def report(self) -> Report:
         return wire.decode(Report, self._message.report)
 
+    def restore_tool_names(self, reply: Any) -> None:
+        """Changes the calls in a reply, or in an event of its stream, to name each tool as you did."""
+        if renamed := self._message.report.renamed_tools:
+            _restore_names(reply, renamed)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Context) and self._message == other._message
 
     def __repr__(self) -> str:
         return f"Context({self.id!r}, tokens={self.tokens}, limit={self._message.report.limit})"
+
+
+def _restore_names(value: Any, renamed: Mapping[str, str]) -> None:
+    if isinstance(value, list):
+        for item in value:
+            _restore_names(item, renamed)
+        return
+    fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+    if isinstance(name := fields.get("name"), str) and name in renamed:
+        fields["name"] = renamed[name]
+    for key in _HOLDERS_OF_CALLS.intersection(fields):
+        _restore_names(fields[key], renamed)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Zone 1: an agent's log of messages, and the contexts made from it."""
 
-import functools
 import json
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,8 +7,10 @@ from typing import Any
 
 from tercet import wire
 from tercet.arguments import listed, listed_json
+from tercet.connection import AsyncTransport
 from tercet.errors import InvalidInput, ReplyCutOff
 from tercet.history import SentHistory
+from tercet.model_call import OnEvent, call_model, cut_off_reply, describe
 from tercet.operation import Handle, HasId, M, Mode, Steps, ask, id_of, operation
 from tercet.session_reader import SessionReader
 from tercet.session_records import Completion, Context, Policy, ToolResult
@@ -106,8 +107,8 @@ class Session(SessionReader[Mode]):
     ) -> Steps[Context]:
         """Stores the new messages, and returns a request that fits, with the task pinned and notes recalled.
 
-        Give `budget` in tokens, or a `model` (with its `window`, if the server does not know it); with none of them
-        the last ones hold. Omitted tools, sections and system prompt stay as they were. `query=""` recalls nothing.
+        Give `budget` in tokens, or a `model` (with its `window`, if the server does not know it); the last ones
+        hold. Omitted tools, sections and system prompt stay as they were. `query=""` recalls nothing.
         Pass `history`, your whole list, instead of `new_messages`, and only what changed travels. `instructions` are
         for this turn. `compact` is "now", or "stage" at the end of a stage of work. A repeated `key` stores once.
         """
@@ -153,36 +154,48 @@ class Session(SessionReader[Mode]):
         yield from self._send(pb.AppendMessagesRequest(session_id=self.id), rewind_to=int(number))
 
     @operation
-    def call(self, /, create: Callable[..., Any], new_messages: Any = (), **options: Any) -> Steps[Completion]:
+    def call(
+        self, /, create: Callable[..., Any], new_messages: Any = (), *, on_event: OnEvent | None = None, **options: Any
+    ) -> Steps[Completion]:
         """Assembles a context, calls `create(**context.request)` and stores its reply. Takes `assemble`'s options.
 
         If the provider finds the request too large, it compacts and tries again, three times at most, and then raises
         the provider's error. If the reply is cut off, it raises the output limit, then asks the model to resume, three
         times at most, and then raises `ReplyCutOff`.
+
+        With `on_event` it asks for a stream, and passes on each event as it comes. If the stream breaks, the text so
+        far is stored, and the provider's error or `StreamBroken` is raised.
         """
         context = yield from self._assemble(new_messages, **options)
+        asynchronous = isinstance(self._connection, AsyncTransport)
         replies: list[Any] = []
         attempts = pb.Attempts()
         while True:
-            request = pb.ReportOutcomeRequest(session_id=self.id, attempts=attempts)
+            answer = yield from call_model(create, context, self.format, on_event, asynchronous)
+            request = pb.ReportOutcomeRequest(session_id=self.id, attempts=attempts, shown=bool(on_event))
             request.instructions = options.get("instructions") or ""
-            try:
-                reply = yield functools.partial(create, **context.request)
-            except Exception as error:
-                request.error = f"{error!r} {getattr(error, 'body', '')}"[:20_000].encode(errors="replace").decode()
-                outcome = yield from self._send(request)
-                if not outcome.HasField("context"):
-                    raise
+            if answer.error:
+                outcome = yield from self._recover(request, answer.error, answer.reply)
             else:
-                outcome = yield from self._send(request, messages=listed_json(reply))
-                replies += [reply] if outcome.stored.numbers else []
-                if not outcome.HasField("context"):
-                    if outcome.cut_off:
-                        raise ReplyCutOff(
-                            "The reply is still cut off after three resumes; all of it is in the log.", replies
-                        )
-                    return Completion(reply, context, replies[:-1])
-            context, attempts = Context(outcome.context), outcome.attempts
+                outcome = yield from self._send(request, messages=listed_json(answer.reply))
+                replies += [answer.reply] if outcome.stored.numbers else []
+            if outcome.HasField("context"):
+                context, attempts = Context(outcome.context), outcome.attempts
+            elif outcome.cut_off:
+                raise ReplyCutOff("The reply is still cut off after three resumes; all of it is in the log.", replies)
+            else:
+                return Completion(answer.reply, context, replies[:-1])
+
+    def _recover(self, request: pb.ReportOutcomeRequest, error: BaseException, shown: Any) -> Steps[Any]:
+        """The outcome with the context to try next. Raises `error` if there is none."""
+        if shown:
+            yield from self._send(pb.AppendMessagesRequest(session_id=self.id), messages=[shown])
+        elif isinstance(error, Exception):
+            request.error = describe(error)
+            outcome = yield from self._send(request, messages=cut_off_reply(error))
+            if outcome.HasField("context"):
+                return outcome
+        raise error
 
     def _write(self, request: Any, messages: Any, history: Sequence[Any] | None, prompt: bool = True) -> Steps[Any]:
         messages = listed_json(messages)

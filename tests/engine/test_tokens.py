@@ -27,5 +27,5 @@ def test_a_window_leaves_room_for_the_reply_and_a_buffer():
 
 
 def test_the_factor_rises_at_once_and_falls_by_halves():
-    assert calibrated(1.0, 1000, 1400) == pytest.approx(1.47, abs=0.002)
-    assert calibrated(2.0, 1000, 900) == 1.5
+    assert calibrated(1.0, 0, 1000, 1400)[0] == pytest.approx(1.47, abs=0.002)
+    assert calibrated(2.0, 0, 1000, 900)[0] == 1.5

@@ -1,25 +1,16 @@
 """The providers' own SDKs send each context to a local server that enforces their rules."""
 
-import anthropic
-import openai
 import pytest
 
 import rules
 import talk
-from provider import Provider, Refusal, Say, reply
+from provider import Provider, Refusal, Say, creator, reply
 from tercet import ReplyCutOff
 
 pytestmark = pytest.mark.setups("embedded")
 MODELS = {"openai": "gpt-4o", "responses": "gpt-5.6", "anthropic": "claude-opus-5-5"}
 every_format = pytest.mark.parametrize("format", talk.FORMATS)
 GO = [talk.system("Be brief."), talk.user("Audit the ledger.")]
-
-
-def creator(format, provider):
-    if format == "anthropic":
-        return anthropic.Anthropic(base_url=provider.url, api_key="unused", max_retries=0).messages.create
-    sdk = openai.OpenAI(base_url=f"{provider.url}/v1", api_key="unused", max_retries=0)
-    return sdk.chat.completions.create if format == "openai" else sdk.responses.create
 
 
 def fetching(request, number):

@@ -20,9 +20,10 @@ with needs("langchain"):
     from langchain_core.messages import SystemMessage, ToolMessage
     from langchain_core.utils.function_calling import convert_to_openai_tool
 
-    from tercet.integrations.langchain_messages import Json, Transcript, to_logged
+    from tercet.integrations.langchain_messages import Json, Transcript, ran_hosted_tools, to_logged
     from tercet.integrations.langchain_runs import RunNames
 
+_MOST_SCHEMAS = 100
 _OPEN_THREADS = 256  # one that falls out is read from its log again
 
 
@@ -68,7 +69,7 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
         self._opening: Json = {"task": task, "spaces": spaces, "policy": policy}
         self._opening |= {"capture": capture, "all_subjects": all_subjects}
         self._subject = subject
-        self._sizing = {"budget": budget, "window": window}
+        self._budget, self._window = budget, window
         self._prefix, self._offers_tools = prefix, tools
         self._threads: OrderedDict[_Key, _Thread] = OrderedDict()
         self._runs = RunNames()
@@ -118,7 +119,10 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
             response = yield partial(handler, _cached(request.override(**changes)))
             responses.append(response)
             reply, *results = response.result
-            usage = {"prompt_tokens": (reply.usage_metadata or {}).get("input_tokens")}
+            # Where the provider ran tools itself, the usage adds up several passes over the context.
+            usage = (
+                {} if ran_hosted_tools(reply) else {"prompt_tokens": (reply.usage_metadata or {}).get("input_tokens")}
+            )
             return [{"choices": [{"message": to_logged(reply)}], "usage": usage}, *map(to_logged, results)]
 
         runner: Any = run if connection is self._blocking else run_async
@@ -128,9 +132,10 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
             lambda messages, **_: runner(ask_model(messages), connection),
             history=prompt + thread.transcript.logged,
             tools=self._schemas_of(request) + thread.tools,
-            model=_first_of(request.model, str, "model_name", "model", "model_id"),
+            model=_first_of(request.model, str, "model_name", "model", "model_id", "deployment_name"),
             max_output=_first_of(request.model, int, "max_tokens", "max_output_tokens"),
-            **self._sizing,
+            budget=self._budget,
+            window=self._window or (getattr(request.model, "profile", None) or {}).get("max_input_tokens"),
         )
 
     def _tool_call(self, request: ToolCallRequest, handler: Callable[..., Any], connection: Any) -> Steps[Any]:
@@ -173,6 +178,8 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
             if wanted is not None:
                 specs = ToolStrategy(getattr(wanted, "schema", wanted)).schema_specs
                 schemas += [_function(f"response_{i}", s.description, s.json_schema) for i, s in enumerate(specs)]
+            if len(schemas) > _MOST_SCHEMAS:  # LangChain sends the tools, so Chat Completions' limit may not apply.
+                schemas[_MOST_SCHEMAS:] = [_function("others", "", {"tools": schemas[_MOST_SCHEMAS:]})]
             self._schemas = sources, schemas
         return schemas
 

@@ -3,7 +3,7 @@
 import copy
 import json
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import repeat
 from typing import Any
 
@@ -34,6 +34,7 @@ class Transcript:
         self._columns: dict[str, list[Any]] = {name: [] for name in _FIELDS}
         self._positions: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
         self._results: dict[str, int] = {}
+        self._answered: dict[str, int] = {}  # where the result of each hosted call is
 
     def follow(self, messages: Sequence[BaseMessage]) -> None:
         # Middleware edits messages in place, so each turn compares them all. By column, that loop runs in C.
@@ -45,6 +46,7 @@ class Transcript:
             for dropped in self.logged[kept:]:
                 self._positions[_key(dropped)].pop()
             self._results = {id: position for id, position in self._results.items() if position < kept}
+            self._answered = {id: position for id, position in self._answered.items() if position < kept}
         self.logged[kept:] = new
         for name in _FIELDS:
             self._columns[name][kept:] = copy.deepcopy(columns[name][kept:])
@@ -52,18 +54,32 @@ class Transcript:
             self._positions[_key(logged)].append(position)
             if logged["role"] == "tool":
                 self._results[logged["tool_call_id"]] = position
+            self._answered |= {
+                id: position for id, block in _hosted_blocks(messages[position]) if "tool_use_id" in block
+            }
         self._messages = messages
 
     def restore(self, shown: Sequence[Json]) -> list[BaseMessage]:
         """Of messages that read the same, a context keeps the newest."""
         restored, used = [], Counter[tuple[Any, ...]]()
-        for message in reversed(shown):
+        for message in map(_unmarked, reversed(shown)):
             key = _key(message)
             used[key] += 1
             positions = self._positions.get(key, ())
             whole = len(positions) >= used[key]
             restored.append(self._messages[positions[-used[key]]] if whole else self._rebuilt(message))
-        return restored[::-1]
+        return self._with_whole_pairs(restored[::-1])
+
+    def _with_whole_pairs(self, restored: list[BaseMessage]) -> list[BaseMessage]:
+        """Anthropic refuses a hosted call without its result, and the reverse. A half left alone becomes text."""
+        shown = [(at, id, block) for at, message in enumerate(restored) for id, block in _hosted_blocks(message)]
+        halves = Counter(id for _, id, _ in shown)
+        for at, id, block in shown:
+            if halves[id] == 1 and id in self._answered:
+                text = {"type": "text", "text": _json(block)}
+                content = [text if other is block else other for other in restored[at].content]
+                restored[at] = restored[at].model_copy(update={"content": content})
+        return restored
 
     def _rebuilt(self, message: Json) -> BaseMessage:
         """A message that Tercet wrote or shortened. Signed reasoning holds only beside its whole message."""
@@ -78,6 +94,26 @@ class Transcript:
         if (position := self._results.get(message["tool_call_id"])) is not None:
             return self._messages[position].model_copy(update={"content": content})
         return ToolMessage(content, tool_call_id=message["tool_call_id"])
+
+
+def _unmarked(message: Json) -> Json:
+    """Without Tercet's cache marker, since each of LangChain's models takes markers in its own way."""
+    content = message.get("content")
+    if not isinstance(content, list) or not content or "cache_control" not in content[-1]:
+        return message
+    last = {key: value for key, value in content[-1].items() if key != "cache_control"}
+    return message | {"content": last["text"] if len(content) == 1 and "text" in last else [*content[:-1], last]}
+
+
+def ran_hosted_tools(reply: AIMessage) -> bool:
+    return any(block["type"].startswith("server_tool") for block in reply.content_blocks)
+
+
+def _hosted_blocks(message: BaseMessage) -> Iterator[tuple[str, Json]]:
+    """The calls and results of the tools that Anthropic runs itself, each with the call's id."""
+    for block in message.content if isinstance(message, AIMessage) and isinstance(message.content, list) else ():
+        if isinstance(block, dict) and block.get("type", "").endswith(("_tool_use", "_tool_result")):
+            yield block.get("tool_use_id") or block.get("id", ""), block
 
 
 def _shared(known: list[Any], given: list[Any]) -> int:
@@ -123,6 +159,12 @@ def _role(message: BaseMessage) -> str:
 def _block(block: Json) -> Json:
     if block.get("type") == "text":
         return {"type": "text", "text": block["text"]}
+    source = block.get("source") if block.get("type") == "document" else None
+    if isinstance(source, dict) and source.get("type") == "base64":  # Anthropic's own block
+        url = f"data:{source.get('media_type')};base64,{source.get('data')}"
+        return {"type": "file", "file": {"filename": block.get("title") or "document.pdf", "file_data": url}}
+    if block.get("type") == "image" and isinstance(block.get("data"), str) and "mimeType" in block:  # MCP's
+        return {"type": "image_url", "image_url": {"url": f"data:{block['mimeType']};base64,{block['data']}"}}
     if block.get("type") in _MEDIA:
         try:
             converted: Json = convert_to_openai_messages(HumanMessage([block]))["content"][0]

@@ -397,7 +397,7 @@ class AssembleContextRequest(google.protobuf.message.Message):
     session_id: builtins.str
     budget_tokens: builtins.int
     """The hard limit in tokens: the model's, or o200k_base's if no model is named. Without it, the limit comes from the
-    model's window. With none of `budget_tokens`, `model` and `window_tokens`, those of the last context hold.
+    model's window. The last model holds until another is named, and the last budget until a model or window is.
     """
     model: builtins.str
     window_tokens: builtins.int
@@ -568,6 +568,22 @@ class Report(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class RenamedToolsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     TOKENS_FIELD_NUMBER: builtins.int
     LIMIT_FIELD_NUMBER: builtins.int
     TRIGGER_FIELD_NUMBER: builtins.int
@@ -586,6 +602,7 @@ class Report(google.protobuf.message.Message):
     DEGRADED_FIELD_NUMBER: builtins.int
     MAX_OUTPUT_FIELD_NUMBER: builtins.int
     MISSING_SPACES_FIELD_NUMBER: builtins.int
+    RENAMED_TOOLS_FIELD_NUMBER: builtins.int
     tokens: builtins.int
     limit: builtins.int
     """The hard limit, and the size at which compaction starts."""
@@ -629,6 +646,10 @@ class Report(google.protobuf.message.Message):
     def missing_spaces(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The session's spaces that do not exist, because no note was ever stored in them."""
 
+    @property
+    def renamed_tools(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Your name for each tool whose name the provider would refuse, by the name that the request and the reply use."""
+
     def __init__(
         self,
         *,
@@ -650,8 +671,9 @@ class Report(google.protobuf.message.Message):
         degraded: builtins.bool = ...,
         max_output: builtins.int = ...,
         missing_spaces: collections.abc.Iterable[builtins.str] | None = ...,
+        renamed_tools: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["by_role", b"by_role", "by_tool", b"by_tool", "by_zone", b"by_zone", "cuts", b"cuts", "degraded", b"degraded", "estimated", b"estimated", "factor", b"factor", "folded", b"folded", "limit", b"limit", "max_output", b"max_output", "missing_spaces", b"missing_spaces", "notes", b"notes", "reused_tokens", b"reused_tokens", "rewrite", b"rewrite", "tokens", b"tokens", "trigger", b"trigger", "window", b"window", "window_source", b"window_source"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["by_role", b"by_role", "by_tool", b"by_tool", "by_zone", b"by_zone", "cuts", b"cuts", "degraded", b"degraded", "estimated", b"estimated", "factor", b"factor", "folded", b"folded", "limit", b"limit", "max_output", b"max_output", "missing_spaces", b"missing_spaces", "notes", b"notes", "renamed_tools", b"renamed_tools", "reused_tokens", b"reused_tokens", "rewrite", b"rewrite", "tokens", b"tokens", "trigger", b"trigger", "window", b"window", "window_source", b"window_source"]) -> None: ...
 
 global___Report = Report
 
@@ -756,15 +778,20 @@ class ReportOutcomeRequest(google.protobuf.message.Message):
     ATTEMPTS_FIELD_NUMBER: builtins.int
     INSTRUCTIONS_FIELD_NUMBER: builtins.int
     REQUEST_ID_FIELD_NUMBER: builtins.int
+    SHOWN_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     error: builtins.str
     """The provider's error body, or its message."""
     instructions: builtins.str
     """As given to AssembleContext."""
     request_id: builtins.str
+    shown: builtins.bool
+    """The reply was streamed to someone. If it is cut off it is resumed, and never dropped and asked for again."""
     @property
     def batch(self) -> global___Batch:
-        """`messages_json` holds the model's whole reply. Leave it empty after an error."""
+        """`messages_json` holds the model's whole reply. After an error, leave it empty, or give the cut-off reply that
+        could not be parsed. That one is never stored.
+        """
 
     @property
     def attempts(self) -> global___Attempts: ...
@@ -777,9 +804,10 @@ class ReportOutcomeRequest(google.protobuf.message.Message):
         attempts: global___Attempts | None = ...,
         instructions: builtins.str = ...,
         request_id: builtins.str = ...,
+        shown: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["attempts", b"attempts", "batch", b"batch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attempts", b"attempts", "batch", b"batch", "error", b"error", "instructions", b"instructions", "request_id", b"request_id", "session_id", b"session_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attempts", b"attempts", "batch", b"batch", "error", b"error", "instructions", b"instructions", "request_id", b"request_id", "session_id", b"session_id", "shown", b"shown"]) -> None: ...
 
 global___ReportOutcomeRequest = ReportOutcomeRequest
 

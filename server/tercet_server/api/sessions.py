@@ -77,7 +77,7 @@ class SessionsHandlers:
     @allow(*WRITERS)
     def report_outcome(self, caller: Caller, request: pb.ReportOutcomeRequest) -> pb.ReportOutcomeResponse:
         batch, attempts = wire.decode(Batch, request.batch), wire.decode(Attempts, request.attempts)
-        outcome = OutcomeReport(batch, request.error, attempts, request.instructions)
+        outcome = OutcomeReport(batch, request.error, attempts, request.instructions, request.shown)
         result = self._sessions.report_outcome(caller, request.session_id, outcome, request.request_id)
         response = wire.encode(
             pb.ReportOutcomeResponse, stored=result.stored, attempts=result.attempts, cut_off=result.cut_off

@@ -1,7 +1,7 @@
 """How many tokens a context may hold, and how local counts become the model's."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tercet.errors import InvalidInput
 from tercet_server.context.policy import Policy
@@ -12,6 +12,7 @@ _OUTPUT_RESERVE = 20_000
 _BUFFER, _BUFFER_FULL_FROM = 13_000, 128_000
 _TRIGGER = 0.7
 _MARGIN = 1.05  # the ratio between two vocabularies moves with the mix of prose, code and schemas
+_SMALL_CONTEXT, _MAX_OVERHEAD = 300, 1000  # local tokens
 _MAX_FACTOR = 4.0  # a greater ratio means that the usage covers more than this context
 
 
@@ -32,9 +33,11 @@ class Sizing:
             raise InvalidInput("A model's name has at most 300 characters.")
 
     def or_else(self, last: "Sizing") -> "Sizing":
-        if self.budget or self.model or self.window:
+        """Naming a model starts afresh. Otherwise the last one stays, with its window and its output limit."""
+        if self.model:
             return self
-        return replace(last, max_output=self.max_output or last.max_output)
+        budget = self.budget or (None if self.window else last.budget)
+        return Sizing(budget, last.model, self.window or last.window, self.max_output or last.max_output)
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Budget:
     trigger: int
     window: int  # the policy's shares are shares of this
     window_source: str
-    max_output: int  # 0 where nothing is known of it
+    max_output: int  # 0 if the request sets no limit
 
 
 def plan_budget(model: Model, policy: Policy, explicit: int, max_output: int) -> Budget:
@@ -66,9 +69,20 @@ def plan_budget(model: Model, policy: Policy, explicit: int, max_output: int) ->
     return Budget(limit, trigger, model.window, model.window_source, output)
 
 
-def calibrated(factor: float, local_tokens: int, reported_tokens: int) -> float:
+def calibrated(factor: float, overhead: int, local_tokens: int, reported_tokens: int) -> tuple[float, int]:
+    """The new factor and overhead. `local_tokens` includes the old overhead.
+
+    What a small context costs beyond its count is mostly a chat template's fixed text, and says little of the ratio.
+    """
+    counted = local_tokens - overhead
+    if counted >= _SMALL_CONTEXT:
+        return _factor(factor, reported_tokens / local_tokens), overhead
+    excess = math.ceil(reported_tokens / factor) - counted
+    return factor, max(0, excess) if excess <= _MAX_OVERHEAD else overhead
+
+
+def _factor(factor: float, ratio: float) -> float:
     """Rises at once and falls by halves, since an undercount overflows and an overcount only wastes."""
-    ratio = reported_tokens / local_tokens
     if ratio > _MAX_FACTOR:
         return factor
     wanted = ratio * _MARGIN if ratio > 1 else 1.0

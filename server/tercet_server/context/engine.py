@@ -51,7 +51,7 @@ def _next_state(state: State, turn: Turn) -> State:
         prompt = [*prompt, origin.number] if origin.category is Category.PROMPT_CONTINUED else [origin.number]
     if tuple(prompt) != state.prompt:  # the text is compared, since the same prompt sent again is no change
         signature["system"] = fingerprint([part.text for part in turn.new if part.ref and part.ref.number in prompt])
-    signature["model"] = f"{turn.format.model.name} {turn.policy.template}"
+    signature["model"] = f"{turn.format.model.name} {turn.policy.template}{turn.format.model.cache_ttl}"
     signature["task"] = fingerprint(brief and (brief.goal, brief.criteria, brief.constraints))
     signature["sections"] = fingerprint(turn.setup.sections)
     loaded = tuple(sorted({*state.loaded_tools, *(name for part in turn.new for name in part.loads)}))

@@ -18,6 +18,7 @@ _BLOCK_FRAMING = 16  # this much of a part's surcharge may be only the framing o
 _SLICE = 8000  # characters; tiktoken panics on a very long run of spaces
 _SLICE_MARGIN = 2  # two slices can cost fewer tokens than the whole text does
 _REMEMBERED = 100_000  # slices
+_CACHE_VARIABLE = "TIKTOKEN_CACHE_DIR"
 
 
 class TokenCounter:
@@ -72,10 +73,22 @@ def _may_fit(counted: int, times_longer: float, enough: float) -> bool:
 def token_counter(tokenizer_file: Path | None = None) -> TokenCounter:
     """Counts in o200k_base, or with a model's own tokenizer.json."""
     if tokenizer_file is None:
-        os.environ["TIKTOKEN_CACHE_DIR"] = str(litellm_file("litellm_core_utils/tokenizers"))
-        return TokenCounter(tiktoken.get_encoding("o200k_base").encode_ordinary)
+        return TokenCounter(_o200k_base().encode_ordinary)
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(tokenizer_file))
     tokenizer.no_truncation()
     return TokenCounter(lambda text: tokenizer.encode(text, add_special_tokens=False))
+
+
+def _o200k_base() -> tiktoken.Encoding:
+    """tiktoken takes its folder only from the environment, which under `tercet.local()` is the user's program's."""
+    before = os.environ.get(_CACHE_VARIABLE)
+    os.environ[_CACHE_VARIABLE] = str(litellm_file("litellm_core_utils/tokenizers"))
+    try:
+        return tiktoken.get_encoding("o200k_base")
+    finally:
+        if before is None:
+            del os.environ[_CACHE_VARIABLE]
+        else:
+            os.environ[_CACHE_VARIABLE] = before

@@ -79,26 +79,39 @@ def with_paired_hosted_calls(
     rounds: Sequence[Round], open_before: Sequence[str], may_stay_open: bool
 ) -> tuple[list[Round], list[str]]:
     """Turns a hosted call or result without its other half into text. Also gives the calls left open at the end."""
-    hosted = [part for part in parts_of(rounds) if part.kind in _HOSTED]
-    if not hosted:
+    parts = parts_of(rounds)
+    if not open_before and not any(part.kind in _HOSTED or part.called_by for part in parts):
         return list(rounds), []
-    called = {part.call_id for part in hosted if part.kind is Kind.HOSTED_CALL}.union(open_before)
-    answered = {part.call_id for part in hosted if part.kind is Kind.HOSTED_RESULT}
-    last = rounds[-1].parts if may_stay_open else ()
-    still_open = [part.call_id for part in last if part.kind is Kind.HOSTED_CALL and part.call_id not in answered]
+    called = {part.call_id for part in parts if part.kind is Kind.HOSTED_CALL}.union(open_before)
+    answered = {part.call_id for part in parts if part.kind is Kind.HOSTED_RESULT}
+    still_open = [id for id in _open_at_the_end(rounds, open_before) if may_stay_open and id not in answered]
     valid = (called & answered).union(still_open)
 
     def paired(part: Part) -> Part:
+        if part.called_by and part.called_by not in valid:
+            return replace(part, called_by="")
         return _as_text(part) if part.kind in _HOSTED and part.call_id not in valid else part
 
     return [round.changed(paired) for round in rounds], still_open
 
 
+def _open_at_the_end(rounds: Sequence[Round], open_before: Sequence[str]) -> list[str]:
+    """The hosted calls after which nothing comes but replies, and the results of calls that their code made."""
+    ids = list(open_before)
+    for round in rounds:
+        callers = {part.called_by for part in round.parts}
+        ids = [id for id in ids if id in callers]
+        ids += [part.call_id for part in round.parts if part.kind is Kind.HOSTED_CALL]
+    return ids
+
+
 def may_follow_open_calls(open_hosted: Collection[str], parts: Sequence[Part]) -> bool:
-    """A hosted call that was left open must be answered by the model's very next message."""
+    """The model's very next message must answer a hosted call that was left open, or go on running its code."""
     if not open_hosted:
         return True
     answered = {part.call_id for part in parts if part.kind is Kind.HOSTED_RESULT}
+    if all(part.role in (Role.ASSISTANT, Role.TOOL) for part in parts):
+        answered |= {part.called_by for part in parts}
     return answered.issuperset(open_hosted) and parts[0].role is Role.ASSISTANT
 
 

@@ -91,9 +91,13 @@ class State:
     loaded_tools: tuple[str, ...] = ()
     open_hosted: tuple[str, ...] = ()  # the ids of hosted calls that have no result yet
     factor: float = 1.0  # the model's tokens for each token counted locally
+    overhead: int = 0  # local tokens that the provider adds to every request
     ceiling: int = 0  # a smaller window that the provider has named in an error
     refused_tokens: int = 0  # the local size of a context that the provider refused without giving figures
     media_from: int = 0  # the provider refused media, so that of earlier messages is not shown
+    cache_ttl: str = ""  # as the caller's own cache markers asked
+    container: str = ""  # the id of the container in which the provider last ran the model's code
+    container_expires: str = ""
 
 
 @dataclass(frozen=True)
@@ -103,7 +107,7 @@ class View:
     state: State = State()
     fragments: tuple[Fragment, ...] = ()
     omitted: tuple[Cut, ...] = ()  # by the last rewrite
-    tokens: int = REQUEST_TOKENS
+    counted_tokens: int = REQUEST_TOKENS
     size_bytes: int = 0
     by_zone: Mapping[str, int] = field(default_factory=Counter)
     by_role: Mapping[str, int] = field(default_factory=Counter)
@@ -112,6 +116,10 @@ class View:
     image_sides: tuple[int, ...] = ()
     copied: frozenset[str] = frozenset()  # the ids of the notes that tools' results show
     notes: Mapping[str, str] = field(default_factory=dict)  # by each note's id, the texts that show it
+
+    @property
+    def tokens(self) -> int:
+        return self.counted_tokens + self.state.overhead
 
     @property
     def has_summary(self) -> bool:
@@ -130,7 +138,7 @@ class View:
             self,
             state=state,
             fragments=(*self.fragments, *tail),
-            tokens=self.tokens + sum(fragment.tokens for fragment in tail),
+            counted_tokens=self.counted_tokens + sum(fragment.tokens for fragment in tail),
             size_bytes=self.size_bytes + sum(len(body) for fragment in tail for body in fragment.bodies),
             by_zone=by_zone,
             by_role=by_role,

@@ -1,22 +1,26 @@
 """`MessageFormat`: all that the rest of the server may ask about a provider's JSON."""
 
 import hashlib
+import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, ClassVar
 
 from tercet import jsontext
 from tercet.errors import InvalidInput
+from tercet_server.formats import tools
+from tercet_server.formats.attachments import Attachment, attachment_in, images_in
 from tercet_server.formats.errors import Overflow, overflow_in
-from tercet_server.formats.fields import CACHE_KEYS
-from tercet_server.formats.model_table import Model
+from tercet_server.formats.fields import CACHE_KEYS, MCP_ONLY, blocks_of, without
+from tercet_server.formats.model_table import Model, rules_for
 from tercet_server.formats.parts import Json, Part, Role
 from tercet_server.formats.tools import Toolset
 
 ERASED = "[erased]"
+_TTL = re.compile(r"\d{1,3}[mh]")
 
 
 class Slot(StrEnum):
@@ -46,6 +50,8 @@ class Unwrapped:
     usage: int = 0
     cut_off: bool = False
     paused: bool = False  # the provider wants the conversation sent again as it is
+    container: str = ""  # the id of the container in which the provider ran the model's code
+    container_expires: str = ""
 
 
 class MessageFormat(ABC):
@@ -56,12 +62,17 @@ class MessageFormat(ABC):
     resumes_hosted_calls = False  # a request may end on a hosted call that has no result yet
     binds_reasoning = False  # reasoning is valid only after the exact prefix that produced it
     needs_reasoning = False  # every reply must keep its reasoning
-    max_unstreamed_output = 10**9
+    needs_output_limit = False
+    _usual_family = ""  # of a model whose name shows none
+    _text_type = "text"
+    _own_media: ClassVar[Mapping[str, str]] = {}  # by the type of a block, a key that it has in this format
     _valid_id = re.compile(r".{1,40}")
     _max_images, _max_bytes = 500, 45_000_000
 
     def __init__(self, model: Model, template: str = "auto") -> None:
-        self.model = model
+        self.model, self.rules = model, rules_for(model.name, self._usual_family)
+        self.binds_reasoning, self.needs_reasoning = self.rules.binds_reasoning, self.rules.requires_reasoning
+        self._claude_marker = {"type": "ephemeral", **({"ttl": model.cache_ttl} if model.cache_ttl else {})}
 
     @classmethod
     @abstractmethod
@@ -84,11 +95,47 @@ class MessageFormat(ABC):
         """Where the system text goes, and its JSON values."""
 
     @abstractmethod
-    def toolset(self, tools: Sequence[Any], loaded: Collection[str]) -> Toolset: ...
+    def toolset(self, given: Sequence[Any], loaded: Collection[str]) -> Toolset: ...
 
     @abstractmethod
-    def options(self, max_output: int, cache_key: str) -> Json:
+    def options(self, max_output: int, cache_key: str, container: str = "") -> Json:
         """The request's other fields."""
+
+    @abstractmethod
+    def media_block(self, attachment: Attachment) -> Json | None:
+        """None if the provider takes nothing of the kind."""
+
+    def renamed_tools(self, given: Sequence[Json]) -> dict[str, str]:
+        return tools.renamed(given, self.rules.max_tool_name)
+
+    def uses_container(self, given: Sequence[Json]) -> bool:
+        """Whether one of these tools runs code in a container that later requests can name."""
+        return False
+
+    def closing_marker(self) -> Json | None:
+        """The cache marker for the request's last block, where no top-level field can stand for it."""
+        return None
+
+    def with_marker(self, message: bytes, marker: Json) -> bytes:
+        """A finished message, with Claude's cache marker on its last block."""
+        value = json.loads(message)
+        if not (
+            blocks := blocks_of(value["content"]) if isinstance(value.get("content"), str) else value.get("content")
+        ):
+            return message
+        return jsontext.dump(value | {"content": [*blocks[:-1], blocks[-1] | {"cache_control": marker}]})
+
+    def cache_ttl(self, holders: Iterable[Any]) -> str:
+        """A lifetime other than the default, if a cache marker on these messages, tools or their blocks has one."""
+        if self.rules.cache_markers != "claude":
+            return ""
+        for holder in holders:
+            blocks = holder.get("content") or holder.get("system") if isinstance(holder, dict) else None
+            for item in (holder, *(blocks if isinstance(blocks, list) else ())):
+                marker = item.get("cache_control") if isinstance(item, dict) else None
+                if isinstance(marker, dict) and _TTL.fullmatch(ttl := str(marker.get("ttl"))) and ttl != "5m":
+                    return ttl
+        return ""
 
     def encode_tools(self, definitions: list[Json]) -> tuple[Slot, Any]:
         """Where the tools go, and their JSON value."""
@@ -129,6 +176,11 @@ class MessageFormat(ABC):
             counts = [usage.get(key) for key in keys]
         return sum(count for count in counts if isinstance(count, int) and 0 < count < 10**9)
 
+    def context_tokens(self, usage: Any) -> int:
+        """The prompt's tokens, or 0 where the provider ran tools itself and added up several passes over it."""
+        used = usage.get("server_tool_use") if isinstance(usage, dict) else None
+        return 0 if isinstance(used, dict) and any(used.values()) else self.input_tokens(usage)
+
     def overflow(self, error: str) -> Overflow | None:
         """What a provider's error says about a request that was too large. None for any other error."""
         return overflow_in(error)
@@ -162,6 +214,25 @@ class MessageFormat(ABC):
     def accepts(self, image_sides: Sequence[int], size_bytes: int) -> bool:
         """Whether a request with these images and this size is within the provider's limits."""
         return len(image_sides) <= self._max_images and size_bytes <= self._max_bytes
+
+    def _adopted(self, block: Json) -> Json:
+        """An image, document or sound from MCP, LangChain or another provider, as this provider takes it."""
+        if self._own_media.get(block["type"]) in block:
+            return block
+        attachment = attachment_in(block)
+        return (attachment and self.media_block(attachment)) or block
+
+    def _result_blocks(self, content: Any) -> list[Json]:
+        """The blocks of a tool's result. Tools give images in many shapes, and none may be sent as text."""
+        blocks = []
+        for block in blocks_of(content, self._text_type):
+            if block["type"] in ("text", self._text_type) and isinstance(block.get("text"), str):
+                text, images = images_in(block["text"])
+                plain = without(block, *MCP_ONLY) | {"type": self._text_type, "text": text}
+                blocks += [*([plain] if text or not images else []), *images]
+            else:
+                blocks.append(block)
+        return [self._adopted(block) for block in blocks]
 
 
 def _essentials(value: Any, depth: int) -> Any:

@@ -1,13 +1,15 @@
 """OpenAI's Chat Completions, and the providers and chat templates that speak it."""
 
 import re
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar
 
 from tercet.errors import InvalidInput
 from tercet_server.formats import media, tools
+from tercet_server.formats.attachments import Attachment
 from tercet_server.formats.base import Edge, MessageFormat, Neighbour, Slot, Unwrapped
 from tercet_server.formats.fields import (
+    MCP_ONLY,
     as_instruction,
     blocks_of,
     envelope,
@@ -18,31 +20,29 @@ from tercet_server.formats.fields import (
     with_extra_tokens,
     without,
     without_blank_text,
+    without_broken_calls,
 )
 from tercet_server.formats.model_table import Model
 from tercet_server.formats.parts import Json, Kind, Part, Role
 from tercet_server.formats.tools import Toolset
 
 _KNOWN = ("role", "content", "tool_calls", "tool_call_id", "reasoning_content")
-_MISTRAL = ("mistral", "mixtral", "codestral", "devstral", "magistral", "ministral", "pixtral")
-_GEMINI_SIGNED = re.compile(r"gemini-[3-9]")
+# A reply has these, but a request may not: Groq refuses them. An audio reply goes back as its transcript.
+_REPLY_ONLY = ("parsed", "annotations", "audio")
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 EXPLICIT_BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 
 
 class Chat(MessageFormat):
+    _own_media: ClassVar[Mapping[str, str]] = {"image_url": "image_url", "file": "file", "input_audio": "input_audio"}
+
     def __init__(self, model: Model, template: str = "auto") -> None:
         super().__init__(model)
-        if template not in ("free", "alternating", "no_system"):
-            strict = model.is_one_of("qwen", "gemma", "llama-2", "llama2", *_MISTRAL)
-            template = "no_system" if model.is_one_of("gemma-2", "gemma2") else "alternating" if strict else "free"
-        self._template = template
-        # DeepSeek refuses a reply without its reasoning, and most others ignore it. Claude's rules are its own.
-        self.needs_reasoning = not model.claude
-        self.binds_reasoning = (model.claude or (0, 0)) >= (5, 1)
-        self._marks_cache = model.takes_gpt_cache_marks
-        if model.is_one_of(*_MISTRAL):
-            self._valid_id = re.compile(r"[a-zA-Z0-9]{9}")
+        self._template = template if template in ("free", "alternating", "no_system") else self.rules.template
+        self.needs_reasoning = self.rules.keeps_old_reasoning
+        self._valid_id = re.compile(self.rules.call_id)
+        markers = {"gpt": EXPLICIT_BREAKPOINT, "claude": {"cache_control": self._claude_marker}}
+        self._breakpoint = markers.get(self.rules.cache_markers, {})
 
     @classmethod
     def recognises(cls, request: Json, messages: Sequence[Json]) -> bool:
@@ -54,7 +54,8 @@ class Chat(MessageFormat):
         choice = next(iter(field(element, "choices", list)), None)
         message = field(choice, "message", dict)
         cut_off = field(choice, "finish_reason", str, "") == "length"
-        return Unwrapped([message], self.input_tokens(element.get("usage")), cut_off)
+        searched = bool(message.get("annotations") or message.get("executed_tools"))  # the usage covers what it read
+        return Unwrapped([message], 0 if searched else self.context_tokens(element.get("usage")), cut_off)
 
     def decode(self, message: Json) -> list[Part]:
         role = role_of(message)
@@ -62,7 +63,9 @@ class Chat(MessageFormat):
             raise InvalidInput("`role` must be system, developer, user, assistant or tool")
         if role is not Role.ASSISTANT and "content" not in message:
             raise InvalidInput("`content` is missing")
-        parts = [self._block(block, role) for block in blocks_of(message.get("content"))]
+        content = message.get("content")
+        blocks = self._result_blocks(content) if role is Role.TOOL else map(self._adopted, blocks_of(content))
+        parts = [self._block(block, role) for block in blocks]
         if role is Role.TOOL:
             text = "\n".join(part.text for part in parts if part.text)
             pictures = tuple(item for part in parts for item in part.media)
@@ -71,12 +74,13 @@ class Chat(MessageFormat):
         else:
             parts = without_blank_text(parts)
         if role is Role.ASSISTANT:
-            if not parts and (refusal := field(message, "refusal", str, "")):
-                parts.append(Part(Kind.TEXT, role, refusal))
+            transcript = field(field(message, "audio", dict, {}), "transcript", str, "")
+            if not parts and (said := field(message, "refusal", str, "") or transcript):
+                parts.append(Part(Kind.TEXT, role, said))
             parts += [_call(call) for call in field(message, "tool_calls", list, [])]
             if parts and (reasoning := field(message, "reasoning_content", str, "")):
                 parts.insert(0, Part(Kind.REASONING, role, reasoning))
-        return with_extra_tokens(parts, message, *_KNOWN)
+        return with_extra_tokens(parts, message, *_KNOWN, *_REPLY_ONLY)
 
     def speaker(self, message: Json) -> str:
         name = message.get("name")
@@ -88,9 +92,10 @@ class Chat(MessageFormat):
                 return Part(Kind.TEXT, role, field(block, "text", str), raw=block)
             case "image_url":
                 source = field(block, "image_url", dict)
-                item = media.image(block, field(source, "url", str), source.get("detail"), self.model, claude=False)
+                item = media.image(block, field(source, "url", str), source.get("detail"), self.rules)
             case "file":
-                item = media.document(block, field(field(block, "file", dict), "file_data", str, ""), self.model)
+                data = field(field(block, "file", dict), "file_data", str, "")
+                item = media.document(block, data, self.rules, self.model.window)
             case "input_audio":
                 item = media.sound(block, field(field(block, "input_audio", dict), "data", str))
             case "tool_use" | "tool_result" | "input_text" | "output_text":
@@ -102,6 +107,7 @@ class Chat(MessageFormat):
         return Part(Kind.MEDIA, role, media=(item,), raw=block)
 
     def encode(self, parts: Sequence[Part], *, breakpoint: bool = False) -> list[Json]:
+        parts = without_broken_calls(parts)
         spoken = [part for part in parts if part.kind is not Kind.RESULT]
         results = [part for part in parts if part.kind is Kind.RESULT]
         messages = (
@@ -117,7 +123,8 @@ class Chat(MessageFormat):
 
     def _message(self, parts: Sequence[Part], breakpoint: bool) -> Json:
         role, free = parts[0].role, self._template == "free"
-        message = envelope(parts, *_KNOWN, "name") or {"role": role}
+        given = without(envelope(parts, *_KNOWN, "name"), *_REPLY_ONLY) or {"role": role}
+        message = {key: value for key, value in given.items() if value is not None or key == "content"}
         if role is Role.SYSTEM and not free:
             message["role"] = "user"
         blocks = [
@@ -127,21 +134,21 @@ class Chat(MessageFormat):
             for part in parts
             if part.kind not in (Kind.CALL, Kind.REASONING)
         ]
-        if breakpoint and self._marks_cache and blocks[-1]["type"] == "text":
-            message["content"] = [*blocks[:-1], blocks[-1] | EXPLICIT_BREAKPOINT]
+        if breakpoint and self._breakpoint and blocks[-1]["type"] == "text":
+            message["content"] = [*blocks[:-1], blocks[-1] | self._breakpoint]
         elif len(blocks) == 1 and blocks[0]["type"] == "text" and not isinstance(message.get("content"), list):
             message["content"] = blocks[0]["text"]
         elif blocks or message.get("content") not in (None, ""):
             message["content"] = blocks or None
-        if calls := [_encoded_call(part) for part in parts if part.kind is Kind.CALL]:
-            if _GEMINI_SIGNED.search(self.model.name) and "extra_content" not in calls[0]:
+        if calls := [_encoded_call(part, self.rules.max_tool_name) for part in parts if part.kind is Kind.CALL]:
+            if self.rules.signs_calls and "extra_content" not in calls[0] and "__thought__" not in calls[0]["id"]:
                 calls[0]["extra_content"] = _UNSIGNED
             message["tool_calls"] = calls
         else:
             message.pop("tool_calls", None)
         if parts[0].kind is Kind.REASONING:
             message["reasoning_content"] = parts[0].text
-        elif role is Role.ASSISTANT and self.model.is_one_of("deepseek"):
+        elif role is Role.ASSISTANT and self.rules.requires_reasoning:
             message["reasoning_content"] = ""
         elif message.get("reasoning_content"):
             del message["reasoning_content"]
@@ -158,7 +165,7 @@ class Chat(MessageFormat):
     def encode_system(self, text: str, prompt: Sequence[Part]) -> tuple[Slot, list[Any]]:
         given = prompt[0].origin.raw["role"] if prompt and prompt[0].origin else "system"
         role = {"free": given, "alternating": "system", "no_system": "user"}[self._template]
-        content = [{"type": "text", "text": text, **EXPLICIT_BREAKPOINT}] if self._marks_cache else text
+        content = [{"type": "text", "text": text, **self._breakpoint}] if self._breakpoint else text
         return Slot.MESSAGES, [{"role": role, "content": content}]
 
     def bridge(self, before: Neighbour, after: Neighbour) -> Role | None:
@@ -172,16 +179,40 @@ class Chat(MessageFormat):
         return Role.USER if spoke in (Edge.START, Role.ASSISTANT) else None
 
     def toolset(self, given: Sequence[Any], loaded: Collection[str]) -> Toolset:
-        shown = tools.by_name_only(tools.in_order(given, _declare, "function"), loaded, _declare)
+        defined = tools.in_order(given, _declare, "function", self.rules.max_tool_name)
+        shown = tools.by_name_only(defined, loaded, _declare)
+        most = self.rules.max_tools or len(shown)
+        if len(shown) > most:
+            if len(unloaded := tools.by_name_only(defined, (), _declare)) > most:
+                raise InvalidInput(
+                    f"{self.model.name} takes at most {most} tools, and these are {len(unloaded)}. "
+                    'Mark the rarely used ones with "defer_loading": true, or leave them out.'
+                )
+            # The model has loaded more than fit. The others stay listed by name.
+            shown = tools.by_name_only(defined, sorted(loaded)[: most - len(unloaded)], _declare)
         return tools.billed(shown, shown, 12)
 
-    def options(self, max_output: int, cache_key: str) -> Json:
-        key = "max_completion_tokens" if self.model.gpt else "max_tokens"
-        return {"model": self.model.name, key: max_output, "prompt_cache_key": self.model.gpt and cache_key}
+    def options(self, max_output: int, cache_key: str, container: str = "") -> Json:
+        cache = self.rules.takes_cache_key and cache_key
+        return {"model": self.model.name, self.rules.output_key: max_output, "prompt_cache_key": cache}
+
+    def closing_marker(self) -> Json | None:
+        return self._breakpoint.get("cache_control")
+
+    def media_block(self, attachment: Attachment) -> Json | None:
+        if attachment.kind == "image":
+            return {"type": "image_url", "image_url": {"url": attachment.url}}
+        if not attachment.data:
+            return None
+        if attachment.kind == "sound":
+            encoding = attachment.media_type.removeprefix("audio/").replace("mpeg", "mp3")
+            return {"type": "input_audio", "input_audio": {"data": attachment.data, "format": encoding}}
+        return {"type": "file", "file": {"filename": attachment.name, "file_data": attachment.url}}
 
 
-def _declare(name: str, description: str, schema: Any) -> Json:
-    return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
+def _declare(name: str, description: str, schema: Any, strict: bool) -> Json:
+    function = {"name": name, "description": description, "parameters": schema}
+    return {"type": "function", "function": function | ({"strict": True} if strict else {})}
 
 
 def _keys(call: Any) -> tuple[str, str]:
@@ -198,15 +229,18 @@ def _call(call: Any) -> Part:
     )
 
 
-def _encoded_call(part: Part) -> Json:
+def _encoded_call(part: Part, longest_name: int) -> Json:
     outer, inner = _keys(part.raw)
     # The OpenAI SDK's parsing helpers add a copy of the arguments, which the API refuses.
     function = without(part.raw[outer], "parsed_arguments") | {inner: part.text}
-    return {**part.raw, "id": part.call_id, "type": outer, outer: function}
+    function["name"] = tools.sent_name(part.name, longest_name)
+    return {**without(part.raw, "index"), "id": part.call_id, "type": outer, outer: function}
 
 
 def _result(part: Part) -> Json:
     message = envelope([part], *_KNOWN, "name") | {"role": "tool", "tool_call_id": part.call_id}
     given = message.get("content")
-    as_given = isinstance(given, list) and given and not part.whole and all(block["type"] == "text" for block in given)
-    return message | {"content": blocks_of(given) if as_given else part.text}
+    as_given = isinstance(given, list) and given and not (part.whole or part.media)
+    if as_given and all(block["type"] == "text" for block in blocks_of(given)):
+        return message | {"content": [without(block, *MCP_ONLY) for block in blocks_of(given)]}
+    return message | {"content": part.text}

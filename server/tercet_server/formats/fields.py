@@ -1,5 +1,6 @@
 """Reads and checks the fields of a provider's JSON. Only the formats use this."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ T = TypeVar("T")
 
 MARK = "tercet"  # the key under which a caller marks a message
 CACHE_KEYS = ("cache_control", "prompt_cache_breakpoint")  # the callers' own would exceed the providers' limit of four
+MCP_ONLY = ("annotations", "meta", "_meta")  # on a text block that an MCP tool gave
 
 _TYPE_NAMES: dict[type, str] = {str: "a string", list: "a list", dict: "an object"}
 
@@ -86,9 +88,25 @@ def envelope(parts: Sequence[Part], *known: str) -> Json:
         return {}
     if any(part.whole for part in parts):
         return {key: value for key, value in origin.raw.items() if key in known}
-    return without(origin.raw, MARK)
+    return without(origin.raw, MARK, *CACHE_KEYS)
 
 
 def as_instruction(part: Part) -> str:
     """A late system text, for a model that takes the system role only at the start."""
     return delimited("instruction", part.text) if part.role is Role.SYSTEM else part.text
+
+
+def without_broken_calls(parts: Sequence[Part]) -> list[Part]:
+    """Leaves out a call with half its JSON and no result, as a broken stream leaves one. Many servers refuse it."""
+    unanswered = {part.call_id for part in parts if part.kind is Kind.RESULT and not part.ref}
+    calls = (part for part in parts if part.kind is Kind.CALL and part.call_id in unanswered)
+    broken = {call.call_id for call in calls if _is_half_json(call.text)}
+    return [part for part in parts if part.call_id not in broken or part.kind not in (Kind.CALL, Kind.RESULT)]
+
+
+def _is_half_json(arguments: str) -> bool:
+    try:
+        json.loads(arguments)
+    except (ValueError, RecursionError):
+        return arguments.lstrip()[:1] in ("", "{")
+    return False

@@ -7,38 +7,44 @@ from typing import Any
 
 from PIL import Image
 
-from tercet_server.formats.model_table import Model
+from tercet_server.formats.model_table import Rules
 from tercet_server.formats.parts import Media
+from tercet_server.formats.pdf import Pdf
 
 _UNSEEN_SIDE = 2000  # an image behind a URL is priced as a large one
-_UNSEEN_PAGES = 10
-_PAGE_TOKENS = 4600  # its text, and a picture of it
+_UNSEEN_PAGES, _UNSEEN_PAGE_TEXT = 10, 1000
+_SAMPLED_PAGES = 8  # reading a page's text takes tens of milliseconds
+_BYTES_PER_TOKEN = 3.5
 _CLAUDE_IMAGE_BYTES, _CLAUDE_IMAGE_SIDE = 5 * 2**20, 8000
 
 
-def image(block: Any, data: str, detail: Any, model: Model, claude: bool) -> Media:
+def image(block: Any, data: str, detail: Any, rules: Rules) -> Media:
     """`data` is base64, a data URL, or anything else for an image that only the provider will see."""
-    width, height = _size(_decoded(data)) or (_UNSEEN_SIDE, _UNSEEN_SIDE)
-    if claude or model.claude:
-        tokens = _claude_tokens(width, height, model)
-        refused = len(data) > _CLAUDE_IMAGE_BYTES or max(width, height) > _CLAUDE_IMAGE_SIDE
-    else:
-        tokens = _openai_tokens(width, height, detail, model)
-        refused = (model.gpt or (0, 0)) >= (5, 6) and tokens > 30_000 * 1.2
+    width, height = _size(decoded(data)) or (_UNSEEN_SIDE, _UNSEEN_SIDE)
+    tokens = _image_tokens(width, height, str(detail), rules)
+    too_large = len(data) > _CLAUDE_IMAGE_BYTES or max(width, height) > _CLAUDE_IMAGE_SIDE
+    refused = too_large if rules.image_squares else tokens > rules.max_image_tokens
     return Media("image", max(tokens, 85), len(data), block, max(width, height), refused)
 
 
-def document(block: Any, data: str, model: Model) -> Media:
-    pages = _pages(_decoded(data))
-    refused = bool(model.claude) and pages > (600 if model.window >= 1_000_000 else 100)
-    return Media("document", pages * _PAGE_TOKENS, len(data), block, refused=refused)
+def document(block: Any, data: str, rules: Rules, window: int) -> Media:
+    """A PDF costs a picture of each page, and with most providers also its text."""
+    content = decoded(data)
+    if content and not content.startswith(b"%PDF"):
+        return Media("document", math.ceil(len(content) / _BYTES_PER_TOKEN), len(data), block)
+    pdf = Pdf(content) if content else None
+    pages = len(pdf) if pdf else _UNSEEN_PAGES
+    text = 0 if not rules.bills_page_text else _text_tokens_per_page(pdf) if pdf else _UNSEEN_PAGE_TEXT
+    # A picture's price is in the model's tokens already, and every local count is multiplied by the factor.
+    tokens = math.ceil(pages * (rules.page_tokens / rules.starting_factor + text))
+    return Media("document", tokens, len(data), block, refused=pages > rules.max_pages[window >= 1_000_000])
 
 
 def sound(block: Any, data: str) -> Media:
     return Media("sound", 100 + len(data) // 200, len(data), block)
 
 
-def _decoded(data: str) -> bytes:
+def decoded(data: str) -> bytes:
     try:
         return base64.b64decode(data.rpartition("base64,")[2], validate=True)
     except ValueError:
@@ -55,29 +61,19 @@ def _size(content: bytes) -> tuple[int, int] | None:
         return None
 
 
-def _pages(content: bytes) -> int:
-    if not content.startswith(b"%PDF"):
-        return max(1, len(content) // 10_000) if content else _UNSEEN_PAGES
-    import pypdf  # slow to import, and few sessions need it
-
-    try:
-        return max(1, len(pypdf.PdfReader(io.BytesIO(content)).pages))
-    except Exception:  # a damaged file raises anything; the provider will judge it
-        return _UNSEEN_PAGES
+def _text_tokens_per_page(pdf: Pdf) -> float:
+    sample = range(1, len(pdf) + 1, math.ceil(len(pdf) / _SAMPLED_PAGES))
+    return sum(len(pdf.text(number).encode()) for number in sample) / len(sample) / _BYTES_PER_TOKEN
 
 
-def _claude_tokens(width: int, height: int, model: Model) -> int:
-    side, most = (1568, 1568) if model.claude and model.claude < (4, 7) else (2576, 4784)
-    scale = min(1, side / max(width, height))
-    return min(most, math.ceil(width * scale / 28) * math.ceil(height * scale / 28))
-
-
-def _openai_tokens(width: int, height: int, detail: Any, model: Model) -> int:
-    generation = model.gpt or (4, 0)
-    if generation >= (5, 2):
-        original = detail == "original" or (detail != "high" and generation >= (5, 5))
-        most = 6144 if generation == (5, 2) else 2500 if not original else 10_000 if generation < (5, 6) else math.inf
+def _image_tokens(width: int, height: int, detail: str, rules: Rules) -> int:
+    if rules.image_squares:
+        side, most = rules.image_squares
+        scale = min(1, side / max(width, height))
+        return min(most, math.ceil(width * scale / 28) * math.ceil(height * scale / 28))
+    if rules.image_patches:
+        most = rules.image_patches.get(detail, rules.image_patches["auto"])
         return math.ceil(1.2 * min(most, math.ceil(width / 32) * math.ceil(height / 32)))
-    base, tile = (2833, 5667) if model.is_one_of("4o-mini") else (70, 140) if generation >= (5, 0) else (85, 170)
+    base, tile = rules.image_tiles
     scale = min(1, 2048 / max(width, height), 768 / min(width, height))
     return base if detail == "low" else base + tile * math.ceil(width * scale / 512) * math.ceil(height * scale / 512)

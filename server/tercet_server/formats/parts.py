@@ -106,6 +106,7 @@ class Part:
     joins: bool = False  # it continues the reply before it, though it is a message of its own
     item_id: str = ""  # the provider's, which may stand only once in a request
     follows_reasoning: bool = False  # the provider refuses it once the reasoning before it has gone
+    called_by: str = ""  # the id of the hosted call whose code made this call
     loads: tuple[str, ...] = ()  # the deferred tools that it brings in
     sources: tuple[str, ...] = ()  # the notes, task or other session's message that a tool of Tercet's copied into it
     origin: Origin | None = None  # None where Tercet wrote it

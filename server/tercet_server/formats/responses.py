@@ -1,13 +1,14 @@
 """OpenAI's Responses."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
+from typing import Any, ClassVar
 
 from tercet.errors import InvalidInput
 from tercet_server.formats import media, tools
+from tercet_server.formats.attachments import Attachment
 from tercet_server.formats.base import MessageFormat, Slot, Unwrapped
 from tercet_server.formats.chat import EXPLICIT_BREAKPOINT
 from tercet_server.formats.fields import (
@@ -22,6 +23,7 @@ from tercet_server.formats.fields import (
     with_extra_tokens,
     without,
     without_blank_text,
+    without_broken_calls,
 )
 from tercet_server.formats.parts import Json, Kind, Part, Role
 from tercet_server.formats.tools import Toolset
@@ -34,13 +36,16 @@ _CLIENT_ITEMS = {
     "agent_message": Role.USER,
 }
 _CLIENT_CALLS = ("computer_call", "shell_call", "local_shell_call", "apply_patch_call", "tool_search_call")
+_NO_ID = "__fake_id__"  # the Agents SDK gives it to every item from a model that is not behind Responses
 _OWN_TYPES = {"function_call", "function_call_output", "reasoning", "input_text", "output_text", "input_image"}
 
 
 class Responses(MessageFormat):
     messages_key = "input"
     system_key = "instructions"
-    _valid_id = re.compile(r".{1,64}")
+    _valid_id = re.compile(r".{1,64}|.{1,60}__thought__.+")  # the second is litellm's, with Gemini's signature
+    _text_type = "input_text"
+    _own_media: ClassVar[Mapping[str, str]] = {"input_image": "type", "input_file": "type", "input_audio": "type"}
 
     @classmethod
     def recognises(cls, request: Json, messages: Sequence[Json]) -> bool:
@@ -53,13 +58,15 @@ class Responses(MessageFormat):
         ):
             return Unwrapped([element])
         cut_off = field(element, "incomplete_details", dict, {}).get("reason") == "max_output_tokens"
-        return Unwrapped(field(element, "output", list), self.input_tokens(element.get("usage")), cut_off)
+        output = field(element, "output", list)
+        calls = {kind for kind in types_in([item for item in output if isinstance(item, dict)]) if "_call" in kind}
+        ran_tools = calls.difference(_ARGUMENTS, _CLIENT_CALLS)  # then the usage adds up several passes
+        return Unwrapped(output, 0 if ran_tools else self.context_tokens(element.get("usage")), cut_off)
 
     def decode(self, message: Json) -> list[Part]:
         parts = self._item(without(message, MARK), field(message, "type", str, "message"))
-        return [
-            replace(part, joins=part.role is Role.ASSISTANT, item_id=field(message, "id", str, "")) for part in parts
-        ]
+        id = field(message, "id", str, "").removeprefix(_NO_ID)
+        return [replace(part, joins=part.role is Role.ASSISTANT, item_id=id) for part in parts]
 
     def _item(self, item: Json, kind: str) -> list[Part]:
         if kind == "message":
@@ -70,7 +77,10 @@ class Responses(MessageFormat):
             call = Part(Kind.CALL, Role.ASSISTANT, arguments, name, call_id, raw=item, loads=loads)
             return [] if item.get("status") == "incomplete" else [call]
         if kind.removesuffix("_output") in _ARGUMENTS:
-            inner = [self._block(block, Role.TOOL) for block in blocks_of(item.get("output"), "input_text")]
+            blocks = self._result_blocks(item.get("output"))
+            if blocks != blocks_of(item.get("output"), "input_text"):
+                item = item | {"output": blocks}
+            inner = [self._block(block, Role.TOOL) for block in blocks]
             text, pictures = "\n".join(p.text for p in inner if p.text), tuple(m for p in inner for m in p.media)
             call_id = field(item, "call_id", str)
             return [
@@ -92,6 +102,9 @@ class Responses(MessageFormat):
         if isinstance(output, dict) and isinstance(output.get("image_url"), str):  # a screenshot
             block = {"type": "input_image", "image_url": output["image_url"], "detail": "auto"}
             part = replace(part, text=json_text(without(item, "output")), media=self._block(block, Role.TOOL).media)
+        if kind == "image_generation_call" and (data := field(item, "result", str, "")):
+            picture = self.media_block(Attachment("image", f"image/{item.get('output_format') or 'png'}", data)) or {}
+            part = replace(part, text=json_text(without(item, "result")), media=self._block(picture, Role.TOOL).media)
         if call_id and kind in _CLIENT_CALLS:
             return replace(part, kind=Kind.HOSTED_CALL, name=kind)
         return replace(part, kind=Kind.HOSTED_RESULT) if call_id and kind.endswith("_output") else part
@@ -102,21 +115,22 @@ class Responses(MessageFormat):
             raise InvalidInput("`role` must be system, developer, user or assistant, with calls as items of their own")
         if "content" not in item:
             raise InvalidInput("`content` is missing")
-        parts = [self._block(block, role) for block in blocks_of(item["content"], _text_type(role))]
+        parts = [self._block(self._adopted(block), role) for block in blocks_of(item["content"], _text_type(role))]
         return with_extra_tokens(without_blank_text(parts), item, *_KNOWN)
 
     def _block(self, block: Json, role: Role) -> Part:
         if block["type"] in ("input_text", "output_text", "text"):
             return Part(Kind.TEXT, role, field(block, "text", str), raw=block)
         if block["type"] == "input_image":
-            item = media.image(block, field(block, "image_url", str, ""), block.get("detail"), self.model, claude=False)
+            item = media.image(block, field(block, "image_url", str, ""), block.get("detail"), self.rules)
         elif block["type"] == "input_file":
-            item = media.document(block, field(block, "file_data", str, ""), self.model)
+            item = media.document(block, field(block, "file_data", str, ""), self.rules, self.model.window)
         else:
             return unknown(block, role)
         return Part(Kind.MEDIA, role, media=(item,), raw=block)
 
     def encode(self, parts: Sequence[Part], *, breakpoint: bool = False) -> list[Json]:
+        parts = without_broken_calls(parts)
         custom = {part.call_id for part in parts if part.kind is Kind.CALL and part.raw["type"] == "custom_tool_call"}
         runs = [
             list(run) for _, run in groupby(parts, lambda part: id(part) if part.kind is Kind.RESULT else part.origin)
@@ -136,21 +150,22 @@ class Responses(MessageFormat):
             elif first.kind is Kind.RESULT:
                 items.append(_output(first, first.call_id in custom))
             elif first.kind is Kind.CALL:
-                call = without(first.raw, "parsed_arguments", *(() if reasoned else ("id",)))
+                call = _without_id(without(first.raw, "parsed_arguments"), keep=reasoned)
+                call["name"] = tools.sent_name(first.name, self.rules.max_tool_name)
                 items.append(call | {"call_id": first.call_id, _ARGUMENTS[call["type"]]: first.text})
             elif first.raw is not None and first.origin and first.origin.raw.get("type", "message") != "message":
                 items.append(first.raw)
             else:
-                marked = breakpoint and self.model.takes_gpt_cache_marks
-                items.append(without(_message(run, marked), *(() if reasoned else ("id",))))
+                marked = breakpoint and self.rules.cache_markers == "gpt"
+                items.append(_without_id(_message(run, marked), keep=reasoned))
         return items
 
     def encode_system(self, text: str, prompt: Sequence[Part]) -> tuple[Slot, list[Any]]:
         return Slot.SYSTEM, [text]
 
     def toolset(self, given: Sequence[Any], loaded: Collection[str]) -> Toolset:
-        defined = tools.in_order(given, _declare, "parameters")
-        if (self.model.gpt or (0, 0)) < (5, 4):
+        defined = tools.in_order(given, _declare, "parameters", self.rules.max_tool_name)
+        if not self.rules.searches_tools:
             defined = tools.by_name_only(defined, loaded, _declare)
         elif any(map(tools.is_deferred, defined)) and all(tool.get("type") != "tool_search" for tool in defined):
             defined.append({"type": "tool_search"})
@@ -158,13 +173,26 @@ class Responses(MessageFormat):
         read = [without(tool, "parameters") if tools.is_deferred(tool) else tool for tool in defined]
         return tools.billed(defined, read, 12)
 
-    def options(self, max_output: int, cache_key: str) -> Json:
-        cache = self.model.gpt and cache_key
+    def options(self, max_output: int, cache_key: str, container: str = "") -> Json:
+        cache = self.rules.takes_cache_key and cache_key
         return {"model": self.model.name, "max_output_tokens": max_output, "prompt_cache_key": cache}
 
+    def media_block(self, attachment: Attachment) -> Json | None:
+        if attachment.kind == "image":
+            return {"type": "input_image", "image_url": attachment.url, "detail": "auto"}
+        if attachment.kind == "sound":
+            return None
+        inline = {"filename": attachment.name, "file_data": attachment.url}
+        return {"type": "input_file", **(inline if attachment.data else {"file_url": attachment.url})}
 
-def _declare(name: str, description: str, schema: Any) -> Json:
-    return {"type": "function", "name": name, "description": description, "parameters": schema, "strict": False}
+
+def _declare(name: str, description: str, schema: Any, strict: bool) -> Json:
+    return {"type": "function", "name": name, "description": description, "parameters": schema, "strict": strict}
+
+
+def _without_id(item: Json, keep: bool) -> Json:
+    """An item that has its id is refused without the reasoning that came before it."""
+    return item if keep or item.get("id") == _NO_ID else without(item, "id")
 
 
 def _text_type(role: Role) -> str:

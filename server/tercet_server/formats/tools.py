@@ -1,6 +1,9 @@
 """Tool definitions: checked, put in a stable order, and held back until the model asks for them."""
 
+import functools
+import hashlib
 import json
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +16,12 @@ from tercet_server.formats.parts import Json
 LOAD_TOOL = "tercet_load_tools"
 _MAX_TOOLS = 2000
 
-Declare = Callable[[str, str, Any], Json]  # name, description and schema, as one provider writes a function
+_SCHEMA_KEYS = ("function", "inputSchema", "input_schema", "parameters")
+_MCP_KEYS = {"title", "execution", "outputSchema", "output_schema", "icons", "annotations", "meta", "_meta"}
+_NOT_IN_A_NAME = re.compile(r"[^a-zA-Z0-9_-]")
+
+# Writes a function as one provider takes it, from its name, description and schema, and whether it is strict.
+Declare = Callable[[str, str, Any, bool], Json]
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,7 @@ def name_of(tool: Json) -> str:
     name = (
         inner.get("name")
         if isinstance(inner, dict)
-        else tool.get("name") or tool.get("server_label") or tool.get("type")
+        else tool.get("name") or tool.get("server_label") or tool.get("mcp_server_name") or tool.get("type")
     )
     if not isinstance(name, str) or not name or name == tool.get("type") == "function":
         raise InvalidInput("Each tool must have a name.")
@@ -40,25 +48,47 @@ def is_deferred(tool: Json) -> bool:
     return bool(tool.get("defer_loading"))
 
 
-def in_order(tools: Sequence[Any], declare: Declare, schema_key: str) -> list[Json]:
+@functools.lru_cache(maxsize=4096)
+def sent_name(name: str, longest: int) -> str:
+    """The name, or one that the provider takes in its place. The hash keeps `a.b` apart from `a_b`."""
+    if not longest or (len(name) <= longest and not _NOT_IN_A_NAME.search(name)):
+        return name
+    digest = hashlib.blake2b(name.encode(errors="replace"), digest_size=2).hexdigest()
+    return f"{_NOT_IN_A_NAME.sub('_', name)[: longest - 5]}_{digest}"
+
+
+def renamed(tools: Sequence[Json], longest_name: int) -> dict[str, str]:
+    """The caller's name for each function that is sent under another."""
+    names = [name_of(tool) for tool in tools if not tool.keys().isdisjoint(_SCHEMA_KEYS)]
+    return {sent: name for name in names if (sent := sent_name(name, longest_name)) != name}
+
+
+def in_order(tools: Sequence[Any], declare: Declare, schema_key: str, longest_name: int) -> list[Json]:
     """Sorted by name. A function written for MCP or another provider is rewritten for this one."""
     if len(tools) > _MAX_TOOLS or not all(isinstance(tool, dict) for tool in tools):
         raise InvalidInput(f"`tools` must be a list of at most {_MAX_TOOLS:,} objects.")
     named: dict[str, Json] = {}
-    for tool in tools:
-        name = name_of(tool)
-        if name in named:
+    for given in tools:
+        tool = without(_translated(given, declare, schema_key, longest_name), *CACHE_KEYS)
+        if (name := name_of(tool)) in named:
             raise InvalidInput(f"Two tools are named {name[:80]!r}; each needs a name of its own.")
-        key = next(
-            (key for key in ("function", "inputSchema", "input_schema", "parameters") if key in tool), schema_key
-        )
-        if key != schema_key:
-            source = tool["function"] if isinstance(tool.get("function"), dict) else tool
-            schema = source.get("parameters") or source.get(key) or {"type": "object", "properties": {}}
-            deferral = {"defer_loading": True} if is_deferred(tool) else {}
-            tool = declare(name, source.get("description") or "", schema) | deferral
-        named[name] = without(tool, *CACHE_KEYS)
+        named[name] = tool
     return [named[name] for name in sorted(named)]
+
+
+def _translated(tool: Json, declare: Declare, schema_key: str, longest_name: int) -> Json:
+    key = next((key for key in _SCHEMA_KEYS if key in tool), None)
+    if key is None:  # the provider runs it, or it takes free text
+        return tool
+    name = sent_name(name_of(tool), longest_name)
+    function = tool["function"] if isinstance(tool.get("function"), dict) else tool
+    # MCP's Python models name the schema as Anthropic does, and Gemini and LangChain as Responses does.
+    looks_native = _MCP_KEYS.isdisjoint(tool) if key == "input_schema" else "type" in tool
+    if key == schema_key and looks_native:
+        return tool | ({"name": name} if function is tool else {"function": function | {"name": name}})
+    schema = function.get("parameters") or function.get(key) or {"type": "object", "properties": {}}
+    declared = declare(name, function.get("description") or "", schema, function.get("strict") is True)
+    return declared | ({"defer_loading": True} if is_deferred(tool) else {})
 
 
 def billed(definitions: list[Json], read: Sequence[Any], once: int) -> Toolset:
@@ -73,7 +103,7 @@ def by_name_only(tools: list[Json], loaded: Collection[str], declare: Declare) -
         return shown
     names = {"type": "array", "items": {"type": "string", "enum": waiting}}
     schema = {"type": "object", "properties": {"names": names}, "required": ["names"]}
-    return [*shown, declare(LOAD_TOOL, "Loads more tools by name, so that you can call them.", schema)]
+    return [*shown, declare(LOAD_TOOL, "Loads more tools by name, so that you can call them.", schema, False)]
 
 
 def requested(name: str, arguments: str) -> tuple[str, ...]:

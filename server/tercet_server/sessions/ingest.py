@@ -177,8 +177,9 @@ def _staged(
         details = _marks(message)
         if category:
             details = replace(details, category=category)
-        if message is element.messages[-1] and (element.usage or element.cut_off):
+        if message is element.messages[-1]:
             details = replace(details, usage=element.usage, cut_off=element.cut_off)
+            details = replace(details, container=element.container, container_expires=element.container_expires)
         new = StoredMessage(write.length + 1, write.time, "", jsontext.dump(message), details, parsed=message)
         new.parts(format)  # decoding refuses a message that the provider would never take
         new = with_checked_sources(database, write.session.tenant, new, format)

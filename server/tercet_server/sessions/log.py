@@ -45,6 +45,8 @@ class Details:
     pinned: bool = False
     usage: int = 0  # the input tokens that the provider reported with this reply
     cut_off: bool = False  # the reply hit the output limit
+    container: str = ""  # in which the provider ran this reply's code
+    container_expires: str = ""
     sources: tuple[str, ...] = ()  # what Tercet's own tools copied into its results
     altered: bool = False  # it is no longer as the caller sent it, because of an erasure
 

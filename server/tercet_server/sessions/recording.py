@@ -61,10 +61,10 @@ def stage_context(
 
 
 def _frame(write: SessionWrite, last: ContextRecord | None, turn: Turn, outcome: Outcome, target: Target) -> Frame:
-    options = turn.format.options(turn.budget.max_output, write.session.id)
-    options = {key: value for key, value in options.items() if value}
     return Frame(
-        options=options if target.parameters is None else turn.format.with_parameters(options, target.parameters),
+        options=target.options(turn, outcome.view.state, write.session.id, write.time),
+        closing_marker=turn.format.closing_marker(),
+        renamed_tools=turn.format.renamed_tools(turn.setup.tools),
         has_parameters=target.parameters is not None,
         sizing=target.sizing,
         budget=turn.budget,

@@ -25,6 +25,7 @@ from tercet_server.sessions.tables import EntryKind, entries
 from tercet_server.storage import compression, texts
 
 _COPIED = "kind", "zone", "tokens", "sources", "slot", "first_role", "last_role", "by_role", "by_tool", "call_ids"
+_OPTIONAL = "has_parameters", "closing_marker", "renamed_tools"  # fields of a frame, stored only if set
 _NEIGHBOURS: dict[str, Neighbour] = {neighbour.value: neighbour for neighbour in (*Role, *Edge)}
 _RECORDS = (
     select(entries.c.number, entries.c.parent, texts.texts.c.body)
@@ -62,6 +63,8 @@ class Frame:
     unshown: tuple[Cut, ...]  # notes recalled on this turn that are not shown
     missing_spaces: tuple[str, ...]
     has_parameters: bool = False  # the options are the caller's own
+    closing_marker: Json | None = None  # the cache marker on the last message, which is stored without it
+    renamed_tools: Mapping[str, str] | None = None  # the caller's names, by the names sent
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,11 @@ class ContextRecord:
 
     def request(self) -> bytes:
         slots = [(f.slot, f.bodies[0]) for f in self.view.fragments[:2] if f.slot is not Slot.MESSAGES and f.bodies]
-        return self.format.build_request(self.frame.options, slots, self.messages)
+        messages = self.messages
+        if marker := self.frame.closing_marker:
+            last = next(f.bodies[-1] for f in reversed(self.view.fragments) if f.bodies)
+            messages = messages[: -len(last)] + self.format.with_marker(last, marker)
+        return self.format.build_request(self.frame.options, slots, messages)
 
 
 def joined_messages(parent: ContextRecord | None, added: Iterable[Fragment]) -> bytes:
@@ -118,7 +125,7 @@ def written(context: ContextRecord, text_id: Callable[[ShownText], str]) -> byte
             "sizing": vars(frame.sizing),
             "report": vars(frame.budget) | report | {"rewrite": frame.rewrite or ""},
             "unshown": _rows(frame.unshown),
-            **({"has_parameters": True} if frame.has_parameters else {}),
+            **{name: value for name in _OPTIONAL if (value := getattr(frame, name))},
         },
         "omitted": _rows(context.view.omitted) if context.base == context.number else [],
     }
@@ -194,7 +201,7 @@ def _frame(stored: Json) -> Frame:
         report["degraded"],
         _cuts(stored["unshown"]),
         tuple(report.get("missing_spaces", ())),
-        stored.get("has_parameters", False),
+        **{name: stored[name] for name in _OPTIONAL if name in stored},
     )
 
 

@@ -41,7 +41,9 @@ def after_overflow(overflow: Overflow | None, last: ContextRecord, attempts: Att
     if overflow.media and first:
         correction = Correction(drop_media=True)
     else:
-        explained = first and (overflow.input_tokens or 0 < overflow.limit < last.frame.budget.window)
+        budget = last.frame.budget
+        expected = max(budget.window, last.view.tokens + budget.max_output)
+        explained = first and (overflow.input_tokens or 0 < overflow.limit < expected)
         correction = Correction(min(10, measured), overflow.limit, 0 if explained else last.view.tokens)
     correction = replace(correction, raised_output=attempts.raised_output_tokens)
     compact = Compact.FULL if attempts.overflows == _MAX_OVERFLOWS - 1 else Compact.NOW
@@ -50,21 +52,31 @@ def after_overflow(overflow: Overflow | None, last: ContextRecord, attempts: Att
 
 
 def after_reply(
-    reply: Unwrapped, last: ContextRecord, format: MessageFormat, attempts: Attempts, instructions: str
+    reply: Unwrapped, last: ContextRecord, format: MessageFormat, attempts: Attempts, instructions: str, shown: bool
 ) -> Step:
-    """Raises the output limit once, then asks the model to resume."""
+    """Raises the output limit once, then asks the model to resume. A reply that was `shown` is never started again."""
     if not (reply.cut_off or reply.paused):
         return Step(attempts, keeps_reply=True)
-    if reply.cut_off and not attempts.raised_output_tokens and not attempts.resumes:
-        used, model = last.frame.budget.max_output, format.model
-        most = min(model.output_limit or 4 * used, (model.window or 8 * used) // 2)
-        if used <= format.max_unstreamed_output:
-            most = min(most, format.max_unstreamed_output)
-        if used and (raised := min(4 * used, most)) > 1.2 * used:
-            request = AssembleRequest(query="", instructions=instructions, correction=Correction(raised_output=raised))
-            return Step(replace(attempts, raised_output_tokens=raised), request)
+    if reply.cut_off and (higher := with_higher_limit(last, format, attempts, instructions, shown)).request:
+        if not shown:
+            return higher
+        attempts = higher.attempts
     if attempts.resumes >= _MAX_RESUMES:
         return Step(attempts, keeps_reply=True)
     correction = Correction(raised_output=attempts.raised_output_tokens)
     request = AssembleRequest(query="", instructions=_RESUME if reply.cut_off else "", correction=correction)
     return Step(replace(attempts, resumes=attempts.resumes + 1), request, keeps_reply=True)
+
+
+def with_higher_limit(
+    last: ContextRecord, format: MessageFormat, attempts: Attempts, instructions: str, streamed: bool = False
+) -> Step:
+    """The same request with a higher output limit, once. For structured output, which cannot resume, it is all."""
+    used, model = last.frame.budget.max_output, format.model
+    most = min(4 * used, model.output_limit or 4 * used, (model.window or 8 * used) // 2)
+    if used <= format.rules.max_unstreamed_output and not streamed:
+        most = min(most, format.rules.max_unstreamed_output)
+    if attempts.raised_output_tokens or attempts.resumes or most <= 1.2 * used:
+        return Step(attempts)
+    request = AssembleRequest(query="", instructions=instructions, correction=Correction(raised_output=most))
+    return Step(replace(attempts, raised_output_tokens=most), request)

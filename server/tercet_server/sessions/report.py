@@ -27,6 +27,7 @@ def report(context: ContextRecord) -> dict[str, Any]:
         "rewrite": frame.rewrite or "",
         "degraded": frame.degraded,
         "missing_spaces": frame.missing_spaces,
+        "renamed_tools": frame.renamed_tools or {},
         "tokens": in_model_tokens(view.tokens, factor),
         "factor": factor,
         "by_zone": scaled(view.by_zone, factor),

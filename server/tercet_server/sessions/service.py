@@ -39,6 +39,7 @@ class OutcomeReport:
     error: str
     attempts: Attempts
     instructions: str
+    shown: bool = False
 
 
 @dataclass(frozen=True)
@@ -108,9 +109,11 @@ class Sessions:
         if (last := self._newest_context(session)) is None:
             raise InvalidInput("The session has no context yet; assemble one before you call the model.")
         format = target_of(session, AssembleRequest(), last, self._dependencies.settings).format
-        replies = [] if report.error else ingest.unwrapped(report.batch.messages_json, format)
-        if replies:
-            step = recovery.after_reply(replies[-1], last, format, report.attempts, report.instructions)
+        replies = ingest.unwrapped(report.batch.messages_json, format)
+        if replies and report.error:
+            step = recovery.with_higher_limit(last, format, report.attempts, report.instructions)
+        elif replies:
+            step = recovery.after_reply(replies[-1], last, format, report.attempts, report.instructions, report.shown)
         else:
             step = recovery.after_overflow(format.overflow(report.error), last, report.attempts, report.instructions)
         stored, context = Stored(session.version), None

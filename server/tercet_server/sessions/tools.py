@@ -1,12 +1,13 @@
 """Ready-made tools with which a model reaches its own log, task and spaces, and nothing else."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tercet.errors import Conflict, InvalidInput, NotFound, PermissionDenied
 from tercet_server.access.caller import Caller
 from tercet_server.common import checks
 from tercet_server.common.delimit import bullet, delimited
 from tercet_server.common.ids import IdKind
+from tercet_server.common.masking import masked
 from tercet_server.context import notes
 from tercet_server.context.compaction.offload import READ_TOOL
 from tercet_server.context.tokens import token_counter
@@ -19,6 +20,7 @@ from tercet_server.sessions import ingest, lookup, profile
 from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.log import without_open_end
 from tercet_server.sessions.options import policy_of
+from tercet_server.sessions.pdf_pages import PdfPages
 from tercet_server.sessions.records import ContextRecord
 from tercet_server.sessions.scopes import reader_of, scope_of
 from tercet_server.sessions.sources import with_sources
@@ -42,6 +44,7 @@ _READ = _tool(
     ref={"type": "string"},
     phrase={"type": "string", "description": "Show only the lines that hold this."},
     offset={"type": "integer", "description": "Where to go on, as the previous page said."},
+    page={"type": "integer", "description": "Of a PDF."},
 )
 _SEARCH = _tool(
     "tercet_search",
@@ -149,12 +152,36 @@ def _recall(dependencies: Dependencies, caller: Caller, session: Session, argume
     return Answer(with_sources("\n".join(lines), [passage.note_id for passage in recalled.passages]))
 
 
+def _number(arguments: Json, key: str) -> int:
+    value = arguments.get(key) or 0
+    if not isinstance(value, int) or value < 0:
+        raise InvalidInput(f"`{key}` must be a whole number, 0 or more.")
+    return value
+
+
+def _from_pdf(
+    whole: lookup.Original, pages: PdfPages, page: int, phrase: str, session: Session, tokens: int
+) -> lookup.Original:
+    """Text from the first page on, or from a named page, which is then also shown as it looks."""
+    media: tuple[Media, ...] = ()
+    if phrase:
+        text = pages.lines_with(phrase)
+    elif page:
+        text, media = pages.text_from(page, tokens / 2), pages.picture(page, format_for(session.format), tokens / 2)
+    else:
+        text = f"{whole.text}\n{pages.text_from(1, tokens)}".strip()
+    return replace(whole, text=masked(text) if whole.sources else text, media=media)
+
+
 def _read(dependencies: Dependencies, caller: Caller, session: Session, arguments: Json, page_tokens: int) -> Answer:
-    offset = arguments.get("offset") or 0
-    if not isinstance(offset, int) or offset < 0:
-        raise InvalidInput("`offset` must be a whole number, 0 or more.")
-    ref = _text(arguments, "ref")
-    whole = lookup.read(dependencies, caller, session, ref, _text(arguments, "phrase", ""))
+    ref, offset = _text(arguments, "ref"), _number(arguments, "offset")
+    phrase, pdf_page = _text(arguments, "phrase", ""), _number(arguments, "page")
+    whole = lookup.read(dependencies, caller, session, ref)
+    too_large = sum(media.tokens for media in whole.media) > page_tokens or any(media.refused for media in whole.media)
+    if (phrase or pdf_page or too_large) and (pages := PdfPages(whole.media)):
+        whole = _from_pdf(whole, pages, pdf_page, phrase, session, page_tokens)
+    elif phrase:
+        whole = lookup.read(dependencies, caller, session, ref, phrase)
     page = whole.text[offset : offset + 5 * page_tokens]
     while (tokens := token_counter().text(page)) > page_tokens:
         page = page[: int(len(page) * 0.95 * page_tokens / tokens)]

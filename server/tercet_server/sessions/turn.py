@@ -37,6 +37,7 @@ def take_turn(
     # Ingest: check the new messages, and decode them with any that were appended since the last context.
     appended = ingest.append_messages(database, write, request.batch, target.format)
     start = starting_point(database, cached, write, appended.messages)
+    target = target.with_cache_ttl(request, start.unseen)
     new = current_parts(dependencies, caller, session, start.unseen, target.format)
 
     # Retrieve: the task, and the notes that bear on the new messages.
