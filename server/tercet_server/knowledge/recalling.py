@@ -1,6 +1,7 @@
 """Chooses, from what a search finds, the notes for one context."""
 
 import itertools
+import math
 from collections.abc import Collection, Sequence
 
 from tercet.notes import citation
@@ -73,9 +74,15 @@ def _relevant(matches: Sequence[Match], floor: float | None) -> list[Match]:
     best = [m for m in matches if m.relevance >= max(clear, _BEST_FLOOR if m.behind == 0 else _FLOOR)]
     best = [match for match in best if match.behind <= _MAX_BEHIND]
     # One message seldom tells a whole story, so when any is relevant the next best come too.
-    if any(match.passage.session_id for match in best):
-        return [m for m in matches if (m.relevance >= _BEST_FLOOR if m.passage.session_id else m in best)]
-    return best
+    floor = _BEST_FLOOR if any(match.passage.session_id for match in best) else math.inf
+
+    def is_relevant(match: Match) -> bool:
+        if not match.passage.session_id:
+            return match in best
+        # Until a message is embedded, only the words that it shares with the query speak for it.
+        return match.relevance >= (floor if match.passage.vectors else _BEST_FLOOR / 2)
+
+    return list(filter(is_relevant, matches))
 
 
 def _first(matches: Sequence[Match], places: int) -> list[Match]:
