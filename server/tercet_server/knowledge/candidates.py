@@ -28,16 +28,18 @@ class Selection:
     without: Collection[int] = ()  # These never count.
 
     def __contains__(self, number: object) -> bool:
-        chosen = (self.among is None or number in self.among) and number not in self.without
-        return chosen and any(number in index.passages for index in self.indexes)
+        return self._counts(number) and any(number in index.passages for index in self.indexes)
 
     def candidates(self, numbers: Collection[int]) -> Candidates:
         rows = ((index.passages.get(number), index) for index in self.indexes for number in numbers)
-        return {row.number: (row, index) for row, index in rows if row and row.number in self}
+        return {row.number: (row, index) for row, index in rows if row and self._counts(row.number)}
 
     def within(self, period: Period) -> "Selection":
         rows = (row for index in self.indexes for row in list(index.passages.values()))
-        return replace(self, among={row.number for row in rows if period.holds(row.time) and row.number in self})
+        return replace(self, among={row.number for row in rows if period.holds(row.time) and self._counts(row.number)})
+
+    def _counts(self, number: object) -> bool:
+        return (self.among is None or number in self.among) and number not in self.without
 
 
 class CandidateSearch:
@@ -51,7 +53,7 @@ class CandidateSearch:
         found = self._best(selection)
         if period:
             found |= self._best(selection.within(period))
-        around = {near.number for row, index in found.values() for near in index.neighbours(row) if near}
+        around = {near for number, (_, index) in found.items() for near in index.neighbours(number)}
         return found | selection.candidates(around - found.keys())
 
     def _best(self, selection: Selection) -> Candidates:

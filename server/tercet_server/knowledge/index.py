@@ -28,6 +28,8 @@ class PassageIndex:
         self.has_captures = False
         self.days: set[date] = set()  # the dates of the notes, including some that have ended
         self._by_source: dict[_Source, list[int]] = {}
+        self._previous: dict[int, int] = {}
+        self._next: dict[int, int] = {}
         self._outliers: Outliers | None = None
         self._recent = FlatIndex()
         self._recent_after: int | None = None  # None until `_recent` is first asked for
@@ -66,12 +68,9 @@ class PassageIndex:
                 self._outliers.add(self.passages.values())
             return self._outliers
 
-    def neighbours(self, passage: PassageRow) -> tuple[PassageRow | None, PassageRow | None]:
-        """The previous and the next passage of the same source."""
-        numbers = self._by_source.get(_source(passage), [])
-        place = bisect.bisect_left(numbers, passage.number)
-        before, after = numbers[max(place - 1, 0) : place], numbers[place + 1 : place + 2]
-        return self.passages.get(before[0]) if before else None, self.passages.get(after[0]) if after else None
+    def neighbours(self, number: int) -> tuple[int, int]:
+        """The numbers of the previous and the next passage of the same source, or 0 where there is none."""
+        return self._previous.get(number, 0), self._next.get(number, 0)
 
     def captured_from(self, subject: str | None, session_id: str | None) -> Collection[int]:
         return self._by_source.get((subject, session_id), ()) if session_id else ()
@@ -87,18 +86,32 @@ class PassageIndex:
         self.keywords.remove({row.number: row.terms or "" for row in removed})
         self.keywords.add({row.number: row.terms or "" for row in added})
         for row in removed:
-            numbers = self._by_source[_source(row)]
-            del numbers[bisect.bisect_left(numbers, row.number)]
-            if not numbers:
-                del self._by_source[_source(row)]
+            self._unlink(row)
         for row in added:
             self.has_captures |= row.session_id is not None
             self.days.add(row.time.date())
-            bisect.insort(self._by_source.setdefault(_source(row), []), row.number)
+            self._link(row)
         for vectors in (self._outliers, None if self._recent_after is None else self._recent):
             if vectors is not None:
                 vectors.remove([row.number for row in removed])
                 vectors.add(live)
+
+    def _link(self, row: PassageRow) -> None:
+        numbers = self._by_source.setdefault(_source(row), [])
+        place = bisect.bisect_left(numbers, row.number)
+        self._join(numbers[place - 1] if place else 0, row.number)
+        self._join(row.number, numbers[place] if place < len(numbers) else 0)
+        numbers.insert(place, row.number)
+
+    def _unlink(self, row: PassageRow) -> None:
+        self._join(self._previous.pop(row.number), self._next.pop(row.number))
+        numbers = self._by_source[_source(row)]
+        del numbers[bisect.bisect_left(numbers, row.number)]
+        if not numbers:
+            del self._by_source[_source(row)]
+
+    def _join(self, first: int, second: int) -> None:
+        self._next[first], self._previous[second] = second, first
 
 
 def _source(passage: PassageRow) -> _Source:

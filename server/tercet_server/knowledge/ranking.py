@@ -17,7 +17,10 @@ from tercet_server.knowledge.spaces import SpaceRow
 
 # What each signal adds to the score, beside the similarity of the vectors.
 _BM25_WEIGHT, _COVERAGE_WEIGHT, _PERIOD_WEIGHT = 0.15, 0.25, 0.25
-_NEIGHBOUR_LIFT = 0.5  # A passage's score moves this far towards that of a better neighbour.
+_COVERAGE_WEIGHT_IN_CHAT = 0.4  # The messages of one person have similar vectors, so their words count for more.
+# How far a passage's score moves towards a better previous or next one. An answer more often follows than precedes.
+_LIFTS = (0.7, 0.4)
+_LIFTS_WITH_NO_SOURCE = (0.5, 0.4)  # Such notes may only have been stored one after the other.
 _COVERAGE_SHARE = 1 / 3  # of relevance. The vectors have the rest.
 _PERIOD_RELEVANCE = 0.5  # A note from the period that the query names gains this share of its relevance.
 _BACKGROUND_HANDICAP = 0.3
@@ -94,24 +97,29 @@ def _scored(space: Measured, bm25_scale: Matrix, query: Query, period: Period | 
     rows = [row for row, _ in space.candidates.values()]
     bm25 = space.bm25 / bm25_scale
     bm25[[bool(query.exact) and row.terms == query.exact for row in rows]] = 1
-    scores = space.similarity + _BM25_WEIGHT * bm25 + _COVERAGE_WEIGHT * space.coverage
+    captured = np.array([[row.session_id is not None] for row in rows])
+    coverage_weight = np.where(captured, _COVERAGE_WEIGHT_IN_CHAT, _COVERAGE_WEIGHT)
+    scores = space.similarity + _BM25_WEIGHT * bm25 + coverage_weight * space.coverage
 
     place = {number: position for position, number in enumerate(space.candidates)}
-    around = [
-        [place.get(near.number, own) if near else own for near in index.neighbours(row)]
-        for own, (row, index) in enumerate(space.candidates.values())
-    ]
-    scores = _lifted(scores, around)
+    around = np.array(
+        [
+            [place.get(near, own) for near in index.neighbours(row.number)]
+            for own, (row, index) in enumerate(space.candidates.values())
+        ]
+    )
+    lifts = np.array([_LIFTS if row.source else _LIFTS_WITH_NO_SOURCE for row in rows])
+    scores = _lifted(scores, around, lifts)
     # In a conversation the answer often follows the turn that names the topic, so there relevance is lifted too.
-    captured = np.array([[row.session_id is not None] for row in rows])
-    relevance = np.where(captured, _lifted(space.relevance, around), space.relevance)
+    relevance = np.where(captured, _lifted(space.relevance, around, lifts), space.relevance)
     if period:
         in_period = np.array([[period.holds(row.time)] for row in rows])
         scores, relevance = scores + _PERIOD_WEIGHT * in_period, relevance * (1 + _PERIOD_RELEVANCE * in_period)
     return scores, np.minimum(relevance, 1)
 
 
-def _lifted(values: Matrix, around: Sequence[Sequence[int]]) -> Matrix:
+def _lifted(values: Matrix, around: NDArray[np.int64], lifts: Matrix) -> Matrix:
     """`around` has the rows of each candidate's neighbours. A lifted passage never overtakes its neighbour."""
-    lifted: Matrix = values + _NEIGHBOUR_LIFT * np.maximum(values[np.array(around)].max(axis=1) - values, 0)
+    gaps = values[around] - values[:, np.newaxis]
+    lifted: Matrix = values + np.maximum((lifts[:, :, np.newaxis] * gaps).max(axis=1), 0)
     return lifted

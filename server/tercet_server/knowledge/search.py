@@ -127,12 +127,12 @@ class Search:
 
     def read_matches(self, matches: Sequence[Match], with_neighbours: bool = False) -> list["ReadMatch"]:
         """Leaves out the matches that have ended since they were ranked."""
-        around = [m.source_index.neighbours(m.passage) if with_neighbours else (None, None) for m in matches]
-        triples = [(m, [m.passage, *neighbours]) for m, neighbours in zip(matches, around, strict=True)]
-        stored = self._read([(m.space, row.number) for m, rows in triples for row in rows if row])
+        around = [m.source_index.neighbours(m.passage.number) if with_neighbours else (0, 0) for m in matches]
+        triples = [(m, (m.passage.number, *neighbours)) for m, neighbours in zip(matches, around, strict=True)]
+        stored = self._read([(m.space, number) for m, numbers in triples for number in numbers if number])
         found = []
-        for match, rows in triples:
-            own, before, after = (stored.get((match.space.id, row.number)) if row else None for row in rows)
+        for match, numbers in triples:
+            own, before, after = (stored.get((match.space.id, number)) for number in numbers)
             if own:
                 found.append(ReadMatch(match, own, before, after))
         return found
