@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 
 import anthropic
 import openai
@@ -136,6 +137,30 @@ def test_an_error_after_a_hidden_call_reaches_the_client(agent, upstream, format
     assert upstream.received[2].messages == upstream.received[0].messages
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_hidden_call_that_cannot_be_answered_is_an_error_and_not_a_last_word(agent, upstream, operator, stream):
+    def erase_and_look(_):
+        operator.erase(session=operator.find_sessions(limit=1)[0].id)
+        return Say("Looking.", [("tercet_search", {"query": "x"})])
+
+    upstream.script = in_turn(erase_and_look, Say("Done."))
+    worker = agent(stream=stream)
+    with pytest.raises(openai.APIError, match="Try again"):
+        worker.say("Go")
+    assert "Done." in json.dumps(worker.say())
+
+
+@every_way
+def test_a_tool_that_had_to_be_renamed_keeps_its_name_for_the_client(agent, upstream, format, stream):
+    upstream.script = lambda received: Say("", [(re.search(r'"(files\w+)"', received.body.decode())[1], {})])
+    worker = agent(format, stream=stream)
+    worker.tools = json.loads(json.dumps(worker.tools).replace("fetch", "files.read"))
+    assert '"files.read"' in json.dumps(worker.say("Go"))
+    worker.say()
+    assert extends(upstream.received[1], upstream.received[0])
+    assert b"files.read" not in upstream.received[1].body
+
+
 def test_a_plain_chat_gets_tools_only_once_there_is_a_ref(agent, upstream):
     worker = agent(tools=False, headers={"X-Tercet-Budget": "2500"})
     for n in range(12):
@@ -172,7 +197,7 @@ def test_the_default_budget_leaves_the_clients_prompt_and_the_users_document_who
     assert (small, 85_000 <= large < 90_000) == (50_000, True)
 
 
-def test_claude_codes_layout_is_kept(agent, upstream):
+def test_claude_codes_layout_is_kept(agent, upstream, operator):
     worker = agent("anthropic", headers={"X-Tercet-Budget": "5000"})
     environment = {"role": "system", "content": "The folder is /srv/billing.", "output_config": {"effort": "low"}}
     upstream.script = lambda _: fetch(len(upstream.received))
@@ -186,9 +211,10 @@ def test_claude_codes_layout_is_kept(agent, upstream):
         assert environment in sent.messages
         assert sent.messages[-1] == new[-1]
     assert 0 < sum(not extends(b, a) for a, b in itertools.pairwise(upstream.received)) < 6
+    check_the_audit(operator, upstream, "The folder is /srv/billing.")
 
 
-def test_codexs_layout_is_kept(web, upstream):
+def test_codexs_layout_is_kept(web, upstream, operator):
     tools = [{"type": "namespace", "name": "functions", "tools": [{"type": "custom", "name": "exec"}]}]
     items = [
         {"type": "additional_tools", "role": "developer", "tools": tools},
@@ -206,3 +232,15 @@ def test_codexs_layout_is_kept(web, upstream):
         assert [tool["name"] for tool in sent["input"][0]["tools"]] == ["functions", "tercet_read", "tercet_search"]
         assert [item for item in sent["input"] if item in items] == items[1:]
     assert "tercet-summary" in upstream.received[-1].text
+    check_the_audit(operator, upstream, "You are Codex.")
+
+
+def check_the_audit(operator, upstream, phrase):
+    [session] = operator.find_sessions(limit=1)
+    context = operator.find_contexts(session=session.id)[-1]
+    assert operator.replay(context.id).request_json.encode() == upstream.received[-1].body
+    parts = operator.explain(context.id).parts
+    assert any(phrase in part.text for part in parts)
+    assert "tercet_read" in next(part.text for part in parts if part.kind == "tools")
+    assert all(entry.text != "[damaged]" for entry in operator.transcript(session.id))
+    assert operator.verify(session.id).ok

@@ -70,7 +70,11 @@ def _proxying(
     bound(listener.host, listener.port, "--port").close()
     with contextlib.ExitStack() as running:
         servers = running.enter_context(contextlib.ExitStack())
-        folder = _FolderServer(listener, counted, servers, with_console)
+        # Notes need the embedding model. A missing package then stops the start, rather than failing each request.
+        uses_notes = bool(settings.options.spaces or settings.options.capture)
+        folder = _FolderServer(
+            listener.model_copy(update={"lazy_model": not uses_notes}), counted, servers, with_console
+        )
         server = settings.server or folder.find()
         _check(server, settings.options)
         link = ServerLink(server, None if settings.server else folder.find)
@@ -113,7 +117,7 @@ class _FolderServer:
 
     def _start(self) -> str:
         private = {"host": "127.0.0.1", "port": self._port(), "tls_cert": None, "tls_key": None, "metrics_port": None}
-        settings = self._settings.model_copy(update=private | {"lazy_model": True})
+        settings = self._settings.model_copy(update=private)
         with contextlib.suppress(process.FolderInUse):
             self._own = self._running.enter_context(process.serving(settings, self._with_console, self._metrics))
             logger.info("The proxy's own server is at %s, with its data in %s.", self._own, settings.data)

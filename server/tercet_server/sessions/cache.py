@@ -16,7 +16,7 @@ from tercet_server.sessions.records import ContextRecord, ShownText, texts_in
 from tercet_server.sessions.request import AssembleRequest
 from tercet_server.sessions.setups import SentSetup
 from tercet_server.sessions.store import Session, SessionWrite, WorkingText
-from tercet_server.storage import compression, texts
+from tercet_server.storage import texts
 from tercet_server.storage.database import Database
 
 _CACHE_BYTES = 160 * 2**20
@@ -126,7 +126,7 @@ class SessionCache:
 
 def _working_text(database: Database, session: Session, text_id: str) -> bytes:
     with database.read() as connection:
-        body = texts.load(connection, session.tenant, [text_id]).get(text_id)
+        body = texts.load_json(connection, session.tenant, [text_id]).get(text_id)
     if not body:
         raise Unavailable("The session changed during the call; try again.")
-    return compression.unpack(body)
+    return body

@@ -17,14 +17,13 @@ from tercet_server.formats.parts import PROMPT_CATEGORIES, Category, Json, Kind,
 from tercet_server.sessions.sources import sources_in
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import EntryKind, entries
-from tercet_server.storage import compression
 from tercet_server.storage.database import Database
 from tercet_server.storage.pages import Page, token_after
-from tercet_server.storage.texts import texts
+from tercet_server.storage.texts import json_body, texts
 
 _TEXT_ID = func.coalesce(entries.c.stand_in, entries.c.text_id)
 _MESSAGES = (
-    select(*entries.c["number", "time", "details", "live", "stand_in"], _TEXT_ID.label("text_id"), texts.c.body)
+    select(*entries.c["number", "time", "details", "live", "stand_in"], _TEXT_ID.label("text_id"), json_body)
     .join(texts, and_(texts.c.tenant == entries.c.tenant, texts.c.id == _TEXT_ID))
     .where(entries.c.kind == EntryKind.MESSAGE)
 )
@@ -162,4 +161,4 @@ def _from_row(row: Row[*tuple[Any, ...]]) -> StoredMessage:
     details = Details.read(json.loads(row.details))
     if row.stand_in:
         details = replace(details, altered=True)
-    return StoredMessage(row.number, row.time, row.text_id, compression.unpack(row.body), details, row.live)
+    return StoredMessage(row.number, row.time, row.text_id, row.body, details, row.live)

@@ -148,7 +148,7 @@ def read(
         return None, {}
     records = [unpack(body) for body in bodies]
     ids = [id for record in records for fragment in record["fragments"] for id in fragment["texts"]]
-    shown = {id: compression.unpack(body) for id, body in texts.load(connection, session.tenant, ids).items() if body}
+    shown = {id: body for id, body in texts.load_json(connection, session.tenant, ids).items() if body}
     tails = [tuple(_fragment(fragment, shown, format) for fragment in record["fragments"]) for record in records]
     added = [fragment for tail in tails for fragment in tail]
     view = known.view if known else View(omitted=_cuts(records[0]["omitted"]))

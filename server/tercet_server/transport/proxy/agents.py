@@ -27,7 +27,7 @@ class Launch:
         self._openai = self._route(openai or _OPENAI, needs_version=True)
         self._providers: dict[str, str] = {}  # the prefix for each provider that the program's own settings name
         if self._program == "codex":
-            self._route_codex(openai)
+            self._route_codex()
         elif self._program == "opencode":
             self._route_opencode()
 
@@ -59,14 +59,15 @@ class Launch:
         self.routes.append(Route(prefix, upstream, {} if self._upstream else by_header))
         return prefix
 
-    def _route_codex(self, from_environment: str | None) -> None:
+    def _route_codex(self) -> None:
+        """Codex does not read OPENAI_BASE_URL."""
         home = self._environment.get("CODEX_HOME") or Path(self._environment.get("HOME") or Path.home(), ".codex")
         file = Path(home, "config.toml")
         try:
             settings = tomllib.loads(file.read_text(encoding="utf-8")) if file.exists() else {}
         except (OSError, ValueError) as error:
             raise InvalidInput(f"Codex's settings in {file} cannot be read: {error}") from None
-        if url := settings.get("openai_base_url") or from_environment:
+        if url := settings.get("openai_base_url"):
             self._providers["openai_base_url"] = self._route(url, needs_version=True)
         else:  # A ChatGPT login is served by another host than an API key.
             by_login = {"chatgpt-account-id": Upstream(_CHATGPT)}

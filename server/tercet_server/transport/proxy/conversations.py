@@ -63,7 +63,7 @@ class Conversation:
     # Replies that the client has not sent back yet, as the model gave them, by their position and key. A side request
     # can take one out of the log, and the client's copy of it lacks the hidden calls.
     unconfirmed: dict[tuple[int, bytes], list[Json]] = field(default_factory=dict)
-    unchanged_tokens: int = 0  # the estimated size of the last request, had it been forwarded as it came
+    received_bytes: int = 0  # the size of the client's last request
 
     def shared_steps(self, history: Sequence[Outline]) -> int:
         pairs = enumerate(zip(self.log, history, strict=False))

@@ -6,6 +6,7 @@ calls one of Tercet's tools. The client sees a single response either way.
 
 import asyncio
 import contextlib
+import copy
 import json
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -17,6 +18,8 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from tercet import jsontext
+from tercet.errors import Unavailable
+from tercet.session_records import Context
 from tercet.streamed_reply import StreamedReply
 from tercet.v1 import sessions_pb2 as pb
 from tercet_server.formats import format_for
@@ -60,7 +63,7 @@ class Exchange:
         self._stream: web.StreamResponse | None = None  # None until the status has been sent
 
     async def run(self, context: pb.Context) -> web.StreamResponse:
-        """Raises aiohttp's errors if the provider cannot be reached before the response has begun."""
+        """Before the response has begun, it raises the errors that keep it from getting a reply."""
         pinging = asyncio.create_task(self._ping())
         try:
             while True:
@@ -75,6 +78,11 @@ class Exchange:
                 raise
             logger.warning("A stream broke off with %s.", type(error).__name__)
             return await self._fail_stream({"type": "api_error", "message": "The provider's stream broke off."})
+        except Unavailable as error:
+            if self._stream is None:
+                raise
+            self._savings.count(Outcome.REFUSED)
+            return await self._fail_stream({"type": "api_error", "message": f"Tercet: {error}"})
         finally:
             pinging.cancel()
 
@@ -84,10 +92,12 @@ class Exchange:
             self._headers["X-Tercet-Session"] = self._turn.conversation.session_id
             self._headers["X-Tercet-Context"] = context.id
             if response.status == 200 and (response.content_type == "text/event-stream" or self._is_bare(response)):
-                answer = await self._relay(response)
+                answer = await self._relay(response, context)
             else:
                 body = await response.read()
                 reply = _parsed(body) if response.status == 200 else None
+                if reply and (named := _with_clients_names(reply, context)) != reply:
+                    reply, body = named, jsontext.dump(named)
                 overflow = self._overflow_in(body) if response.status >= 400 else ""
                 answer = _Answer(response.status, self._headers, body, reply, overflow)
         if answer.reply:
@@ -98,10 +108,11 @@ class Exchange:
         """Codex's backend streams without naming a content type."""
         return "Content-Type" not in response.headers and "event-stream" in self._request.headers.get("Accept", "")
 
-    async def _relay(self, response: aiohttp.ClientResponse) -> _Answer:
+    async def _relay(self, response: aiohttp.ClientResponse, context: pb.Context) -> _Answer:
         streamed, events = StreamedReply.of(self._endpoint.format), sse.events(response.content.iter_any())
         async with contextlib.aclosing(events):
-            async for event in events:
+            async for given in events:
+                event = given.with_data(_with_clients_names(given.data, context)) if given.data else given
                 try:
                     streamed.add(event.data or {})
                     if streamed.error and not self._editor.has_output and (overflow := self._overflow_in(event.raw)):
@@ -146,10 +157,14 @@ class Exchange:
             if answer.reply is None:
                 return None
             self.replies.append(answer.reply)
-            if await self._turn.add_reply(answer.reply) and len(self.replies) < MAX_LOOKUPS:
+            await self._turn.add_reply(answer.reply)
+            if self._turn.is_looking_up and len(self.replies) < MAX_LOOKUPS:
                 return await self._turn.next_context(_ENOUGH if len(self.replies) >= MAX_LOOKUPS - 2 else "")
-        except Exception as error:  # The model has answered, and the client gets that whatever Tercet's fault.
-            self._unrecorded(error)
+        except Exception as error:
+            if self._turn.is_looking_up:  # The reply is unfinished, and the client would take it for the last word.
+                log_failure("Tercet failed while the model was using one of its tools", error)
+                raise Unavailable("The model called one of Tercet's tools, and that failed. Try again.") from None
+            self._unrecorded(error)  # The model has answered, and the client gets that whatever Tercet's fault.
         return None
 
     async def _finish(self, answer: _Answer) -> web.StreamResponse:
@@ -195,6 +210,15 @@ class Exchange:
                 await asyncio.sleep(_PING_SECONDS)
                 if self._stream is not None and self.replies:
                     await self._send([self._editor.ping])
+
+
+def _with_clients_names(reply_or_event: Json, context: pb.Context) -> Json:
+    """Tercet renames the tools whose names a provider would refuse."""
+    if not context.report.renamed_tools:
+        return reply_or_event
+    restored = copy.deepcopy(reply_or_event)
+    Context(context).restore_tool_names(restored)
+    return restored
 
 
 def _parsed(body: bytes) -> Json | None:

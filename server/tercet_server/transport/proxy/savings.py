@@ -38,10 +38,16 @@ class Savings:
 
     def add_unchanged(self, conversation: Conversation, context: pb.Context, model: str, received_bytes: int) -> None:
         """Adds what the client's own request would have cost, taking it to have as many tokens to a byte as ours."""
-        tokens = context.report.tokens * received_bytes // len(context.request_json.encode())
+        report, before = context.report, conversation.received_bytes
+        tokens_a_byte = report.tokens / len(context.request_json.encode())
+        tokens = int(received_bytes * tokens_a_byte)
         tokens = min(tokens, find_model(model, 0, {}).window or tokens)  # The client would have compacted by then.
-        self._add("unchanged", tokens, min(tokens, conversation.unchanged_tokens))
-        conversation.unchanged_tokens = tokens
+        # Without the size of its last request, it is taken to have had as much outside the cache as ours.
+        uncached = (
+            int(max(0, received_bytes - before) * tokens_a_byte) if before else report.tokens - report.reused_tokens
+        )
+        self._add("unchanged", tokens, max(0, tokens - uncached))
+        conversation.received_bytes = received_bytes
 
     def _add(self, request: str, tokens: int, cached: int) -> None:
         self._tokens.labels(request).inc(tokens)

@@ -68,7 +68,8 @@ class Turn:
         self._attempts = pb.Attempts()
         self.model, self.answered = request.model, asyncio.Event()
         self.conversation = Conversation("")
-        self.hidden: frozenset[str] = frozenset()
+        self.hidden: frozenset[str] = frozenset()  # the tools whose calls the client must not see
+        self.is_looking_up = False  # the newest reply calls only those, so the model must be called again
 
     async def begin(self) -> pb.Context:
         """Stores what is new in the client's history, and gives the request to send."""
@@ -77,9 +78,9 @@ class Turn:
         except (Conflict, NotFound):  # Another proxy wrote to the session, or it was erased.
             return await self._writing(self._begin)
 
-    async def add_reply(self, reply: Json) -> bool:
-        """Stores the reply, and answers its hidden calls. Says whether the model must be called again."""
-        return await self._writing(lambda: self._add_reply(reply))
+    async def add_reply(self, reply: Json) -> None:
+        """Stores the reply, and answers its hidden calls."""
+        await self._writing(lambda: self._add_reply(reply))
 
     async def next_context(self, instructions: str = "") -> pb.Context:
         return await self._writing(lambda: self._assemble(instructions))
@@ -183,15 +184,15 @@ class Turn:
         self.conversation.declared = declared
         return context
 
-    async def _add_reply(self, reply: Json) -> bool:
+    async def _add_reply(self, reply: Json) -> None:
         unwrapped = format_for(self._endpoint.format).unwrap(reply)
         calls = [part.name for part in history.decoded(self._endpoint, unwrapped.messages) if part.kind is Kind.CALL]
+        self.is_looking_up = bool(calls) and self.hidden.issuperset(calls) and not unwrapped.cut_off
         results: list[Json] = []
         if not self.hidden.isdisjoint(calls):
             answer = wire.encode(pb.AnswerCallsRequest, session_id=self.conversation.session_id, messages=[reply])
             results = json.loads((await self._call(answer)).messages_json)
-        goes_on = bool(results) and self.hidden.issuperset(calls) and not unwrapped.cut_off
-        if goes_on or self._is_newest:
+        if self.is_looking_up or self._is_newest:
             await self._write(pb.AppendMessagesRequest(session_id=self.conversation.session_id), [reply, *results])
         self._produced = [*self._produced, *unwrapped.messages, *results]
         outline = history.outline_of_reply(history.decoded(self._endpoint, self._produced), self.hidden)
@@ -199,7 +200,6 @@ class Turn:
         self.conversation.unconfirmed[len(self._steps), outline.key] = self._produced
         if self._is_newest:
             self._log_reply()
-        return goes_on
 
     async def _after_overflow(self, error: str) -> pb.Context | None:
         if not self._is_newest:

@@ -57,7 +57,7 @@ class Upstream:
 def new_session() -> aiohttp.ClientSession:
     """It adds no header and keeps no cookie. It waits for as long as the client does."""
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=60),
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
