@@ -42,10 +42,9 @@ class Savings:
         tokens_a_byte = report.tokens / len(context.request_json.encode())
         tokens = int(received_bytes * tokens_a_byte)
         tokens = min(tokens, find_model(model, 0, {}).window or tokens)  # The client would have compacted by then.
-        # Without the size of its last request, it is taken to have had as much outside the cache as ours.
-        uncached = (
-            int(max(0, received_bytes - before) * tokens_a_byte) if before else report.tokens - report.reused_tokens
-        )
+        uncached = report.tokens - report.reused_tokens  # Until something is cut, both have the same new messages.
+        if before and report.cuts:
+            uncached = int(max(0, received_bytes - before) * tokens_a_byte)
         self._add("unchanged", tokens, max(0, tokens - uncached))
         conversation.received_bytes = received_bytes
 
