@@ -94,6 +94,15 @@ def test_a_clients_own_edit_and_compaction_are_followed(agent, upstream, format,
     assert extends(*upstream.received[-1:-3:-1])
 
 
+def test_a_system_prompt_that_changes_or_goes_is_followed(agent, upstream):
+    main = worked(agent(), upstream)
+    session, main.system = session_of(main), "It is now 14:05."
+    main.say()
+    assert (session_of(main), upstream.received[-1].messages[0]) == (session, talk.system("It is now 14:05."))
+    main.ask(messages=main.history)
+    assert upstream.received[-1].messages[0] == talk.user("Go")
+
+
 def test_an_edit_of_a_calls_arguments_is_followed(agent, upstream):
     main = worked(agent(), upstream)
     main.history[1]["tool_calls"][0]["function"]["arguments"] = '{"page": "[removed]"}'

@@ -140,7 +140,7 @@ class Proxy:
 
         def family(first_message: bytes) -> Family:
             # Only this digest is kept of a credential. It names the sessions, so that no other key reaches them.
-            key = digest([owner, endpoint.format, options.of_session, first_message])
+            key = digest([owner, endpoint.format, options.of_session, bool(given.tools), first_message])
             return self._families.setdefault(key, Family(f"proxy-{key[:10].hex()}"))
 
         call = functools.partial(self._link.call, token=request.headers.get(TOKEN_HEADER))

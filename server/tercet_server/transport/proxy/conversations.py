@@ -1,7 +1,8 @@
-"""Finds the session that a request continues.
+"""What the proxy knows of each session, and which of them a request continues.
 
-Requests can only belong together if they have the same credentials, ids and first message. Those make a family.
-Within it, a request continues the conversation with which it shares the longest start.
+Requests can only belong together if they have the same credentials, ids, options and first message, and if both or
+neither have tools. Those make a family. Within it, a request continues the conversation with which it shares the
+longest start.
 """
 
 import asyncio
@@ -20,6 +21,7 @@ Call = Callable[[Message], Awaitable[Any]]  # calls Tercet's API
 # A family's first sessions have numbered names, under which they are found again after a restart.
 NUMBERED_SESSIONS = 8
 _MAX_CONVERSATIONS = 256  # in one family
+_STEPS_TO_CONFIRM = 4  # A client that is this far past a reply without sending it back has dropped it.
 
 
 class Logged(NamedTuple):
@@ -31,8 +33,8 @@ class Shape(NamedTuple):
     """What a request is compared by."""
 
     history: Sequence[Outline]
-    prompt: bytes
-    tools: bytes  # empty if it has none
+    prompt: bytes  # empty if it has none
+    tools: bytes
     has_id: bool
 
 
@@ -56,7 +58,7 @@ class Conversation:
     prompt: bytes = b""
     prompt_number: int = 0
     tools: bytes | None = None  # the client's; None where they are not known
-    declared: bytes = b""  # the tools that the session was last given, Tercet's own included
+    declared: bytes | None = None  # the client's tools that the session was last given, with Tercet's own
     template: str = ""
     writes: int = 0  # lets a request tell that another has written since it did
     answered: asyncio.Event | None = None  # set once the newest request has had its reply
@@ -75,12 +77,27 @@ class Conversation:
         loses_prompt = rewind_to is not None and rewind_to < self.prompt_number
         return Difference(shared, rewind_to, loses_prompt or self.prompt != request.prompt)
 
+    def record(self, request: Shape, difference: Difference, numbers: Sequence[int], version: int) -> None:
+        """Takes note of a write that made the log equal to the request. `numbers` end each of its new steps."""
+        if not self.log:
+            self.opening = len(request.history)
+        kept = [step.number for step in self.log[: difference.shared]]
+        self.log = list(map(Logged, request.history, [*kept, *numbers]))
+        self.version, self.prompt, self.tools = version, request.prompt, request.tools
+        self.writes += 1
+
+        def is_awaited(position: int, key: bytes) -> bool:
+            is_echoed = position < len(request.history) and request.history[position].key == key
+            return not is_echoed and len(request.history) <= position + _STEPS_TO_CONFIRM
+
+        self.unconfirmed = {at: reply for at, reply in self.unconfirmed.items() if is_awaited(*at)}
+
     def fit(self, request: Shape) -> tuple[int, bool, int] | None:
         """How well the request continues this conversation. None if it must not be written into this session."""
         if not self.log:
             return 0, False, 0
         same_prompt = request.prompt == self.prompt
-        if self.tools not in (None, request.tools) and not (same_prompt and self.tools and request.tools):
+        if not same_prompt and (self.tools not in (None, request.tools) or not request.prompt):
             return None  # Another agent, or a request for a title or a summary, is reading the same history.
         shared = self.shared_steps(request.history)
         dropped = [step.outline for step in self.log[shared:]]

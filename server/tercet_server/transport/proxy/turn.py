@@ -1,4 +1,4 @@
-"""One client request as a turn of its session: finds the session, and writes to it through Tercet's API."""
+"""One client request as a turn of its session, written through Tercet's API."""
 
 import asyncio
 import itertools
@@ -9,17 +9,14 @@ from typing import Any, TypeVar
 
 from tercet import jsontext, wire
 from tercet.errors import BudgetTooSmall, Conflict, InvalidInput, NotFound
-from tercet.v1 import audit_pb2
 from tercet.v1 import sessions_pb2 as pb
 from tercet_server.formats import format_for
 from tercet_server.formats.endpoints.base import ClientRequest, Endpoint
 from tercet_server.formats.fields import MARK
 from tercet_server.formats.parts import Json, Kind, Stage
-from tercet_server.formats.tools import LOAD_TOOL, name_of
 from tercet_server.transport.proxy import history
 from tercet_server.transport.proxy.budget import default_budget
 from tercet_server.transport.proxy.conversations import (
-    NUMBERED_SESSIONS,
     Call,
     Conversation,
     Difference,
@@ -27,13 +24,11 @@ from tercet_server.transport.proxy.conversations import (
     Logged,
     Shape,
 )
+from tercet_server.transport.proxy.finding import Finder
 from tercet_server.transport.proxy.history import Outliner
 from tercet_server.transport.proxy.options import TurnOptions
-from tercet_server.transport.proxy.reloading import reloaded
 
 T = TypeVar("T")
-
-_STEPS_TO_CONFIRM = 4
 
 
 class Turn:
@@ -55,12 +50,13 @@ class Turn:
     ) -> None:
         if not request.messages:
             raise InvalidInput("The request has no messages.")
-        self._call, self._endpoint, self._request, self._options = call, endpoint, request, options
-        self._outliner, self._steps = outliner, outliner.steps(endpoint, request.messages)
+        self._call, self._endpoint, self._request = call, endpoint, request
+        self._steps = outliner.steps(endpoint, request.messages)
         outlines, prompt = [step.outline for step in self._steps], outliner.outline(endpoint, request.prompt)
-        self._shape = Shape(outlines, prompt.key, _tools_key(request.tools), has_id)
+        self._shape = Shape(outlines, prompt.key if request.prompt else b"", _tools_key(request.tools), has_id)
         self._budget = options.budget or default_budget(endpoint.format, request, prompt, outlines)
         self._family = find_family(outlines[0].key)
+        self._finder = Finder(call, endpoint, request, options, outliner, self._family)
         self._produced: list[Json] = []  # the model's replies so far, and the results of its hidden calls
         self._reply_outline: history.Outline | None = None
         self._first_reply = next((i for i, step in enumerate(outlines) if step.is_reply), len(outlines))
@@ -104,61 +100,12 @@ class Turn:
         return await asyncio.shield(locked())
 
     async def _begin(self) -> pb.Context:
-        family = self._family
-        if family.stored is None:
-            await self._find_stored_sessions()
-        found = family.best(self._shape)
-        # With no reply in it, a history is as quickly stored again as an old log is read.
-        while not found and family.unread and any(step.is_reply for step in self._shape.history):
-            self.conversation = await self._open(family.unread.pop())
-            family.touch(await reloaded(self._call, self._endpoint, self._outliner, self.conversation, self.hidden))
-            found = family.best(self._shape)
-        self.conversation = found or await self._open(family.new_name())
-        self.conversation.answered = self.answered
-        if not self.conversation.log:
-            self.conversation.opening = len(self._steps)
-        family.touch(self.conversation)
-        self._choose_hidden_tools()
+        self.conversation = await self._finder.conversation(self._shape)
+        self.conversation.answered, self.hidden = self.answered, self._finder.hidden_tools()
         return await self._assemble()
-
-    async def _find_stored_sessions(self) -> None:
-        family, names = self._family, list[str]()
-        while len(names) < NUMBERED_SESSIONS:
-            name = family.numbered(len(names) + 1)
-            if not (await self._call(audit_pb2.ListSessionsRequest(name=name, page_size=1))).sessions:
-                break
-            names.append(name)
-        known = {conversation.name for conversation in family.conversations}
-        family.stored, family.unread = len(names), [name for name in names if name not in known]
-
-    async def _open(self, name: str) -> Conversation:
-        options, template = self._options, self._request.template
-        request = wire.encode(
-            pb.OpenSessionRequest,
-            name=name,
-            format=self._endpoint.format,
-            task_id=options.task,
-            spaces={"names": options.spaces},
-            subject=options.subject,
-            capture=options.capture,
-            policy={"template": template, "redact": options.redact, "redact_patterns": options.redact_patterns},
-        )
-        session_id = (await self._call(request)).id
-        if self._family.own_tools is None:
-            listed = await self._call(pb.ListToolsRequest(session_id=session_id))
-            self._family.own_tools = json.loads(listed.tools_json)
-        self._choose_hidden_tools()
-        return Conversation(name, session_id, template=template)
-
-    def _choose_hidden_tools(self) -> None:
-        own = frozenset([LOAD_TOOL, *map(name_of, self._family.own_tools or ())])
-        # A client that declares Tercet's tools itself also answers them.
-        self.hidden = own if own.isdisjoint(map(name_of, self._request.tools)) else frozenset()
 
     async def _assemble(self, instructions: str = "") -> pb.Context:
         conversation, given = self.conversation, self._request
-        if given.template not in (conversation.template, "auto"):
-            conversation.template = (await self._open(conversation.name)).template
         request = wire.encode(
             pb.AssembleContextRequest,
             session_id=conversation.session_id,
@@ -176,12 +123,11 @@ class Turn:
         return context
 
     async def _with_tools(self, request: pb.AssembleContextRequest) -> pb.Context:
-        declared = self._shape.tools + b"+"
-        if self.conversation.declared != declared:
+        if self.conversation.declared != self._shape.tools:
             own = self._family.own_tools if self.hidden else None
             request.tools_json = jsontext.dump([*self._request.tools, *(own or ())]).decode()
         context: pb.Context = (await self._write(request)).context
-        self.conversation.declared = declared
+        self.conversation.declared = self._shape.tools
         return context
 
     async def _add_reply(self, reply: Json) -> None:
@@ -234,17 +180,10 @@ class Turn:
 
         numbers = response.stored.numbers
         step_ends = [numbers[len(prompt) + count - 1] for count in itertools.accumulate(map(len, steps))]
-        kept = [step.number for step in conversation.log[: difference.shared]]
-        conversation.log = list(map(Logged, shape.history, [*kept, *step_ends]))
-        conversation.version, conversation.prompt, conversation.tools = (
-            response.stored.version,
-            shape.prompt,
-            shape.tools,
-        )
+        conversation.record(shape, difference, step_ends, response.stored.version)
         if prompt:
             conversation.prompt_number = numbers[len(prompt) - 1]
-        conversation.unconfirmed = {at: r for at, r in conversation.unconfirmed.items() if not self._confirms(*at)}
-        self._writes = conversation.writes = conversation.writes + 1
+        self._writes = conversation.writes
         self._log_reply()
         return response
 
@@ -252,12 +191,6 @@ class Turn:
         """All that this turn has produced counts as one step, which ends with the session's last write."""
         if self._reply_outline:
             self.conversation.log[len(self._steps) :] = [Logged(self._reply_outline, self.conversation.version)]
-
-    def _confirms(self, position: int, key: bytes) -> bool:
-        """Whether the client has sent that reply back, or has moved on without it."""
-        outlines = self._shape.history
-        is_echoed = position < len(outlines) and outlines[position].key == key
-        return is_echoed or position + _STEPS_TO_CONFIRM < len(outlines)
 
     def _for_log(self, position: int) -> list[Json]:
         step = self._steps[position]
