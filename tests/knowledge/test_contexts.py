@@ -173,3 +173,13 @@ def test_pinned_notes_that_have_no_room_are_named(memory):
         report = session.assemble(turn, budget=800).report
         assert ids[-1] in report.notes
         assert sorted([*report.notes, *(cut.source for cut in report.cuts)]) == sorted(ids)
+    newest = memory.remember("The newest fact of them all, and a long one", space="s", pinned=True)
+    assert newest in session.assemble([assistant("Yes?"), user("ok")]).report.notes
+
+
+@pytest.mark.parametrize(
+    "message", [" " * 500_000 + "Amex?", "?" * 9000, "a, " * 9000, "\ud800 Amex?", "\n"], ids=range(5)
+)
+def test_an_odd_message_is_read_without_an_error(shop, message):
+    session = shop.client.session(f"odd-{len(message)}", spaces=["s"])
+    assert session.assemble([user("Hi"), assistant("Yes?"), user(message)], budget=4000).tokens <= 4000

@@ -9,7 +9,7 @@ from tercet.errors import InvalidInput
 from tercet.ingest import code, jsonlines, markdown
 from tercet.ingest.section import SECTION_CHARACTERS, Section, joined
 
-_COMMENT_OR_TRAILING_COMMA = re.compile(r"^\s*(?://|/\*)|,\s*[}\]]|,\s+//", re.MULTILINE)
+_COMMENT_OR_TRAILING_COMMA = re.compile(r"^[ \t]*(?://|/\*)|,\s*[}\]]|,\s+//", re.MULTILINE)
 _MAX_OUTPUT_CHARACTERS = 1000
 
 

@@ -18,6 +18,7 @@ from tercet_server.formats.parts import Stage
 
 NO_ROOM = "There was no room for it."
 _NOT_RELEVANT = "It is no longer relevant."
+_WITHDRAWN = "It was forgotten, replaced or erased, or may no longer be shown."
 _ASSURED_SHARE = 0.1  # One turn's notes may always take this much of the limit, and more if room is free.
 _PINNED_TAG = "<tercet-pinned>"
 _PIECE = re.compile(r".+?(?:[.!?]\s+|[。！？\n]|$)", re.DOTALL)  # a sentence or a line
@@ -53,7 +54,11 @@ def for_append(view: View, turn: Turn, free: float) -> Placed:
 
 
 def would_pass_cap(view: View, turn: Turn) -> bool:
-    """Whether older notes must go, so that this turn's get the room that they are assured."""
+    """Whether older notes must go, to make room for a new pinned note or for this turn's assured share."""
+    new_pinned = {passage.note_id for passage in turn.recalled.pinned} - view.notes.keys()
+    new_pinned -= {cut.source for cut in view.omitted} if new_pinned else set()
+    if new_pinned and any(cut.source in new_pinned for cut in for_append(view, turn, 0).omitted):
+        return True
     held = _tokens_held(view.fragments)[1] if turn.recalled.passages else 0
     if held == 0 or held + _ASSURED_SHARE * turn.limit <= _cap(turn):
         return False
@@ -71,23 +76,24 @@ def for_rewrite(shown: Sequence[Fragment], turn: Turn, left: float, free: float)
     room = min(left, _room(turn, _tokens_held(shown)[1], free))
     _place_recalled(placed, turn, _recalled(turn), room, {})
 
-    room, position = min(left, _room(turn, 0, free)), len(placed.fragments)
+    kept = [] if turn.recalled.searched else _newest_that_fit(shown, turn, min(left, _room(turn, 0, free)))
+    placed.fragments += kept
     accounted = {*(id for new in placed.fragments for id in new.held), *(cut.source for cut in placed.omitted)}
-    for old in reversed(shown):
-        if (
-            not turn.recalled.searched
-            and not _is_pinned(old)
-            and old.tokens <= room
-            and turn.withdrawn.isdisjoint(old.held)
-        ):
-            placed.fragments.insert(position, old)
-            room -= old.tokens
-            continue
-        reason = _NOT_RELEVANT if turn.recalled.searched else NO_ROOM
+    for old in shown:
         for id in (id for id in old.held if id not in accounted):
-            why = "It was forgotten, replaced or erased, or may no longer be shown." if id in turn.withdrawn else reason
-            placed.omitted.append(Cut(id, Stage.OMIT, old.tokens // len(old.held), why))
+            reason = _WITHDRAWN if id in turn.withdrawn else _NOT_RELEVANT if turn.recalled.searched else NO_ROOM
+            placed.omitted.append(Cut(id, Stage.OMIT, old.tokens // len(old.held), reason))
     return placed
+
+
+def _newest_that_fit(shown: Sequence[Fragment], turn: Turn, room: float) -> list[Fragment]:
+    """Of the recalled notes among those shown, in their old order."""
+    kept: list[Fragment] = []
+    for old in reversed(shown):
+        if not _is_pinned(old) and old.tokens <= room and turn.withdrawn.isdisjoint(old.held):
+            kept.insert(0, old)
+            room -= old.tokens
+    return kept
 
 
 def _cap(turn: Turn) -> float:

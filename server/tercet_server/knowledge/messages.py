@@ -19,7 +19,7 @@ _MAX_CHARACTERS = 8000
 _MAX_SENTENCES = 24  # Beyond this number, neighbouring statements are judged together.
 _MAX_ASKS, _MAX_CLAUSES = 3, 5
 _TEXT_CHARACTERS = 2000  # about as much as the model reads at once
-_SENTENCE_END = regex.compile(r"(?<=[.!?؟।][\"')\]]?)\s+|(?<=[。！？])|\s*\n\s*")
+_SENTENCE_END = regex.compile(r"(?<=[.!?؟।][\"')\]]?)\s+|(?<=[。！？])|\n\s*")
 # In a chat, people often leave out the full stop before a new sentence.
 _CLAUSE_END = regex.compile(r"(?<=[,;])\s+|(?<=[，；])|\s+[-–—]\s+|\s+(?=(?:Thanks?|Please|Cheers|It|This|There|We)\b)")
 _QUESTION = regex.compile(r"[?？؟][!\"')\]]*$")
@@ -74,7 +74,9 @@ def _sentences(message: str) -> list[str]:
     if len(message) > _MAX_CHARACTERS:
         middle = [line for line in _SENTENCE_END.split(message[half:-half][: 100 * half]) if is_question(line)]
         message = "\n".join([message[:half], *(line[-300:] for line in middle[-_MAX_ASKS:]), message[-half:]])
-    sentences = [sentence.strip() for sentence in _SENTENCE_END.split(message) if regex.search(r"\w", sentence)]
+    sentences = [
+        " ".join(sentence.split()) for sentence in _SENTENCE_END.split(message) if regex.search(r"\w", sentence)
+    ]
     if len(sentences) <= _MAX_SENTENCES:
         return sentences
     first, *middle, last = sentences

@@ -24,7 +24,7 @@ _LIFTS_WITH_NO_SOURCE = (0.5, 0.4)  # Such notes may only have been stored one a
 _COVERAGE_SHARE = 1 / 3  # of relevance. The vectors have the rest.
 _PERIOD_RELEVANCE = 0.5  # A note from the period that the query names gains this share of its relevance.
 _BACKGROUND_HANDICAP = 0.3
-_COVERAGE_AS_SIMILARITY = 0.7  # Where there is no vector to compare, keywords stand in at this rate.
+_BM25_AS_SIMILARITY = 0.4  # Where there is no vector to compare, keywords stand in at this rate.
 
 Matrix = NDArray[np.float64]  # a row for each candidate, and a column for each of the query's texts
 
@@ -45,7 +45,7 @@ class Measured(NamedTuple):
 
     space: SpaceRow
     candidates: Candidates
-    similarity: Matrix
+    similarity: Matrix  # NaN where there is no vector to compare
     bm25: Matrix
     coverage: Matrix
     relevance: Matrix
@@ -54,7 +54,7 @@ class Measured(NamedTuple):
 def measure(space: SpaceRow, candidates: Candidates, query: Query, scores: Sequence[KeywordScores]) -> Measured:
     rows = [row for row, _ in candidates.values()]
     bm25, coverage = np.array([of_text.of(list(candidates)) for of_text in scores]).transpose(1, 2, 0)
-    similarity, closeness = _COVERAGE_AS_SIMILARITY * coverage, coverage.copy()
+    similarity, closeness = np.full(coverage.shape, np.nan), coverage.copy()
     windows = [row.windows for row in rows if row.vectors]
     if windows and query.vectors is not None and query.calibration:
         of_windows = cosines(unpack((row.vectors for row in rows), sum(windows)), query.vectors)
@@ -99,7 +99,7 @@ def _scored(space: Measured, bm25_scale: Matrix, query: Query, period: Period | 
     bm25[[bool(query.exact) and row.terms == query.exact for row in rows]] = 1
     captured = np.array([[row.session_id is not None] for row in rows])
     coverage_weight = np.where(captured, _COVERAGE_WEIGHT_IN_CHAT, _COVERAGE_WEIGHT)
-    scores = space.similarity + _BM25_WEIGHT * bm25 + coverage_weight * space.coverage
+    scores = _with_stand_ins(space.similarity, bm25) + _BM25_WEIGHT * bm25 + coverage_weight * space.coverage
 
     place = {number: position for position, number in enumerate(space.candidates)}
     around = np.array(
@@ -116,6 +116,15 @@ def _scored(space: Measured, bm25_scale: Matrix, query: Query, period: Period | 
         in_period = np.array([[period.holds(row.time)] for row in rows])
         scores, relevance = scores + _PERIOD_WEIGHT * in_period, relevance * (1 + _PERIOD_RELEVANCE * in_period)
     return scores, np.minimum(relevance, 1)
+
+
+def _with_stand_ins(similarity: Matrix, bm25: Matrix) -> Matrix:
+    """A passage with no vector starts from the similarity of a poor candidate, so that it can compete by keywords."""
+    unknown = np.isnan(similarity[:, 0])
+    if not unknown.any():
+        return similarity
+    start = 0 if unknown.all() else np.quantile(similarity[~unknown], 0.25, axis=0)
+    return np.where(unknown[:, np.newaxis], start + _BM25_AS_SIMILARITY * bm25, similarity)
 
 
 def _lifted(values: Matrix, around: NDArray[np.int64], lifts: Matrix) -> Matrix:

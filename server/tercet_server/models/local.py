@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+from tercet_server.common.batching import batched
 from tercet_server.models import tokenizer
 from tercet_server.models.embedder import ModelInfo, Vectors
 
@@ -71,7 +72,9 @@ class LocalEmbedder:
         if len(texts) <= 2:  # a single note does not queue behind a bulk load
             vectors = [self._embed(self._one_thread, self.card.document_prompt, text) for text in texts]
         else:
-            vectors = list(self._pool.map(self._in_bulk, texts))
+            # Only a few texts are queued at a time, so that callers take turns.
+            batches = batched(texts, 8 * _CORES)
+            vectors = [vector for batch in batches for vector in self._pool.map(self._in_bulk, batch)]
         return np.array(vectors, np.float32).reshape(-1, self._dimension)
 
     def token_starts(self, text: str) -> list[int]:
