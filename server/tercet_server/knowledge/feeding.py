@@ -23,6 +23,9 @@ logger = logging.getLogger(__name__)
 _MIN_BACKLOG = 64  # Fewer changes than this are not worth a call to Chroma.
 _ROUND_CHANGES = 256  # After this many, progress is recorded and other spaces get their turn.
 _BATCH_VECTORS = 32  # Embedded Chroma holds the interpreter lock while it adds a batch.
+# Without this pause after each batch, a search that arrives meanwhile takes two to three times as long, because it must
+# wait for the interpreter lock again and again. Nothing but speed depends on it.
+_PAUSE_SECONDS = 0.002
 _LEASE = timedelta(seconds=15)
 
 
@@ -129,6 +132,7 @@ class Feeder:
             vectors = unpack((row.vectors for row in added), len(ids))
             for start in range(0, len(ids), _BATCH_VECTORS):
                 collection.add(ids[start : start + _BATCH_VECTORS], vectors[start : start + _BATCH_VECTORS])
+                self._stopping.wait(_PAUSE_SECONDS)
         for batch in batched(_vector_ids(removed), _BATCH_VECTORS * 4):
             collection.delete(batch)
         if rows:
