@@ -154,6 +154,16 @@ class Session(SessionReader[Mode]):
         yield from self._send(pb.AppendMessagesRequest(session_id=self.id), rewind_to=int(number))
 
     @operation
+    def fork(self, name: str, format: str | None = None) -> Steps["Session[Mode]"]:
+        """A new session that goes on from this one, with the same refs. Its first turn needs a model or a budget.
+
+        Another `format` moves the conversation to that provider. The first context's `report.cuts` then names what
+        could not be carried over.
+        """
+        request = _encode(pb.ForkSessionRequest, session_id=self.id, name=name, format=format)
+        return Session(self._connection, name, (yield from ask(request, pb.ForkSessionResponse)).session)
+
+    @operation
     def call(
         self, /, create: Callable[..., Any], new_messages: Any = (), *, on_event: OnEvent | None = None, **options: Any
     ) -> Steps[Completion]:

@@ -50,6 +50,28 @@ def test_the_assistant_for_many_people_remembers_each_one(scripted, server, toke
     assert "my daughter Mia is allergic to sesame" in for_ann
 
 
+def test_a_lead_checks_its_two_workers_evidence(scripted, server, token, monkeypatch, capsys):
+    monkeypatch.setenv("TERCET_ADDRESS", server.address)
+    monkeypatch.setenv("TERCET_TOKEN", token)
+    monkeypatch.syspath_prepend(ROOT / "examples")
+
+    def script(request, number):
+        if number == 6:  # the lead opens the refs that its context shows
+            refs = re.findall(r"ses_\w+:m\d+", rules.text(request["messages"]))
+            return Say(calls=[("tercet_read", {"ref": ref}) for ref in refs])
+        evidence = {"criterion": "c1", "text": "One job failed", "ref": "m4", "status": "met"}
+        steps = [Say(calls=[("read_page", {"number": 7 if number < 3 else 14})])]
+        steps += [Say(calls=[("tercet_record_evidence", evidence)]), Say(f"Worker {number // 3} found one.")]
+        return steps[number % 3] if number < 6 else Say("Hosts 7 and 14 failed.")
+
+    provider = scripted(script)
+    runpy.run_path(str(ROOT / "examples" / "team.py"), run_name="__main__")
+
+    assert capsys.readouterr().out == "Hosts 7 and 14 failed.\n"
+    for seen in ("Worker 0 found one.", "Worker 1 found one.", "job 211 on host-7 failed", "job 422 on host-14 failed"):
+        assert seen in rules.text(provider.requests[-1])
+
+
 def test_the_docs_show_the_examples():
     shown = re.findall(r"^```py\n(.*?)^```", (ROOT / "docs/integrations.md").read_text(), re.DOTALL | re.MULTILINE)
     assert len(shown) == len(BUDGETS)

@@ -19,6 +19,7 @@ def requests(held):
     reply = {"messages_json": '[{"role": "assistant", "content": "Done"}]'}
     return {
         "OpenSession": (WRITERS, NOT_FOUND, {"name": "other", **task}),
+        "ForkSession": (WRITERS, NOT_FOUND, {**session, "name": "fork"}),
         "AssembleContext": (WRITERS, NOT_FOUND, {**session, "batch": batch("More"), "budget_tokens": 4000}),
         "AppendMessages": (WRITERS, NOT_FOUND, {**session, "batch": batch("More")}),
         "ReportOutcome": (WRITERS, NOT_FOUND, {**session, "batch": reply}),

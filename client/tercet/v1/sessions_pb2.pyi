@@ -67,6 +67,47 @@ class OpenSessionRequest(google.protobuf.message.Message):
 global___OpenSessionRequest = OpenSessionRequest
 
 @typing.final
+class ForkSessionRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    FORMAT_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    name: builtins.str
+    format: builtins.str
+    """Another format moves the conversation to that provider. The `cuts` of the fork's first context name what could not
+    be carried over. ListMessages still gives each message as it was sent.
+    """
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str = ...,
+        name: builtins.str = ...,
+        format: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["format", b"format", "name", b"name", "session_id", b"session_id"]) -> None: ...
+
+global___ForkSessionRequest = ForkSessionRequest
+
+@typing.final
+class ForkSessionResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: builtins.int
+    @property
+    def session(self) -> global___OpenSessionResponse: ...
+    def __init__(
+        self,
+        *,
+        session: global___OpenSessionResponse | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["session", b"session"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["session", b"session"]) -> None: ...
+
+global___ForkSessionResponse = ForkSessionResponse
+
+@typing.final
 class SpaceNames(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -1026,7 +1067,7 @@ class ReadRefRequest(google.protobuf.message.Message):
     session_id: builtins.str
     ref: builtins.str
     """"m12" is message 12, and "m12.3" its third part. Also a hit's ref, a note's id in the session's spaces, or
-    "SESSION_ID:m12" if that was given as evidence in the session's task.
+    "SESSION_ID:m12" if its agent cited it in the session's task or in a subtask of that.
     """
     offset: builtins.int
     """In characters. The limit is at most, and by default, 1,000,000."""

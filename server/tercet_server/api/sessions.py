@@ -24,6 +24,7 @@ from tercet_server.sessions.recovery import Attempts
 from tercet_server.sessions.report import report
 from tercet_server.sessions.request import AssembleRequest
 from tercet_server.sessions.service import OutcomeReport
+from tercet_server.sessions.store import Session
 
 _PAGE_CHARACTERS = 1_000_000
 
@@ -48,17 +49,12 @@ class SessionsHandlers:
             capture=request.capture or None,
             all_subjects=_given(request, "all_subjects"),
         )
-        session = self._sessions.open(caller, options)
-        return pb.OpenSessionResponse(
-            id=session.id,
-            format=session.format,
-            task_id=session.task_id or "",
-            spaces=session.spaces,
-            version=session.version,
-            subject=session.subject or "",
-            capture=session.capture or "",
-            all_subjects=session.all_subjects,
-        )
+        return _opened(self._sessions.open(caller, options))
+
+    @allow(*WRITERS)
+    def fork_session(self, caller: Caller, request: pb.ForkSessionRequest) -> pb.ForkSessionResponse:
+        fork = self._sessions.fork(caller, request.session_id, request.name, request.format or None)
+        return pb.ForkSessionResponse(session=_opened(fork))
 
     @allow(*WRITERS)
     def assemble_context(self, caller: Caller, request: pb.AssembleContextRequest) -> pb.AssembleContextResponse:
@@ -158,6 +154,19 @@ def fill_context(message: pb.Context, session_id: str, context: ContextRecord | 
     message.request_json = context.request()  # type: ignore[assignment]  # protobuf takes UTF-8 for a string
     message.messages_key, message.system_key = context.format.messages_key, context.format.system_key
     message.report.CopyFrom(pb.Report(**report(context)))
+
+
+def _opened(session: Session) -> pb.OpenSessionResponse:
+    return pb.OpenSessionResponse(
+        id=session.id,
+        format=session.format,
+        task_id=session.task_id or "",
+        spaces=session.spaces,
+        version=session.version,
+        subject=session.subject or "",
+        capture=session.capture or "",
+        all_subjects=session.all_subjects,
+    )
 
 
 def _given(message: Any, name: str) -> Any:

@@ -51,17 +51,18 @@ def read(connection: Connection, session: Session, page: Page, after: int) -> tu
     totals = itertools.accumulate(row.size or 0 for row in rows[:size])
     taken = rows[: max(1, sum(total <= _PAGE_BYTES for total in totals))]
     bodies = texts.load(connection, session.tenant, [row.text_id for row in taken if row.kind == EntryKind.MESSAGE])
-    format = format_for(session.format)
     try:
-        found = [_entry(row, bodies.get(row.text_id), format, at) for row in taken]
+        found = [_entry(row, bodies.get(row.text_id), session, at) for row in taken]
     except (ValueError, TypeError, KeyError):
         raise damaged(session.id) from None
     return found, ".".join(map(str, astuple(at))) if len(rows) > len(taken) else ""
 
 
-def _entry(row: Any, body: bytes | None, format: MessageFormat, at: _Position) -> TranscriptEntry:
+def _entry(row: Any, body: bytes | None, session: Session, at: _Position) -> TranscriptEntry:
     role, message, details = "", None, json.loads(row.details)
     at.number = row.number
+    # An erased fork's first texts are its parent's, and may live on.
+    body, erasure = None if session.erasure else body, row.erasure or (session.erasure if row.text_id else None)
     if row.kind == EntryKind.CONTEXT:
         at.context, at.head, at.awaited = row.number, details["head"], 1
         how = f"written anew: {REWRITES[Rewrite(details['rewrite'])]}" if details["rewrite"] else "extending the last"
@@ -72,12 +73,12 @@ def _entry(row: Any, body: bytes | None, format: MessageFormat, at: _Position) -
         at.awaited = int(bool(at.context) and row.parent == at.head)  # the model is asked the same again
         text = f"Rewound to m{row.parent}." if row.parent else "Rewound to the start."
     else:
-        role, text, message = _message(body, row.erasure, format)
+        role, text, message = _message(body, erasure, format_for(details.get("format", session.format)))
         if role != Role.ASSISTANT and details.get("category") not in PROMPT_CATEGORIES:
             at.awaited = 0
     beside = row.kind == EntryKind.CONTEXT or (role == Role.ASSISTANT and at.awaited)
     context = context_id(row.session_id, at.context) if beside else None
-    fields = role, text, message, context, not row.live, row.hash, row.erasure
+    fields = role, text, message, context, not row.live, row.hash, erasure
     return TranscriptEntry(row.session_id, row.number, row.kind, row.time, *fields)
 
 

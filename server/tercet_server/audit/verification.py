@@ -9,7 +9,7 @@ from tercet.audit_records import Verification
 from tercet.errors import NotFound
 from tercet_server.access.caller import Caller
 from tercet_server.erasure.tables import erasures
-from tercet_server.sessions import records, store
+from tercet_server.sessions import forks, records, store
 from tercet_server.sessions.log import in_session
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries, holdings, sessions
@@ -67,6 +67,7 @@ class _Check:
     def __init__(self, connection: Connection, session: Session) -> None:
         self._connection, self._session = connection, session
         self._length, self._hash = 0, store.first_hash(session.id, session.agent)
+        self._owners = {session.id, *forks.ancestors(connection, session.tenant, [session.id])}  # of its texts
         self._sound_texts: set[str] = set()
         self._erasures: set[str] = set()  # those found on record
         self._own_erasures = _partial_erasures(connection, session)
@@ -77,7 +78,8 @@ class _Check:
     def run(self, kept_head: str) -> Verification:
         session, kept_found = self._session, kept_head in ("", self._hash)
         for entry in walk(self._connection, _ENTRIES.where(in_session(session)), entries.c.number, _BATCH):
-            if entry.number != self._length + 1:
+            # What a fork inherits leaves gaps. The hashes still show an entry that was taken out.
+            if entry.number != self._length + 1 and not (session.forked_from and '"inherited":true' in entry.details):
                 return self._broken(f"Entry {self._length + 1} is missing.", self._length + 1)
             if entry.number > session.length:
                 latest = store.load(self._connection, session.tenant, session.id)
@@ -130,7 +132,8 @@ class _Check:
             return "has a stand-in, though it is not erased"
         if entry.body is None:  # A record goes only with its whole session, and a message also by an entry in it.
             alone = entry.kind == "message" and entry.erasure in self._own_erasures
-            erased = alone or entry.erasure == self._session.erasure
+            after_the_fork = self._session.erasure and entry.owner != self._session.id  # the parent's went later
+            erased = alone or after_the_fork or entry.erasure == self._session.erasure
             return None if erased else "was emptied, though the session is not erased"
         return self._record_fault(entry, records.unpack(entry.body)) if entry.kind == "context" else None
 
@@ -156,7 +159,7 @@ class _Check:
         return None
 
     def _text_fault(self, id: str, text: Any) -> str | None:
-        if text is None or text.owner != self._session.id:
+        if text is None or text.owner not in self._owners:
             return "is missing"
         if text.body is None:
             if not self._on_record(text.erasure):

@@ -31,11 +31,13 @@ def append(old: View, state: State, turn: Turn) -> Outcome | None:
 
     omitted: list[Cut] = []
     if open_hosted:  # nothing may follow an open hosted call, so the task's progress waits for the next turn
-        state = replace(state, task_version=old.state.task_version)
+        state = replace(state, task_version=old.state.task_version, subtasks=old.state.subtasks)
     else:
         placed = notes.for_append(old, turn, turn.trigger - old.tokens - sum(new.tokens for new in [*tail, *late]))
         omitted = placed.omitted
-        tail = render.before_request(tail, [*_new_progress(old, turn), *placed.fragments])
+        tail = render.before_request(
+            tail, [*_new_progress(old, turn), *_changed_subtasks(old.state, state, turn), *placed.fragments]
+        )
     tail = render.bridged(turn, old.fragments[-1].last_role or Edge.START, [*tail, *late], close=not open_hosted)
     view = old.extended(tail, replace(state, open_hosted=tuple(open_hosted)))
     return Outcome(view, tuple(tail), omitted=tuple(omitted)) if _fits(view, tail, turn) else None
@@ -52,6 +54,14 @@ def _new_rounds(old: View, state: State, turn: Turn) -> list[Round] | None:
         if room < 0:
             return None
     return shown
+
+
+def _changed_subtasks(old: State, new: State, turn: Turn) -> list[Fragment]:
+    if turn.brief is None or old.subtasks == new.subtasks:
+        return []
+    changed = [item for item in turn.brief.subtasks if old.subtasks.get(item.id) != new.subtasks[item.id]]
+    text, shown_tasks = task.progress_text(changed, update=True), task.shown_tasks(turn.brief, changed)
+    return [render.message(turn, FragmentKind.PROGRESS, Zone.PLAN, text, shown_tasks)]
 
 
 def _changed_sections(shown: State, turn: Turn) -> list[str]:

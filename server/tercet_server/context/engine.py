@@ -64,6 +64,7 @@ def _next_state(state: State, turn: Turn) -> State:
         signature=signature,
         sections={fingerprint(name): fingerprint(text) for name, text in turn.setup.dynamic_sections.items()},
         task_version=brief.version if brief else 0,
+        subtasks={item.id: fingerprint(item.text) for item in brief.subtasks} if brief else {},
         loaded_tools=loaded,
         factor=turn.factor,
     )
@@ -79,6 +80,8 @@ def _reason_to_rewrite(view: View, state: State, turn: Turn) -> Rewrite | None:
     for name, reason in _REASONS.items():
         if state.signature.get(name) != view.state.signature.get(name):
             return reason
+    if view.state.subtasks.keys() - state.subtasks.keys():  # one was erased
+        return Rewrite.TASK
     if view.state.sections.keys() - state.sections.keys():
         return Rewrite.SYSTEM
     if turn.withdrawn or notes.would_pass_cap(view, turn):

@@ -25,7 +25,7 @@ class Progress:
     """One step, decision, fact or piece of evidence, as a line that a model can read on its own."""
 
     id: str  # stays the same while the item changes; a fact's follows its key
-    kind: str  # step, decision, fact or evidence
+    kind: str  # step, decision, fact, evidence or subtask
     text: str
     author: str
     version: int  # of the task, when the item last changed
@@ -45,6 +45,7 @@ class Brief:
     open_step: str = ""  # the text of the step that this agent holds, else of the first unfinished one
     summary_instructions: str = ""
     subject: str | None = None
+    subtasks: tuple[Progress, ...] = ()  # They also end `progress`, but they change without changing `version`.
 
 
 class Said(NamedTuple):

@@ -9,7 +9,7 @@ from tercet_server.context.tokens import TokenCounter
 from tercet_server.context.view import Cut
 from tercet_server.formats.parts import Stage
 
-_TITLES = {"step": "Plan", "decision": "Decisions", "fact": "Facts", "evidence": "Evidence"}
+_TITLES = {"step": "Plan", "subtask": "Subtasks", "decision": "Decisions", "fact": "Facts", "evidence": "Evidence"}
 _LINE_TOKENS = 8  # the bullet and the author
 _FRAME_TOKENS = 50
 
@@ -29,9 +29,13 @@ def fold(brief: Brief, tokens: float, counter: TokenCounter) -> Folded:
     constraints = [c for priority in ("medium", "low") for c in brief.constraints if c.priority == priority]
     open_steps = [item for item in brief.progress if item.kind == "step" and not item.finished]
     rest = [item for item in brief.progress if item.kind != "step" or item.finished]
+    rest = [item for item in rest if item.kind != "subtask"]
     rest.sort(key=lambda item: (item.finished, -item.version))
     kept, omitted, left = set(), [], tokens
-    for stage, frame, items in ((Stage.OMIT, 10, constraints), (Stage.FOLD, _FRAME_TOKENS, [*open_steps, *rest])):
+    for stage, frame, items in (
+        (Stage.OMIT, 10, constraints),
+        (Stage.FOLD, _FRAME_TOKENS, [*open_steps, *reversed(brief.subtasks), *rest]),
+    ):
         for item in items:
             # Once the room is gone the rest is estimated, so that a long task costs no more than a short one.
             cost = _LINE_TOKENS + (counter.text(item.text) if left > 0 else len(item.text) // 4)
@@ -64,6 +68,11 @@ def system_text(brief: Brief | None, prompt: Sequence[str], sections: Mapping[st
         *_titled("Other constraints, by priority", others),
     ]
     return "\n\n".join(blocks)
+
+
+def shown_tasks(brief: Brief, items: Sequence[Progress]) -> list[str]:
+    """The ids of the tasks whose text these items show. Erasing any of them erases the message."""
+    return [brief.id, *(item.id for item in items if item.kind == "subtask")]
 
 
 def _titled(title: str, lines: list[str]) -> list[str]:

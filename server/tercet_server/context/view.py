@@ -88,6 +88,7 @@ class State:
     sections: Mapping[str, str] = field(default_factory=dict)  # of each dynamic section as last shown
     task_version: int = 0
     recalled_for: tuple[str, ...] = ()  # of the goal, steps and errors for which notes were last searched
+    subtasks: Mapping[str, str] = field(default_factory=dict)  # of each subtask as last shown, by its id
     loaded_tools: tuple[str, ...] = ()
     open_hosted: tuple[str, ...] = ()  # the ids of hosted calls that have no result yet
     factor: float = 1.0  # the model's tokens for each token counted locally

@@ -21,6 +21,7 @@ from tercet_server.formats.parts import Ref
 from tercet_server.knowledge import erasure as knowledge
 from tercet_server.knowledge.spaces import find_space
 from tercet_server.knowledge.tables import notes, spaces
+from tercet_server.sessions import forks
 from tercet_server.sessions.sources import Source
 from tercet_server.sessions.tables import EntryKind, derived, entries, holdings, sessions
 from tercet_server.storage import texts
@@ -132,7 +133,7 @@ class Eraser:
             in_others = select(notes.c.id).filter_by(tenant=self._tenant).where(notes.c.space_id.in_(others))
             self._notes(ids=in_others.correlate(None), stored_before=before["notes"])
         if "sessions" in before:
-            self._sessions(sessions.c.updated < before["sessions"])
+            self._sessions(sessions.c.updated < before["sessions"], ~self._has_active_fork(before["sessions"]))
 
     def finish(self) -> None:
         """Erases what was derived from the erased things, and takes them out of the sessions that live on."""
@@ -178,11 +179,25 @@ class Eraser:
             self._messages(session_id, copies[session_id])
 
     def _messages(self, session_id: str, doomed: Mapping[int, Collection[str]]) -> None:
-        numbers, fragments = erase_messages(self._connection, self._tenant, session_id, doomed, self.id)
-        self.counts.update(messages=len(numbers), fragments=fragments)
-        for number in numbers:
+        """A message that forks share goes from each of them, and only then is its text destroyed."""
+        waiting = [self._own_messages(session_id, doomed)]  # This locks the session, so no new fork can be missed.
+        relatives, gone = forks.relatives(self._connection, self._tenant, session_id), set[str]()
+        while waiting:
+            erased = waiting.pop()
+            gone.update(erased.values())
+            for id in (*relatives, session_id) if relatives else ():
+                if shared := forks.still_shown(self._connection, self._tenant, id, erased):
+                    waiting.append(self._own_messages(id, {number: doomed.get(number, ()) for number in shared}))
+        for ids in batched(gone, _BATCH):
+            self._texts(texts.texts.c.id.in_(ids))
+
+    def _own_messages(self, session_id: str, doomed: Mapping[int, Collection[str]]) -> dict[int, str]:
+        erased, fragments = erase_messages(self._connection, self._tenant, session_id, doomed, self.id)
+        self.counts.update(messages=len(erased), fragments=fragments)
+        for number in erased:
             self._notes(sessions=[session_id], message=number)
             self._unfollowed.append(Source(session_id, number))
+        return erased
 
     def _promoted_notes(self) -> None:
         for batch in batched(self._task_ids, _BATCH):
@@ -206,6 +221,8 @@ class Eraser:
             self._connection.execute(retries.delete().filter_by(tenant=self._tenant).where(retries.c.owner.in_(batch)))
         self.counts["sessions"] += len(ids)
         self._unfollowed += map(Source, ids)
+        for batch in batched(ids, _BATCH):  # A fork shows its parent's texts, so it cannot outlive it.
+            self._sessions(sessions.c.forked_from.in_(batch))
 
     def _texts(self, which: ColumnElement[bool]) -> int:
         return texts.erase(self._connection, self._tenant, which, self.id)
@@ -235,6 +252,11 @@ class Eraser:
             batches = (self._connection.scalars(parents.where(tasks.c.id.in_(ids))) for ids in batched(level, _BATCH))
             level = {id for found in batches for id in found} - busy
         return busy
+
+    def _has_active_fork(self, since: datetime) -> ColumnElement[bool]:
+        active = select(sessions.c.id).filter_by(tenant=self._tenant, erasure=None).where(sessions.c.updated >= since)
+        ids = self._connection.scalars(active.where(sessions.c.forked_from.is_not(None))).all()
+        return sessions.c.id.in_(forks.ancestors(self._connection, self._tenant, ids))
 
     def _any(self, query: Any) -> bool:
         return self._connection.execute(query.filter_by(tenant=self._tenant).limit(1)).first() is not None

@@ -27,13 +27,14 @@ _REF_ARGUMENT = re.compile(r'"ref":\s*"\s*(?:ses_\w+:)?m(\d{1,15})\b')
 
 def erase_messages(
     connection: Connection, tenant: str, session_id: str, doomed: Mapping[int, Collection[str]], erasure_id: str
-) -> tuple[list[int], int]:
+) -> tuple[dict[int, str], int]:
     """`doomed` has each message's number, with the sources whose copies go, or none if all of it goes.
 
-    Returns the numbers of the messages that were erased, and how many texts of past contexts went with them.
+    Returns the id of each erased message's text, by its number, and how many texts of past contexts went with them.
+    The caller destroys the messages' texts, once no fork shows them either.
     """
     if (session := store.lock(connection, tenant, session_id)).erasure:
-        return [], 0
+        return {}, 0
     format, write = format_for(session.format), SessionWrite(session)
     whole = {number for number, sources in doomed.items() if not sources}
     doomed = {**doomed, **dict.fromkeys(_results_quoting(connection, session, whole, format), ())}
@@ -44,11 +45,10 @@ def erase_messages(
             if stand_in == message.json():
                 if set(doomed[message.number]) & set(message.details.sources):
                     continue  # An earlier erasure has taken this copy.
-                stand_in, summarised = _stand_in(message, format), True
+                stand_in, summarised = _stand_in(message, message.own_format(format)), True
             erased[message.number] = message.text_id
             this = entries.update().where(in_session(session), entries.c.number == message.number)
             connection.execute(this.values(stand_in=write.text(jsontext.dump(stand_in))))
-    texts.erase(connection, tenant, texts.texts.c.id.in_(erased.values()), erasure_id)
     shown = set(_texts_showing(connection, session, erased.keys(), summarised)) if erased else set()
     # A context shares its texts with the messages that it shows, and the other messages stay.
     for column in (entries.c.text_id, entries.c.stand_in):
@@ -60,7 +60,7 @@ def erase_messages(
     write.working_text(WorkingText.LLM_SUMMARY, None)
     write.erasure(erasure_id)
     write.commit(connection)
-    return list(erased), fragments
+    return erased, fragments
 
 
 def _stand_in(message: StoredMessage, format: MessageFormat) -> Json:

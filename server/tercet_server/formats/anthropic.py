@@ -208,6 +208,9 @@ class Anthropic(MessageFormat):
     def uses_container(self, given: Sequence[Json]) -> bool:
         return any(str(tool.get("type")).startswith("code_execution") for tool in given)
 
+    def call_block(self, id: str, name: str, arguments: str) -> Json:
+        return {"type": "tool_use", "id": id, "name": name, "input": json.loads(arguments)}
+
     def media_block(self, attachment: Attachment) -> Json | None:
         if attachment.kind != "image" and attachment.media_type != PDF:
             return None
@@ -247,6 +250,6 @@ def _encoded(part: Part, longest_name: int) -> Json:
         block = {"type": "tool_result", **raw, "tool_use_id": part.call_id}
         if raw and not part.whole:
             return block
-        content = [{"type": "text", "text": part.text}, *(item.raw for item in part.media)] if part.media else part.text
+        content = [*blocks_of(part.text), *(item.raw for item in part.media)] if part.media else part.text
         return block | {"content": content} | ({"is_error": True} if part.failed and not raw else {})
     return raw

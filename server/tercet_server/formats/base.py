@@ -105,6 +105,10 @@ class MessageFormat(ABC):
     def media_block(self, attachment: Attachment) -> Json | None:
         """None if the provider takes nothing of the kind."""
 
+    @abstractmethod
+    def call_block(self, id: str, name: str, arguments: str) -> Json:
+        """A call to a function, as a reply holds it. `arguments` is a JSON object."""
+
     def renamed_tools(self, given: Sequence[Json]) -> dict[str, str]:
         return tools.renamed(given, self.rules.max_tool_name)
 

@@ -199,6 +199,9 @@ class Chat(MessageFormat):
     def closing_marker(self) -> Json | None:
         return self._breakpoint.get("cache_control")
 
+    def call_block(self, id: str, name: str, arguments: str) -> Json:
+        return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
     def media_block(self, attachment: Attachment) -> Json | None:
         if attachment.kind == "image":
             return {"type": "image_url", "image_url": {"url": attachment.url}}

@@ -132,9 +132,9 @@ class Responses(MessageFormat):
     def encode(self, parts: Sequence[Part], *, breakpoint: bool = False) -> list[Json]:
         parts = without_broken_calls(parts)
         custom = {part.call_id for part in parts if part.kind is Kind.CALL and part.raw["type"] == "custom_tool_call"}
-        runs = [
-            list(run) for _, run in groupby(parts, lambda part: id(part) if part.kind is Kind.RESULT else part.origin)
-        ]
+        # A call and a result are items of their own, even where one message of another format held several.
+        alone = (Kind.CALL, Kind.RESULT)
+        runs = [list(run) for _, run in groupby(parts, lambda part: id(part) if part.kind in alone else part.origin)]
         items: list[Json] = []
         reasoned = False
         for run, following in zip(runs, [*runs[1:], None], strict=True):
@@ -176,6 +176,9 @@ class Responses(MessageFormat):
     def options(self, max_output: int, cache_key: str, container: str = "") -> Json:
         cache = self.rules.takes_cache_key and cache_key
         return {"model": self.model.name, "max_output_tokens": max_output, "prompt_cache_key": cache}
+
+    def call_block(self, id: str, name: str, arguments: str) -> Json:
+        return {"type": "function_call", "call_id": id, "name": name, "arguments": arguments}
 
     def media_block(self, attachment: Attachment) -> Json | None:
         if attachment.kind == "image":

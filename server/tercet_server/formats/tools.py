@@ -44,6 +44,11 @@ def name_of(tool: Json) -> str:
     return name
 
 
+def is_function(tool: Json) -> bool:
+    """Whether it has a schema, with which any provider can offer it."""
+    return not tool.keys().isdisjoint(_SCHEMA_KEYS)
+
+
 def is_deferred(tool: Json) -> bool:
     return bool(tool.get("defer_loading"))
 
@@ -59,7 +64,7 @@ def sent_name(name: str, longest: int) -> str:
 
 def renamed(tools: Sequence[Json], longest_name: int) -> dict[str, str]:
     """The caller's name for each function that is sent under another."""
-    names = [name_of(tool) for tool in tools if not tool.keys().isdisjoint(_SCHEMA_KEYS)]
+    names = [name_of(tool) for tool in tools if is_function(tool)]
     return {sent: name for name in names if (sent := sent_name(name, longest_name)) != name}
 
 

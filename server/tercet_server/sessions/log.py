@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Self
@@ -12,8 +12,10 @@ from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, func, se
 from tercet import jsontext
 from tercet.errors import NotFound
 from tercet_server.common.batching import batched
+from tercet_server.formats import FORMATS, format_for
 from tercet_server.formats.base import MessageFormat
 from tercet_server.formats.parts import PROMPT_CATEGORIES, Category, Json, Kind, Origin, Part, Ref, Role
+from tercet_server.formats.translation import Loss, translated
 from tercet_server.sessions.sources import sources_in
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import EntryKind, entries
@@ -48,6 +50,9 @@ class Details:
     container_expires: str = ""
     sources: tuple[str, ...] = ()  # what Tercet's own tools copied into its results
     altered: bool = False  # it is no longer as the caller sent it, because of an erasure
+    inherited: bool = False  # a fork has it from its parent, whose text it names
+    format: str = ""  # the one that it is written in, if a fork has another
+    lost_tools: bool = False  # on a fork's last inherited message: some tools could not be carried over
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Self:
@@ -69,6 +74,7 @@ class StoredMessage:
     details: Details
     live: bool = True  # false once a rewind has taken it out of the log
     parsed: Json | None = None
+    losses: Sequence[Loss] = ()  # by its last decoding, for a format other than its own
     _decoded: tuple[MessageFormat, list[Part]] | None = field(default=None, repr=False)
 
     @property
@@ -82,8 +88,14 @@ class StoredMessage:
     def parts(self, format: MessageFormat) -> list[Part]:
         """The message is decoded once, and again only for another model."""
         if self._decoded is None or self._decoded[0] is not format:
-            self._decoded = format, self._decode(format)
+            parts = self._decode(self.own_format(format))
+            if self.details.format and not isinstance(format, FORMATS[self.details.format]):
+                parts, self.losses = translated(parts, format)
+            self._decoded = format, parts
         return self._decoded[1]
+
+    def own_format(self, of_session: MessageFormat) -> MessageFormat:
+        return format_for(self.details.format) if self.details.format else of_session
 
     def _decode(self, format: MessageFormat) -> list[Part]:
         raw, details = self.json(), self.details
@@ -115,6 +127,8 @@ def in_session(session: Session) -> ColumnElement[bool]:
 
 
 def load(connection: Connection, session: Session, *conditions: ColumnElement[bool]) -> list[StoredMessage]:
+    if session.erasure:  # An erased fork's first texts are its parent's, and may live on.
+        raise NotFound("The session was erased; open a new one.")
     query = _MESSAGES.where(in_session(session), *conditions).order_by(entries.c.number)
     return [_from_row(row) for row in connection.execute(query).all()]
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tercet.errors import InvalidInput, NotFound
 from tercet.session_records import OpenCall, SessionHit
 from tercet_server.access.caller import Caller
+from tercet_server.common.ids import IdKind
 from tercet_server.common.masking import masked
 from tercet_server.context.rounds import group
 from tercet_server.formats import format_for
@@ -35,11 +36,11 @@ class Original:
 
 def read(dependencies: Dependencies, caller: Caller, session: Session, ref: str, phrase: str = "") -> Original:
     ref = ref.strip()
-    cited = session.task_id and dependencies.tasks.has_evidence(caller, session.task_id, ref, reader_of(session))
+    cited = session.task_id and dependencies.tasks.cites(caller, session.task_id, ref, reader_of(session))
     if not cited and (id := note_behind(dependencies.knowledge, caller, session, ref)):
         whole = Original(dependencies.knowledge.read(caller, scope_of(session), id), sources=(id,))
     elif ref.startswith("task:") and (item := _task_items(dependencies, caller, session).get(ref)):
-        whole = Original(item, sources=(session.task_id or "",))
+        whole = Original(item, sources=(task_of(ref, session),))
     else:
         parts = _parts_at(dependencies, caller, session, ref, bool(cited))
         text = parts[0].text if len(parts) == 1 else "\n".join(map(_labelled, parts))
@@ -48,6 +49,12 @@ def read(dependencies: Dependencies, caller: Caller, session: Session, ref: str,
             text, sources = masked(text), (*sources, ref.partition(".")[0])
         whole = Original(text, tuple(media for part in parts for media in part.media), sources)
     return Original(_lines_with(whole.text, phrase), sources=whole.sources) if phrase else whole
+
+
+def task_of(ref: str, session: Session) -> str:
+    """The id of the task whose text a `task:` ref opens: the session's own, or a subtask of it."""
+    item_id = ref.removeprefix("task:")
+    return item_id if IdKind.TASK.names(item_id) else session.task_id or ""
 
 
 def _task_items(dependencies: Dependencies, caller: Caller, session: Session) -> dict[str, str]:
@@ -73,7 +80,7 @@ def _parts_at(dependencies: Dependencies, caller: Caller, session: Session, ref:
         messages = log.load(connection, owner, entries.c.number == place.number) if owner else []
     if not owner or not messages or not (session.all_subjects or owner.subject in (None, session.subject)):
         raise missing
-    parts = current_parts(dependencies, caller, session, messages, format_for(owner.format))
+    parts = current_parts(dependencies, caller, session, messages, messages[0].own_format(format_for(owner.format)))
     if place.part and not (parts := parts[place.part - 1 : place.part]):
         raise missing
     return parts

@@ -15,7 +15,7 @@ from tercet_server.formats import FORMATS
 from tercet_server.knowledge.service import MAX_SPACES
 from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.redaction import compiled_patterns
-from tercet_server.sessions.store import Session, first_hash
+from tercet_server.sessions.store import Session, empty_row
 from tercet_server.sessions.tables import sessions
 from tercet_server.storage.database import insert_if_new
 from tercet_server.storage.schema import new_id, now
@@ -57,14 +57,13 @@ def open_session(dependencies: Dependencies, caller: Caller, options: SessionOpt
     policy = json.dumps(vars(options.policy) if options.policy else {})
     id, key = new_id("ses"), {"tenant": caller.tenant, "agent": caller.agent, "name": options.name}
     fresh: dict[str, object] = {
-        "id": id,
         "format": "openai",
         "spaces": spaces,
         "subject": subject,
         "policy": policy,
         "created": now(),
     }
-    empty = {"length": 0, "hash": first_hash(id, caller.agent), "head": 0, "version": 0, "writer": "", "context": 0}
+    empty = empty_row(id, caller.agent)
     with dependencies.database.write() as connection:
         insert_if_new(connection, sessions, **key, **fresh | given, **empty, updated=fresh["created"])
         session = Session(*connection.execute(select(sessions).filter_by(**key)).one())

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tercet.errors import InvalidInput, NotFound
+from tercet_server.formats import format_for
 from tercet_server.formats.base import MessageFormat, Unwrapped
 from tercet_server.formats.parts import Category, Json, Kind, Part
 from tercet_server.sessions import log
@@ -111,4 +112,11 @@ def _stored_prompt(database: Database, session: Session, numbers: Sequence[int])
     messages = log.numbered(database, session, numbers)
     if len(messages) < len(numbers) or not all(message.is_prompt for message in messages):
         raise NotFound("`prompt_numbers` must name a system prompt in this session's log.")
-    return [Unwrapped([message.json()]) for message in messages]
+    return [Unwrapped([_restated(message, session)]) for message in messages]
+
+
+def _restated(prompt: StoredMessage, session: Session) -> Json:
+    """A fork may have its prompt in another format than its own."""
+    if not prompt.details.format:
+        return prompt.json()
+    return {"role": "system", "content": "\n\n".join(part.text for part in prompt.parts(format_for(session.format)))}

@@ -1,11 +1,13 @@
 """Stages the record of a context: its entry in the chain, its texts, and the sources that it holds or omits."""
 
+from dataclasses import replace
+
 from tercet_server.context.budget import in_model_tokens
 from tercet_server.context.summary.state import SummaryState
 from tercet_server.context.turn import Outcome, Rewrite, Turn
 from tercet_server.context.view import FragmentKind
 from tercet_server.formats.parts import Stage
-from tercet_server.sessions import records
+from tercet_server.sessions import forks, records
 from tercet_server.sessions.cache import SessionState
 from tercet_server.sessions.loading import Start
 from tercet_server.sessions.records import ContextRecord, Frame, ShownText, texts_in
@@ -19,6 +21,8 @@ def stage_context(
 ) -> ContextRecord:
     parent, number = None if outcome.rewrite else cached.context, write.length + 1
     frame = _frame(write, cached.context, turn, outcome, target)
+    if write.session.forked_from:
+        frame = replace(frame, unshown=(*frame.unshown, *forks.losses(start.unseen)))
     messages = records.joined_messages(parent, outcome.added)
     context = ContextRecord(
         number, parent.base if parent else number, turn.format, outcome.view, outcome.added, frame, messages

@@ -13,7 +13,7 @@ from tercet_server.formats.parts import Json
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.models.llm import LLM
 from tercet_server.runtime.settings import Settings
-from tercet_server.sessions import ingest, log, lookup, records, recovery, store, tools
+from tercet_server.sessions import forks, ingest, log, lookup, records, recovery, store, tools
 from tercet_server.sessions.cache import SessionCache
 from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.ingest import Batch, Stored, WriteResult
@@ -65,6 +65,9 @@ class Sessions:
 
     def open(self, caller: Caller, options: SessionOptions) -> Session:
         return open_session(self._dependencies, caller, options)
+
+    def fork(self, caller: Caller, session_id: str, name: str, format: str | None) -> Session:
+        return forks.fork(self._database, caller, session_id, name, format)
 
     def find(self, caller: Caller, session_id: str, *, own: bool = False, erased: bool = False) -> Session:
         with self._database.read() as connection:

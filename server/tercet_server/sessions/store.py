@@ -50,6 +50,7 @@ class Session:
     erasure: str | None
     capture: str | None
     all_subjects: bool
+    forked_from: str | None
 
 
 def load(connection: Connection, tenant: str, session_id: str) -> Session | None:
@@ -83,6 +84,11 @@ def entry_hash(previous: str, entry: Mapping[Any, Any]) -> str:
 
 def first_hash(session_id: str, agent: str) -> str:
     return chain.link(session_id, agent)
+
+
+def empty_row(id: str, agent: str) -> dict[str, object]:
+    """The columns of a session that has no entries yet."""
+    return {"id": id, "length": 0, "hash": first_hash(id, agent), "head": 0, "version": 0, "writer": "", "context": 0}
 
 
 class WorkingText(StrEnum):
@@ -120,6 +126,12 @@ class SessionWrite:
     def message(self, text_id: str, details: Mapping[str, object]) -> int:
         self.head = self.version = self._entry(EntryKind.MESSAGE, self.head, text_id, details)
         return self.head
+
+    def inherited_message(self, number: int, time: datetime, text_id: str, details: Mapping[str, object]) -> None:
+        """A fork's message keeps the number and the time that it has in the parent, so the numbers may leave gaps."""
+        written, self.time, self.length = self.time, time, number - 1
+        self.message(text_id, details)
+        self.time = written
 
     def rewind(self, to: int) -> None:
         if to != self.head:

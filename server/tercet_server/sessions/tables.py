@@ -41,7 +41,9 @@ sessions = Table(
     Column("erasure", Name),
     Column("capture", Name),  # the space in which what is said becomes recallable
     Column("all_subjects", Boolean, nullable=False, server_default=false()),
+    Column("forked_from", Name),  # the session whose texts its first messages name
     UniqueConstraint("tenant", "agent", "name"),
+    Index(None, "tenant", "forked_from"),
     Index(None, "tenant", "created", "id"),
     Index(None, "tenant", "agent", "created", "id"),
     Index(None, "tenant", "name", "created", "id"),

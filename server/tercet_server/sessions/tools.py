@@ -129,7 +129,7 @@ def _search(dependencies: Dependencies, caller: Caller, session: Session, query:
     if not (hits := lookup.search(dependencies, caller, session, query, max(1, min(10, page_tokens // 120)))):
         return Answer("Nothing matches.")
     lines = [bullet(f"{hit.ref}{' (since withdrawn)' * hit.rewound}: {hit.text}") for hit in hits]
-    from_task = [session.task_id or "" for hit in hits if hit.ref.startswith("task:")]
+    from_task = [lookup.task_of(hit.ref, session) for hit in hits if hit.ref.startswith("task:")]
     return Answer(with_sources(delimited("hits", "\n".join(lines)), from_task))
 
 

@@ -16,6 +16,12 @@ _RECORD_BYTES = 1000  # Python's overhead for one item, besides its text.
 _ROWS = select(*tasks.c[TaskRow._fields]).where(
     tasks.c.tenant == bindparam("tenant"), tasks.c.id.in_(bindparam("ids", expanding=True))
 )
+_SUBTASKS = (
+    select(*tasks.c[TaskRow._fields])
+    .filter_by(tenant=bindparam("tenant"), parent_id=bindparam("id"))
+    .where(tasks.c.status != TaskStatus.ERASED.value)
+    .order_by(tasks.c.created, tasks.c.id)
+)
 
 
 class TaskCache:
@@ -44,6 +50,14 @@ class TaskCache:
             while parent_id := lineage[-1].goal.parent_id:
                 lineage.append(self.of(connection, task_row(connection, tenant, parent_id)))
             return lineage, row
+
+    def subtasks(self, tenant: str, parent: Snapshot) -> list[Snapshot]:
+        """Oldest first, without the erased ones. It takes one query if none of them has changed."""
+        if not parent.has_subtasks:
+            return []
+        with self._database.read() as connection:
+            rows = connection.execute(_SUBTASKS, {"tenant": tenant, "id": parent.id}).all()
+            return [self.of(connection, TaskRow(*row)) for row in rows]
 
     def forget(self, tenant: str, task_id: str) -> None:
         with self._lock:

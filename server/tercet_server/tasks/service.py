@@ -7,7 +7,6 @@ from typing import Any
 from sqlalchemy import Connection
 
 from tercet.errors import Conflict, InvalidInput, PermissionDenied
-from tercet.task_records import Evidence
 from tercet_server.access.caller import WRITERS, Caller, Role
 from tercet_server.access.idempotency import NO_KEY, IdempotencyKey
 from tercet_server.common import checks
@@ -15,7 +14,7 @@ from tercet_server.context.sources import Brief
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.storage.database import Database
 from tercet_server.storage.schema import new_id
-from tercet_server.tasks import briefs, erasure, leases, promotion, refs, terms, tools, writing
+from tercet_server.tasks import briefs, erasure, leases, promotion, refs, subtasks, terms, tools, writing
 from tercet_server.tasks.audit import TaskAudit
 from tercet_server.tasks.cache import TaskCache
 from tercet_server.tasks.draft import TaskDraft, optional_text, required_text
@@ -137,12 +136,20 @@ class Tasks:
         """Returns the task for a context, and renews the agent's claims. An erased task is NotFound."""
         lineage, row = self._current(caller, task_id, caller.agent if caller.role in WRITERS else None)
         held = next((step.id for step, _ in leases.held(row, lineage[0]) if step.owner == caller.agent), "")
-        return briefs.brief_of(lineage, held, reader)
+        brief = briefs.brief_of(lineage, held, reader)
+        below = tuple(map(subtasks.progress_of, self._subtasks(caller, lineage[0], reader)))
+        return dataclasses.replace(brief, progress=(*brief.progress, *below), subtasks=below) if below else brief
 
-    def has_evidence(self, caller: Caller, task_id: str, ref: str, reader: Reader) -> bool:
-        """Whether this ref, in its full form `SESSION_ID:REF`, was given as evidence in the task."""
-        state = self.lineage(caller, task_id)[0].seen_by(reader)
-        return any(refs.opens(evidence.ref, ref) for evidence in state.all(Evidence))
+    def cites(self, caller: Caller, task_id: str, ref: str, reader: Reader) -> bool:
+        """Whether the task or a subtask of it opens this ref, in its full form `SESSION_ID:REF`, to its sessions."""
+        state = self.lineage(caller, task_id)[0]
+        states = [state.seen_by(reader), *self._subtasks(caller, state, reader)]
+        with self._database.read() as connection:
+            return any(refs.cited_in(connection, caller.tenant, state, ref) for state in states)
+
+    def _subtasks(self, caller: Caller, parent: Snapshot, reader: Reader) -> list[Snapshot]:
+        seen = (subtasks.visible(subtask, reader) for subtask in self._cache.subtasks(caller.tenant, parent))
+        return [subtask for subtask in seen if subtask]
 
     def run_tool(
         self,
@@ -154,6 +161,12 @@ class Tasks:
         reader: Reader = _NO_SUBJECT,
     ) -> str:
         """Runs one of `tools.TOOLS` for a session's model. A TercetError's message is shown to the model."""
+        # A model may repeat a teammate's ref, but may not open up another session that its agent happens to own.
+        for ref in refs.of_other_sessions(arguments, session_id):
+            if not self.cites(caller, task_id, ref, reader):
+                raise InvalidInput(f"{ref} is not a message of this session, and the task does not cite it.")
+        with self._database.read() as connection:
+            arguments = refs.with_session(connection, caller.tenant, arguments, session_id)
         edit, reason = tools.prepare(name, arguments, session_id, reader)
         # An admin may take over others' steps; a model that runs on an admin's token may not.
         model = dataclasses.replace(caller, role=Role.AGENT) if caller.role == Role.ADMIN else caller

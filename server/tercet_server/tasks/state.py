@@ -10,9 +10,9 @@ from sqlalchemy import ColumnElement, Connection, FromClause, bindparam, select
 
 from tercet.errors import NotFound, TercetError
 from tercet.task_records import Constraint, Decision, Item, Step, TaskStatus
-from tercet_server.context.sources import Brief
+from tercet_server.context.sources import Brief, Progress
 from tercet_server.tasks.events import WITH_TEXTS, ItemRecord, record_of
-from tercet_server.tasks.items import APPLICATION, ERASURE_EVENTS, Erased, Goal, Reader, Status, subject_of
+from tercet_server.tasks.items import APPLICATION, ERASURE_EVENTS, Erased, Goal, Reader, Status, Subtask, subject_of
 from tercet_server.tasks.tables import EventRow, TaskRow, task_events, tasks
 
 T = TypeVar("T", bound=Item)
@@ -94,6 +94,7 @@ class Snapshot(TaskItems):
     reader: Reader = APPLICATION
     # Cached briefs, by reader and the step that it holds. Each has the ancestors' hashes that it was made from.
     briefs: dict[tuple[Reader, str], tuple[tuple[str, ...], Brief]] = field(default_factory=dict)
+    as_subtask: dict[Reader, Progress] = field(default_factory=dict)  # cached, for its parent's briefs
 
     def seen_by(self, reader: Reader) -> "Snapshot":
         """Readers who see the same items are the same, so that they share their cached briefs."""
@@ -105,6 +106,10 @@ class Snapshot(TaskItems):
     @functools.cached_property
     def _subjects(self) -> set[str]:
         return {subject for record in self.records.values() if (subject := subject_of(record.item))}
+
+    @functools.cached_property
+    def has_subtasks(self) -> bool:
+        return bool(self.all(Subtask))
 
     @functools.cached_property
     def constraints(self) -> list[Constraint]:

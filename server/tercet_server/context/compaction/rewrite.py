@@ -44,7 +44,8 @@ def _laid_out(inputs: CompactionInput, allocation: Allocation) -> View:
     background = []
     if turn.brief and folded.progress:
         text = task.progress_text(folded.progress, len(turn.brief.progress) - len(folded.progress))
-        background.append(render.message(turn, FragmentKind.PROGRESS, Zone.PLAN, text, [turn.brief.id]))
+        shown_tasks = task.shown_tasks(turn.brief, folded.progress)
+        background.append(render.message(turn, FragmentKind.PROGRESS, Zone.PLAN, text, shown_tasks))
     if gone or inputs.had_summary or any(part.stage in (Stage.CLEAR, Stage.REPLACE) for part in parts_of(kept)):
         background.append(_summary(inputs, kept, gone, allocation.summary_tokens))
     # The background follows the opening, unless the opening is last: there the model looks for what to answer.

@@ -1,0 +1,137 @@
+"""Starts a session from another's log.
+
+A fork's first entries name the texts of its parent's messages, under the same numbers. So its refs are the same, and no
+text is stored again. Erasure keeps the two in step: see erasure/eraser.py.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from sqlalchemy import Connection, func, select
+
+from tercet.errors import Conflict, NotFound
+from tercet_server.access.caller import Caller
+from tercet_server.common import checks
+from tercet_server.common.batching import batched
+from tercet_server.context.view import Cut
+from tercet_server.formats import FORMATS
+from tercet_server.formats.parts import Stage
+from tercet_server.formats.tools import is_function
+from tercet_server.formats.translation import Loss
+from tercet_server.sessions import derived, store
+from tercet_server.sessions.log import Details, StoredMessage, in_session
+from tercet_server.sessions.setups import SentSetup
+from tercet_server.sessions.sources import Source
+from tercet_server.sessions.store import Session, SessionWrite, WorkingText
+from tercet_server.sessions.tables import EntryKind, entries, sessions
+from tercet_server.storage import texts
+from tercet_server.storage.database import Database, insert_if_new
+from tercet_server.storage.schema import new_id, now
+
+_BATCH = 1000
+_INHERITED_COLUMNS = ("task_id", "spaces", "subject", "policy", "capture", "all_subjects")
+_SHOWN_TEXT = func.coalesce(entries.c.stand_in, entries.c.text_id)
+
+
+def fork(database: Database, caller: Caller, parent_id: str, name: str, format: str | None) -> Session:
+    """Forking again under the same name gives the same fork, so that a call can be retried."""
+    checks.name(name, "A session's name")
+    if format:
+        checks.one_of(format, FORMATS, "The format")
+    id, key = new_id("ses"), {"tenant": caller.tenant, "agent": caller.agent, "name": name}
+    with database.write() as connection:
+        store.find(connection, caller, parent_id, own=True)
+        # With the parent locked, an erasure either came first and is seen here, or comes later and sees the fork.
+        if (parent := store.lock(connection, caller.tenant, parent_id)).erasure:
+            raise NotFound(f"The session {parent_id} was erased; open a new one.")
+        row = {column: getattr(parent, column) for column in _INHERITED_COLUMNS} | store.empty_row(id, caller.agent)
+        row |= {"format": format or parent.format, "forked_from": parent.id, "created": now(), "updated": now()}
+        insert_if_new(connection, sessions, **key, **row)
+        session = Session(*connection.execute(select(sessions).filter_by(**key)).one())
+        if session.id == id:
+            _inherit(connection, parent, session)
+        elif (session.forked_from, session.format) != (parent.id, row["format"]):
+            raise Conflict(f"Another session is already named {name!r}; choose a new name for the fork.")
+        return store.lock(connection, caller.tenant, session.id)
+
+
+def _inherit(connection: Connection, parent: Session, session: Session) -> None:
+    write = SessionWrite(session)
+    setup, lost_tools = _setup(connection, parent, session.format != parent.format)
+    write.working_text(WorkingText.SETUP, setup)
+    messages = select(*entries.c["number", "time", "details", "stand_in"], _SHOWN_TEXT.label("text_id"))
+    live = (in_session(parent), entries.c.kind == EntryKind.MESSAGE, entries.c.live)
+    copies = []
+    for row in connection.execute(messages.where(*live).order_by(entries.c.number)).all():
+        given = Details.read(json.loads(row.details))
+        format = given.format or parent.format
+        details = replace(
+            given,
+            usage=0,  # It counts a context of the parent's.
+            inherited=True,
+            altered=given.altered or bool(row.stand_in),
+            format="" if format == session.format else format,
+            lost_tools=lost_tools and row.number == parent.head,
+        )
+        write.inherited_message(row.number, row.time, row.text_id, details.stored())
+        copies += [(source, Source(session.id, row.number)) for source in map(Source.parse, given.sources) if source]
+    write.commit(connection)
+    derived.record(connection, session.tenant, copies)
+
+
+def _setup(connection: Connection, parent: Session, for_another_provider: bool) -> tuple[bytes | None, bool]:
+    """The parent's tools and sections, and whether any tool had to be left out."""
+    body = texts.load_json(connection, parent.tenant, [parent.setup])[parent.setup] if parent.setup else None
+    if not (body and for_another_provider):
+        return body, False
+    sent = SentSetup.read(body)
+    functions = [tool for tool in sent.setup.tools if is_function(tool)]
+    return replace(sent, tools_json=json.dumps(functions)).written(), len(functions) < len(sent.setup.tools)
+
+
+def losses(messages: Iterable[StoredMessage]) -> list[Cut]:
+    """For the report: what these messages, just decoded, lost on their way from another provider's format."""
+    numbers: dict[Loss, list[int]] = defaultdict(list)
+    for message in messages:
+        for loss in (*message.losses, *([Loss.TOOLS] if message.details.lost_tools else [])):
+            numbers[loss].append(message.number)
+    return [_cut(loss, list(dict.fromkeys(found))) for loss, found in numbers.items()]
+
+
+def _cut(loss: Loss, numbers: Sequence[int]) -> Cut:
+    if loss is Loss.TOOLS:
+        return Cut("tools", Stage.OMIT, 0, f"In this fork, {loss}.")
+    if len(numbers) == 1:
+        return Cut(f"m{numbers[0]}", Stage.OMIT, 0, f"In this fork, {loss}.")
+    return Cut(f"m{numbers[0]}-m{numbers[-1]}", Stage.OMIT, 0, f"In {len(numbers):,} messages of this fork, {loss}.")
+
+
+def ancestors(connection: Connection, tenant: str, session_ids: Collection[str]) -> set[str]:
+    """The sessions from which these were forked, and those from which they were, and so on."""
+    found: set[str] = set()
+    while session_ids:
+        parents = select(sessions.c.forked_from).filter_by(tenant=tenant).where(sessions.c.forked_from.is_not(None))
+        batches = (connection.scalars(parents.where(sessions.c.id.in_(ids))) for ids in batched(session_ids, _BATCH))
+        session_ids = {id for batch in batches for id in batch} - found
+        found |= session_ids
+    return found
+
+
+def relatives(connection: Connection, tenant: str, session_id: str) -> list[str]:
+    """The other sessions that may share messages with this one: its ancestors, and all their forks and its own."""
+    related, level = set[str](), ancestors(connection, tenant, [session_id]) | {session_id}
+    while level:
+        related |= level
+        forks = select(sessions.c.id).filter_by(tenant=tenant, erasure=None)
+        batches = (connection.scalars(forks.where(sessions.c.forked_from.in_(ids))) for ids in batched(level, _BATCH))
+        level = {id for batch in batches for id in batch} - related
+    return sorted(related - {session_id})
+
+
+def still_shown(connection: Connection, tenant: str, session_id: str, text_ids: Mapping[int, str]) -> list[int]:
+    """The numbers under which the session has these very texts as its messages."""
+    shown = select(entries.c.number, _SHOWN_TEXT).filter_by(tenant=tenant, session_id=session_id)
+    batches = (connection.execute(shown.where(entries.c.number.in_(numbers))) for numbers in batched(text_ids, _BATCH))
+    return [number for batch in batches for number, text_id in batch if text_id == text_ids[number]]
