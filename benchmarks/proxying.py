@@ -27,7 +27,7 @@ from dependencies import Process
 from provider import Say
 from servers import Proxy
 from tercet_server.common.litellm_files import litellm_file
-from tercet_server.transport.proxy.savings import CACHE_READ, CACHE_WRITE
+from tercet_server.formats.cache_prices import input_cost
 from upstream import Raw, Upstream, sse
 
 SIZES = {"100 KB": 100_000, "1 MB": 1_000_000, "5 MB": 5_000_000}
@@ -78,7 +78,7 @@ def bill(before, after):
     old, new = pieces(before), pieces(after)
     shared = next((i for i, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
     tokens = [sum(map(rules.count, rules.strings(piece))) for piece in new]
-    return CACHE_READ * sum(tokens[:shared]) + CACHE_WRITE * sum(tokens[shared:])
+    return input_cost(sum(tokens), cached=sum(tokens[:shared]))
 
 
 def run(ports, upstream, name, first_round, turns):

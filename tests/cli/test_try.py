@@ -57,6 +57,54 @@ def test_the_way_a_file_was_saved_does_not_matter(attempt):
     assert attempt(lines([{"messages": messages[:1]}, {"messages": messages}]), "--conversation", 2) == clean
 
 
+@pytest.mark.parametrize(("rounds", "verdict"), [(12, "added"), (90, "saved")])
+def test_the_headline_is_the_cost_with_caching(attempt, run, tmp_path, rounds, verdict):
+    result = attempt(json.dumps(conversation("openai", rounds)))
+    calls = result["calls"]
+    assert sum(call["tokens"] for call in calls) < 0.8 * sum(call["whole_tokens"] for call in calls)
+    cost = sum(0.1 * call["reused_tokens"] + 1.25 * (call["tokens"] - call["reused_tokens"]) for call in calls)
+    whole = 1.25 * calls[-1]["whole_tokens"] + 0.1 * sum(call["whole_tokens"] for call in calls[:-1])
+    headline = run("try", tmp_path / "run.json", "--budget", 2000).splitlines()[0]
+    assert f"{verdict} {abs(1 - cost / whole):.0%}" in headline
+
+
+@pytest.mark.parametrize("tools_as_an_item", [False, True])
+def test_a_codex_log(attempt, tools_as_an_item):
+    def line(type, /, **payload):
+        return {"timestamp": "2027-01-04T09:00:00Z", "type": type, "payload": payload}
+
+    def said(role, text):
+        content = [{"type": "output_text" if role == "assistant" else "input_text", "text": text}]
+        return line("response_item", type="message", role=role, content=content, internal_chat_metadata={"turn": 1})
+
+    tools = [{"type": "namespace", "name": "functions", "tools": [{"type": "custom", "name": "exec"}]}]
+    leading = [line("response_item", type="additional_tools", tools=tools), said("developer", "You are Codex.")]
+    log = [
+        line("session_meta", id="s", base_instructions={"text": "You are Codex."}),
+        *(leading if tools_as_an_item else []),
+        said("user", "List the files"),
+        line("event_msg", type="user_message", message="List the files"),
+        line("turn_context", model="gpt-5.6"),
+        line("response_item", type="ghost_snapshot", ghost_commit={}),
+        line("response_item", type="reasoning", summary=[], content=None, encrypted_content="c2VhbGVk"),
+        line("response_item", type="custom_tool_call", call_id="c", name="exec", input="ls"),
+        line("response_item", type="custom_tool_call_output", call_id="c", output="main.py"),
+        line("compacted", message="Its own summary", replacement_history=[]),
+        said("assistant", "One file."),
+    ]
+    result = attempt(lines(log))
+    request = result["last_request"]
+    assert (result["format"], len(result["calls"]), request["instructions"]) == ("responses", 2, "You are Codex.")
+    assert [item["type"] for item in request["input"]] == [
+        "message",
+        "reasoning",
+        "custom_tool_call",
+        "custom_tool_call_output",
+    ]
+    assert request.get("tools") == (tools if tools_as_an_item else None)
+    assert "internal" not in json.dumps(request)
+
+
 def test_a_claude_code_log(attempt):
     def entry(uuid, role, content, id=None, **more):
         message = {"role": role, "content": content, **({"id": id, "usage": {"input_tokens": 9}} if id else {})}
@@ -108,5 +156,5 @@ def test_it_needs_no_server_or_model_and_keeps_nothing(tmp_path):
     result = tercet("try", "-", "--budget", 2000, input=saved, env=os.environ | places, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert "results of fetch" in result.stdout
-    assert "% fewer tokens" in result.stdout
+    assert result.stdout.startswith("With caching, Tercet would have ")
     assert list(tmp_path.iterdir()) == []

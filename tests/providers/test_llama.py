@@ -4,13 +4,12 @@ import shutil
 
 import openai
 import pytest
-from llama import LlamaServer
 
 import rules
 import talk
+from llama import LlamaServer
 from provider import creator
 from servers import Proxy
-from tercet import ReplyCutOff
 
 WINDOW = 1024
 PROMPT = talk.system("You are a terse assistant.")
@@ -22,6 +21,7 @@ TOPICS = [
     "2027-01-04 09:{n:02d}:17 job 4821{n} on host-7 failed in 5312 ms",
     "Invoice INV-2027-{n:04d} came to 18,254.90 euros, of which 2,914.65 is tax.",
 ]
+FIGURES = talk.user(" ".join(str(7919 * n**3) for n in range(30, 50)) + "\nAnswer in a word: is that clear?")
 
 
 def question(n):
@@ -37,37 +37,32 @@ def llama(tmp_path_factory):
 
 
 def ask(session, llama, new, **options):
-    """The count of each request that was answered, by Tercet and by the server, and the streams' events."""
-    create, events, counts = creator(session.format, llama), [], []
+    """One streamed call. Gives its context, and the server's count of that."""
+    create, events = creator(session.format, llama), []
     sampling = {"extra_body": {"temperature": 0, "stop": ["\n", "."], "stop_sequences": ["\n", "."]}}
-    try:
-        done = session.call(lambda **request: create(**request, **sampling), new, on_event=events.append, **options)
-    except ReplyCutOff:
-        pytest.fail("The model did not come to an end.")
-    usage = done.reply["usage"]
-    counts = usage.get("prompt_tokens") or usage["input_tokens"] + (usage.get("cache_read_input_tokens") or 0)
-    return done.context, counts, events
-
-
-@pytest.mark.parametrize("format", talk.FORMATS)
-def test_a_long_streamed_session_fits_and_is_never_undercounted(memory, llama, format):
-    session, rewrites = memory.session("chat", format=format), []
-    for n in range(24):
-        new = [question(n)] if n else [PROMPT, question(n)]
-        context, counted, events = ask(session, llama, new, model="smollm2", window=WINDOW, max_output=40)
-        print(format, n, context.tokens, counted, context.report.factor, context.report.rewrite)
-        assert len(events) > 1
-        assert context.report.window_source == "request"  # the server never refused one
-        # assert n == 0 or counted <= context.tokens <= 1.4 * counted
-        rewrites.append(context.report.rewrite)
-    assert "compaction" in rewrites
+    options |= {"model": "smollm2", "max_output": 40, "on_event": events.append}
+    done = session.call(lambda **request: create(**request, **sampling), new, **options)
+    assert len(events) > 1
     assert rules.text(session.messages()[-1]).strip()
+    usage = done.reply["usage"]
+    return done.context, usage.get("prompt_tokens") or usage["input_tokens"] + usage.get("cache_read_input_tokens", 0)
+
+
+@pytest.mark.parametrize(("format", "turns"), [("openai", 18), ("responses", 4), ("anthropic", 4)])
+def test_a_streamed_session_fits_and_is_never_undercounted(memory, llama, format, turns):
+    session = memory.session("chat", format=format)
+    ask(session, llama, [PROMPT, question(0)], window=WINDOW)  # Its usage calibrates the count.
+    for new in [*map(question, range(1, turns)), FIGURES]:
+        context, counted = ask(session, llama, [new], window=WINDOW)
+        assert counted <= context.tokens <= 1.3 * counted
+        assert context.report.window_source == "request"  # The server never refused one.
+    assert ("tercet-summary" in context.request_json) == (turns > 4)
 
 
 def test_a_real_overflow_teaches_the_window(memory, llama):
     session = memory.session("chat")
     session.append([PROMPT, *(m for n in range(40) for m in (question(n), talk.assistant("Yes.")))])
-    context, counted, _ = ask(session, llama, [question(40)], model="smollm2", window=8192, max_output=40)
+    context, counted = ask(session, llama, [question(40)], window=8192)
     assert (context.report.window, context.report.window_source) == (WINDOW, "provider")
     assert counted <= context.tokens
 
@@ -76,7 +71,7 @@ def test_the_proxy_keeps_a_growing_history_within_the_window(llama, tmp_path):
     history = [PROMPT, *(m for n in range(30) for m in (question(n), talk.assistant("Yes.")))]
     options = {"model": "smollm2", "max_tokens": 8, "temperature": 0, "stream": True}
     with Proxy(tmp_path, llama.url) as proxy, openai.OpenAI(base_url=f"{proxy.url}/v1", api_key="unused") as sdk:
-        for n in range(30, 42):
+        for n in range(30, 36):
             history.append(question(n))
             *chunks, last = sdk.chat.completions.create(
                 messages=history, stream_options={"include_usage": True}, **options

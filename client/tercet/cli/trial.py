@@ -32,8 +32,8 @@ def trial(
 ) -> None:
     """Show what Tercet would have saved on a conversation.
 
-    FILE holds OpenAI or Anthropic messages as JSON or JSON Lines, or is a Claude Code log; - reads standard input.
-    It needs no server, model or network, and keeps nothing.
+    FILE holds OpenAI or Anthropic messages as JSON or JSON Lines, or is a log of Claude Code or Codex; - reads
+    standard input. It needs no server, model or network, and keeps nothing.
     """
     with needs("server"):
         from tercet_server.trial import reading, replay
@@ -53,6 +53,7 @@ def trial(
 
 def _print(result: "Trial") -> None:
     calls, total = result.calls, sum(result.spent.values())
+    click.echo(_headline(result))
     click.echo(f"Messages: {result.messages:,} ({result.format} format). Model calls: {len(calls):,}.")
     click.echo("\nWhere the input tokens went, if every call sent the whole history:\n")
     kinds = list(result.spent.items())
@@ -62,23 +63,39 @@ def _print(result: "Trial") -> None:
     rows = [{"content": printable(k), "tokens": f"{n:{width},}", "share": f"{n / total:5.0%}"} for k, n in kinds]
     show(rows, ("content", "tokens", "share"), as_json=False)
 
-    def figures(sizes: list[int], reused: int) -> list[int]:
-        return [max(sizes), sum(size > result.budget for size in sizes), sum(sizes), sum(sizes) - reused]
+    def figures(sizes: list[int], reused: int, cost: int) -> list[int]:
+        return [max(sizes), sum(size > result.budget for size in sizes), sum(sizes), sum(sizes) - reused, cost]
 
-    before = figures([call.whole_tokens for call in calls], sum(call.whole_tokens for call in calls[:-1]))
-    after = figures([call.tokens for call in calls], sum(call.reused_tokens for call in calls))
-    names = ("largest request", f"calls over {result.budget:,}", "input tokens in all", "of which not cached")
+    before = figures(
+        [call.whole_tokens for call in calls], sum(call.whole_tokens for call in calls[:-1]), result.whole_cost
+    )
+    after = figures([call.tokens for call in calls], sum(call.reused_tokens for call in calls), result.cost)
+    names = (
+        "largest request",
+        f"calls over {result.budget:,}",
+        "input tokens in all",
+        "of which not cached",
+        "cost with caching",
+    )
     click.echo()
     rows = [
         {"": name, "whole history": f"{old:13,}", "with Tercet": f"{new:11,}"}
         for name, old, new in zip(names, before, after, strict=True)
     ]
     show(rows, ("", "whole history", "with Tercet"), as_json=False)
-    saved, compactions = max(0, 1 - after[2] / total), sum(call.rewrite == "compaction" for call in calls)
+    compactions = sum(call.rewrite == "compaction" for call in calls)
     click.echo(
-        f"\nTercet would have sent {saved:.0%} fewer tokens. Compactions: {compactions:,}. What it cuts stays readable."
-        "\nCounts are in o200k_base, and assume a perfect prompt cache. --request prints the last request."
+        f"\nCompactions: {compactions:,}. What Tercet cuts stays readable. --request prints the last request."
+        "\nCounts are in o200k_base. The cost is in tokens at the list price, with a prompt cache that never expires:"
+        "\na token costs 0.1 when it is read from the cache, and 1.25 when it is written to it."
     )
+
+
+def _headline(result: "Trial") -> str:
+    percent = round(100 * (1 - result.cost / result.whole_cost))
+    if percent < 0:
+        return f"With caching, Tercet would have added {-percent}% to the input cost. Try a larger --budget."
+    return f"With caching, Tercet would have saved {percent}% of the input cost."
 
 
 COMMANDS = [trial]

@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Sized
 from pathlib import Path
 
@@ -18,12 +19,13 @@ _BLOCK_FRAMING = 16  # this much of a part's surcharge may be only the framing o
 _SLICE = 8000  # characters; tiktoken panics on a very long run of spaces
 _SLICE_MARGIN = 2  # two slices can cost fewer tokens than the whole text does
 _REMEMBERED = 100_000  # slices
+_DIGIT_GROUP = re.compile(r"[0-9]{2,3}")  # one token in o200k_base
 _CACHE_VARIABLE = "TIKTOKEN_CACHE_DIR"
 
 
 class TokenCounter:
-    def __init__(self, encode: Callable[[str], Sized]) -> None:
-        self._encode = encode
+    def __init__(self, encode: Callable[[str], Sized], splits_digits: bool = False) -> None:
+        self._encode, self._splits_digits = encode, splits_digits
         # Counts are kept by the text's hash, so that no user's text stays here after an erasure.
         self._counts: dict[tuple[int, int, int], int] = {}
 
@@ -59,7 +61,10 @@ class TokenCounter:
         if (tokens := self._counts.get(key)) is None:
             if len(self._counts) >= _REMEMBERED:
                 self._counts.clear()
-            tokens = len(self._encode(text[start : start + _SLICE])) + (_SLICE_MARGIN if start else 0)
+            piece = text[start : start + _SLICE]
+            tokens = len(self._encode(piece)) + (_SLICE_MARGIN if start else 0)
+            if self._splits_digits:  # No one factor fits both prose and figures for such a model.
+                tokens += sum(len(group) - 1 for group in _DIGIT_GROUP.findall(piece))
             self._counts[key] = tokens
         return tokens
 
@@ -70,10 +75,10 @@ def _may_fit(counted: int, times_longer: float, enough: float) -> bool:
 
 
 @functools.cache
-def token_counter(tokenizer_file: Path | None = None) -> TokenCounter:
+def token_counter(tokenizer_file: Path | None = None, splits_digits: bool = False) -> TokenCounter:
     """Counts in o200k_base, or with a model's own tokenizer.json."""
     if tokenizer_file is None:
-        return TokenCounter(_o200k_base().encode_ordinary)
+        return TokenCounter(_o200k_base().encode_ordinary, splits_digits)
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(tokenizer_file))

@@ -28,6 +28,7 @@ class Rules:
 
     maker: str = ""  # the prefix under which litellm lists the maker's own API
     starting_factor: float = 1.25  # its tokens for each o200k_base token, until reported usage says better
+    splits_digits: bool = False  # each digit is a token, where o200k_base has one for up to three
     template: str = "free"  # as in a policy
     call_id: str = ".{1,40}"  # the ids that it takes in Chat Completions
 

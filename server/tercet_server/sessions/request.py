@@ -65,6 +65,8 @@ class Target:
 
     @property
     def counter(self) -> TokenCounter:
+        if self.tokenizer is None and self.format.rules.splits_digits:
+            return token_counter(None, splits_digits=True)
         return token_counter(self.tokenizer)
 
     @property

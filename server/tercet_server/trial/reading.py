@@ -1,4 +1,4 @@
-"""Reads a saved conversation: JSON or JSON Lines, in any provider's format, or a Claude Code log."""
+"""Reads a saved conversation: JSON or JSON Lines, in any provider's format, or the log of Claude Code or Codex."""
 
 import json
 import re
@@ -12,7 +12,8 @@ from tercet_server.formats.parts import Json
 
 _SPACE = re.compile(r"[\s\ufeff]*")  # files that were joined may each have had a BOM
 _LISTS = ("messages", "input", "history")
-_SHAPES = 'Give a list of messages, an object with "messages", one message a line, or a Claude Code log.'
+_CODEX_LINES = ("session_meta", "response_item")
+_SHAPES = 'Give a list of messages, an object with "messages", one message a line, or a log of Claude Code or Codex.'
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ def _chosen(values: list[Any], pick: int | None) -> Json:
     holders = [{"messages": value} if isinstance(value, list) else value for value in values]
     if any(isinstance(value, dict) and {"sessionId", "message"} <= value.keys() for value in values):
         holders = [{"messages": _claude_code(values), "system": None}]
+    elif any(isinstance(value, dict) and value.get("type") in _CODEX_LINES for value in values):
+        holders = [_codex(values)]
     elif not holders or any(_messages_in(holder) is None for holder in holders):
         holders = [{"messages": values}]
     if (pick is None and len(holders) > 1) or (pick or 1) > len(holders):
@@ -92,3 +95,22 @@ def _claude_code(entries: list[Any]) -> list[Json]:
         if id and isinstance(content, list):
             replies[id] = messages[-1]
     return messages
+
+
+def _codex(lines: list[Any]) -> Json:
+    """The log has a line for each item that the model read or wrote, among events for the screen.
+
+    Codex's own compactions are lines of another type, and so are left out.
+    """
+    records = [line for line in lines if isinstance(line, dict) and isinstance(line.get("payload"), dict)]
+    meta = next((line["payload"] for line in records if line.get("type") == "session_meta"), {})
+    given = meta.get("base_instructions") or meta.get("instructions")
+    instructions = given.get("text") if isinstance(given, dict) else given
+    items, tools = [], None
+    for item in (line["payload"] for line in records if line.get("type") == "response_item"):
+        if item.get("type") == "additional_tools" and tools is None:
+            tools = item.get("tools")
+        elif item.get("type") != "ghost_snapshot":  # That is Codex's record for undoing a turn.
+            items.append({key: value for key, value in item.items() if not key.startswith("internal_")})
+    # Where the tools are an item, the instructions are one too.
+    return {"input": items, "tools": tools, "instructions": None if tools else instructions}

@@ -13,6 +13,7 @@ from tercet_server.access import caller
 from tercet_server.context.budget import Sizing
 from tercet_server.context.tokens import MESSAGE_TOKENS, REQUEST_TOKENS, token_counter
 from tercet_server.formats import format_for
+from tercet_server.formats.cache_prices import input_cost
 from tercet_server.formats.parts import Kind, Part, Role
 from tercet_server.formats.tools import name_of
 from tercet_server.runtime.settings import Settings
@@ -47,6 +48,8 @@ class Trial:
     budget: int
     spent: dict[str, int]  # by kind of content, over all the calls, had each sent the whole history
     calls: list[Call]
+    whole_cost: int  # of all the input with a prompt cache, in tokens at the list price, had it been the whole history
+    cost: int
     last_request_json: str
 
 
@@ -70,7 +73,10 @@ def replay(conversation: Conversation, budget: int, progress: Callable[[int, int
             spent += history
             progress(len(calls), len(turns))
     count, request = len(conversation.messages), context.request().decode()
-    return Trial(conversation.format, count, budget, dict(spent.most_common()), calls, request)
+    whole = [call.whole_tokens for call in calls]
+    whole_cost = round(input_cost(sum(whole), cached=sum(whole[:-1])))
+    cost = round(sum(input_cost(call.tokens, call.reused_tokens) for call in calls))
+    return Trial(conversation.format, count, budget, dict(spent.most_common()), calls, whole_cost, cost, request)
 
 
 def _turns(conversation: Conversation) -> Iterator[tuple[list[Any], Counter[str]]]:

@@ -5,11 +5,9 @@ from enum import StrEnum
 from prometheus_client import CollectorRegistry, Counter
 
 from tercet.v1 import sessions_pb2 as pb
+from tercet_server.formats.cache_prices import input_cost
 from tercet_server.formats.model_table import find_model
 from tercet_server.transport.proxy.conversations import Conversation
-
-# What a token costs when it is read from the provider's cache and when it is written to it, against the list price.
-CACHE_READ, CACHE_WRITE = 0.1, 1.25
 
 
 class Outcome(StrEnum):
@@ -50,7 +48,7 @@ class Savings:
 
     def _add(self, request: str, tokens: int, cached: int) -> None:
         self._tokens.labels(request).inc(tokens)
-        self._cost.labels(request).inc(CACHE_READ * cached + CACHE_WRITE * max(0, tokens - cached))
+        self._cost.labels(request).inc(input_cost(tokens, cached))
 
     def requests(self, outcome: Outcome) -> int:
         return int(self._value("requests", outcome=outcome))
