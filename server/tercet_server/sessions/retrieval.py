@@ -37,7 +37,8 @@ def retrieve(
 ) -> Sources:
     knowledge, scope = dependencies.knowledge, scope_of(session)
     brief = dependencies.tasks.brief(caller, session.task_id, reader_of(session)) if session.task_id else None
-    withdrawn = frozenset(knowledge.withdrawn(caller, scope, view.copied.union(view.notes)))
+    shown = view.copied.union(view.notes)
+    withdrawn = frozenset(knowledge.withdrawn(caller, scope, shown) if shown else ())
     if not scope.spaces:
         return Sources(brief, Recalled(), withdrawn, ())
 
