@@ -183,3 +183,10 @@ def test_pinned_notes_that_have_no_room_are_named(memory):
 def test_an_odd_message_is_read_without_an_error(shop, message):
     session = shop.client.session(f"odd-{len(message)}", spaces=["s"])
     assert session.assemble([user("Hi"), assistant("Yes?"), user(message)], budget=4000).tokens <= 4000
+
+
+def test_notes_that_contradict_each_other_are_both_shown(memory):
+    rule = "According to the house rules that all tenants signed last spring, dogs are {} in the shared garden."
+    ids = memory.remember_many([rule.format("allowed"), rule.format("forbidden")], space="s")
+    context = memory.session("chat", spaces=["s"]).assemble([user("May my dog use the garden?")], budget=4000)
+    assert set(context.report.notes) == set(ids)
