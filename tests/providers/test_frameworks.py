@@ -6,6 +6,7 @@ import json
 import agents
 import openai
 import pytest
+from agents.extensions.models.litellm_model import LitellmModel
 from langchain.agents import create_agent
 from langchain_anthropic import ChatAnthropic
 from langchain_openai import AzureChatOpenAI
@@ -20,7 +21,8 @@ from tercet.integrations.langchain import TercetMiddleware
 THREAD = {"configurable": {"thread_id": "chat"}}
 
 
-def test_deepseek_keeps_its_reasoning_under_the_agents_sdk(memory):
+@pytest.mark.parametrize("through", ["chat completions", "litellm"])
+def test_deepseek_keeps_its_reasoning_under_the_agents_sdk(memory, through):
     def script(request, number):
         whole = reply(
             "openai", Say("Done.") if number == 12 else Say("", [("fetch", {"page": number})]), request, number
@@ -34,7 +36,10 @@ def test_deepseek_keeps_its_reasoning_under_the_agents_sdk(memory):
 
     async def run(provider):
         async with openai.AsyncOpenAI(base_url=f"{provider.url}/v1", api_key="unused", max_retries=0) as sdk:
-            agent = agents.Agent("worker", tools=[fetch], model=agents.OpenAIChatCompletionsModel("deepseek-chat", sdk))
+            model = agents.OpenAIChatCompletionsModel("deepseek-chat", sdk)
+            if through == "litellm":
+                model = LitellmModel("deepseek/deepseek-chat", base_url=f"{provider.url}/v1", api_key="unused")
+            agent = agents.Agent("worker", tools=[fetch], model=model)
             session = TercetSession(memory, "worker", budget=2500)
             config = agents.RunConfig(call_model_input_filter=session.input_filter, tracing_disabled=True)
             return await agents.Runner.run(agent, "Go.", session=session, run_config=config, max_turns=20)
