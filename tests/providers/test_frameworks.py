@@ -21,6 +21,7 @@ from tercet.integrations.langchain import TercetMiddleware
 THREAD = {"configurable": {"thread_id": "chat"}}
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:pydantic")  # about litellm's own types
 @pytest.mark.parametrize("through", ["chat completions", "litellm"])
 def test_deepseek_keeps_its_reasoning_under_the_agents_sdk(memory, through):
     def script(request, number):
