@@ -155,7 +155,7 @@ class Session(SessionReader[Mode]):
 
     @operation
     def fork(self, name: str, format: str | None = None) -> Steps["Session[Mode]"]:
-        """A new session that goes on from this one, with the same refs. Its first turn needs a model or a budget.
+        """A new session that goes on from this one, with the same refs.
 
         Another `format` moves the conversation to that provider. The first context's `report.cuts` then names what
         could not be carried over.

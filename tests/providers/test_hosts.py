@@ -48,6 +48,20 @@ def test_claude_is_cached_through_chat_completions(memory):
         assert memory.replay(context.id).request_json == context.request_json
 
 
+def test_claude_behind_a_gateway_gets_one_system_message_and_the_user_last(memory):
+    def script(request, _):
+        roles = [message["role"] for message in request["messages"]]
+        if roles.count("system") > 1 or roles[-1] != "user":
+            raise Refusal("The conversation must end with a user message.")
+        return Say("Done.")
+
+    session = memory.session("worker")
+    with Provider(script) as provider:
+        session.call(creator("openai", provider), GO, model="claude-opus-5", instructions="Answer in JSON.")
+        session.call(creator("openai", provider))
+    assert "Answer in JSON." in rules.text(provider.requests[0]["messages"][-1])
+
+
 @pytest.mark.parametrize("format", ["openai", "anthropic"])
 @pytest.mark.parametrize("place", ["system", "tool", "later"])
 def test_a_callers_cache_lifetime_is_kept(memory, format, place):

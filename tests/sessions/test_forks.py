@@ -51,7 +51,8 @@ def test_a_fork_has_the_same_refs_and_stores_no_text_again(memory, server):
     assert fork.log() == parent.log()
     assert (fork.task_id, fork.subject) == (task.id, "ann")
     assert len(server.rows("SELECT id FROM texts WHERE owner = :id", id=fork.id)) == 1  # its tools and sections
-    context = fork.assemble([user("Only in the fork.")], budget=3000)
+    context = fork.assemble([user("Only in the fork.")])
+    assert context.report.limit == 3000
     assert (context.tools, context.messages[0]) == (parent.assemble().tools, parent.assemble().messages[0])
     assert fork.search(talk.prose(300, 2)[:80])[0].ref == parent.search(talk.prose(300, 2)[:80])[0].ref
     parent.append([user("Only in the parent.")])

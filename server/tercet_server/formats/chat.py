@@ -122,7 +122,8 @@ class Chat(MessageFormat):
         return messages
 
     def _message(self, parts: Sequence[Part], breakpoint: bool) -> Json:
-        role, free = parts[0].role, self._template == "free"
+        # A gateway moves Claude's later system messages into its system prompt, which would break the cache.
+        role, free = parts[0].role, self._template == "free" and not self.rules.user_speaks_last
         given = without(envelope(parts, *_KNOWN, "name"), *_REPLY_ONLY) or {"role": role}
         message = {key: value for key, value in given.items() if value is not None or key == "content"}
         if role is Role.SYSTEM and not free:
@@ -170,7 +171,8 @@ class Chat(MessageFormat):
 
     def bridge(self, before: Neighbour, after: Neighbour) -> Role | None:
         if self._template == "free":
-            return super().bridge(before, after)
+            ends_wrong = self.rules.user_speaks_last and (before, after) == (Role.ASSISTANT, Edge.END)
+            return Role.USER if ends_wrong else super().bridge(before, after)
         # These templates show a late system text as the user's, and one of them the system prompt too.
         prompt = Role.USER if self._template == "no_system" else Edge.START
         spoke = prompt if before is Edge.PROMPT else Role.USER if before is Role.SYSTEM else before

@@ -30,6 +30,7 @@ class Rules:
     starting_factor: float = 1.25  # its tokens for each o200k_base token, until reported usage says better
     splits_digits: bool = False  # each digit is a token, where o200k_base has one for up to three
     template: str = "free"  # as in a policy
+    user_speaks_last: bool = False  # in Chat Completions it takes no system message but the first, and no reply last
     call_id: str = ".{1,40}"  # the ids that it takes in Chat Completions
 
     keeps_old_reasoning: bool = True  # in Chat Completions, a rewrite leaves every reply its reasoning

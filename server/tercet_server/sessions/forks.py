@@ -15,12 +15,13 @@ from tercet.errors import Conflict, NotFound
 from tercet_server.access.caller import Caller
 from tercet_server.common import checks
 from tercet_server.common.batching import batched
+from tercet_server.context.budget import Sizing
 from tercet_server.context.view import Cut
 from tercet_server.formats import FORMATS
 from tercet_server.formats.parts import Stage
 from tercet_server.formats.tools import is_function
 from tercet_server.formats.translation import Loss
-from tercet_server.sessions import derived, store
+from tercet_server.sessions import derived, records, store
 from tercet_server.sessions.log import Details, StoredMessage, in_session
 from tercet_server.sessions.setups import SentSetup
 from tercet_server.sessions.sources import Source
@@ -89,6 +90,15 @@ def _setup(connection: Connection, parent: Session, for_another_provider: bool) 
     sent = SentSetup.read(body)
     functions = [tool for tool in sent.setup.tools if is_function(tool)]
     return replace(sent, tools_json=json.dumps(functions)).written(), len(functions) < len(sent.setup.tools)
+
+
+def first_sizing(connection: Connection, session: Session, given: Sizing) -> Sizing:
+    """On a fork's first turn its parent's last budget holds, and in the same format also its model."""
+    parent = store.load(connection, session.tenant, session.forked_from or "")
+    last = records.read(connection, parent, parent.context)[0] if parent and parent.context else None
+    if parent is None or last is None:
+        return given
+    return given.or_else(last.frame.sizing if parent.format == session.format else Sizing(last.frame.sizing.budget))
 
 
 def losses(messages: Iterable[StoredMessage]) -> list[Cut]:

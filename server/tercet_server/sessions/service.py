@@ -86,6 +86,8 @@ class Sessions:
                     # An append with this key has stored the messages, so only the context is missing.
                     request, idempotency = replace(request, batch=Batch()), replace(idempotency, key="")
                 ingest.check_position(connection, session, request.batch)
+                if session.forked_from and not session.context:
+                    request = replace(request, sizing=forks.first_sizing(connection, session, request.sizing))
             cached = self._cache.take(session)
             before = cached.context
             result = take_turn(self._dependencies, caller, session, cached, request, idempotency)
