@@ -14,6 +14,8 @@ def needs(extra: str) -> Iterator[None]:
         raise MissingExtra("The server needs Python 3.11 or later. On this one, a client can reach one run elsewhere.")
     try:
         yield
+    except MissingExtra:
+        raise  # The code inside has named the extra that it needs.
     except ModuleNotFoundError as error:
         advice = f'Install tercet[{extra}]: in a checkout, pip install ".[{extra}]"'
         raise MissingExtra(f"The package {error.name} is missing. {advice}", name=error.name) from error

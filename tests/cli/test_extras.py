@@ -15,6 +15,8 @@ COMMAND = "from tercet.cli import main; main({})"
         ("mcp", COMMAND.format(["mcp"]), "mcp"),
         ("alembic", "import tercet; tercet.local('data')", "server"),
         ("filelock", COMMAND.format(["serve", "--data", "data"]), "server"),
+        ("aiohttp", COMMAND.format(["run", "--data", "data", "true"]), "proxy"),
+        ("onnxruntime", COMMAND.format(["run", "--data", "data", "--space", "team", "true"]), "server"),
         ("sqlalchemy", COMMAND.format(["try", "-"]), "server"),
     ],
 )

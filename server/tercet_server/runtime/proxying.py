@@ -13,6 +13,7 @@ from pathlib import Path
 from tercet.client import Client
 from tercet.defaults import DEFAULT_PORT, data_folder
 from tercet.errors import Conflict, InvalidInput, Unavailable
+from tercet.extras import needs
 from tercet_server.runtime import logs, metrics, process
 from tercet_server.runtime.settings import Settings
 from tercet_server.sessions.redaction import compiled_patterns
@@ -118,7 +119,7 @@ class _FolderServer:
     def _start(self) -> str:
         private = {"host": "127.0.0.1", "port": self._port(), "tls_cert": None, "tls_key": None, "metrics_port": None}
         settings = self._settings.model_copy(update=private)
-        with contextlib.suppress(process.FolderInUse):
+        with contextlib.suppress(process.FolderInUse), needs("server"):  # for notes or PostgreSQL
             self._own = self._running.enter_context(process.serving(settings, self._with_console, self._metrics))
             logger.info("The proxy's own server is at %s, with its data in %s.", self._own, settings.data)
         return self._own
