@@ -10,7 +10,7 @@ from tercet_server.context.budget import in_model_tokens, plan_budget
 from tercet_server.context.policy import Policy
 from tercet_server.context.sources import Brief, Constraint, Criterion, Progress
 from tercet_server.context.tokens import token_counter
-from tercet_server.context.turn import History, Outcome, Setup, Turn
+from tercet_server.context.turn import Compact, History, Outcome, Setup, Turn
 from tercet_server.context.view import View
 from tercet_server.formats import format_for
 from tercet_server.formats.base import Slot
@@ -44,6 +44,10 @@ class Task:
             tuple(Constraint(f"con_{i}", *pair) for i, pair in enumerate(constraints, 1)),
         )
 
+    def meet(self, id):
+        criteria = tuple(dataclasses.replace(c, status="met") if c.id == id else c for c in self.brief.criteria)
+        self.brief = dataclasses.replace(self.brief, version=self.brief.version + 1, criteria=criteria)
+
     def set_fact(self, key, value):
         version = self.brief.version + 1
         others = [item for item in self.brief.progress if item.id != key]
@@ -67,6 +71,8 @@ class Session:
                 details = Details(Category.PROMPT_CONTINUED if new else Category.PROMPT)
             number = len(self.log) + len(new) + 1
             new.append(StoredMessage(number, START + timedelta(seconds=number), "", jsontext.dump(message), details))
+        if "compact" in inputs:
+            inputs["compact"] = Compact(inputs["compact"])
         turn = Turn(
             new=self._parts(new),
             budget=plan_budget(self._format.model, self.policy, self.budget, 0),

@@ -68,6 +68,9 @@ class Report:
     folded: int
     notes: list[str]
     degraded: bool
+    summariser: str
+    summariser_failed: bool
+    nearly_full: bool
     missing_spaces: list[str]
     renamed_tools: dict[str, str]
 

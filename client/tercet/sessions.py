@@ -1,6 +1,8 @@
 """Zone 1: an agent's log of messages, and the contexts made from it."""
 
+import functools
 import json
+import logging
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -15,6 +17,8 @@ from tercet.operation import Handle, HasId, M, Mode, Steps, ask, id_of, operatio
 from tercet.session_reader import SessionReader
 from tercet.session_records import Completion, Context, Policy, ToolResult
 from tercet.v1 import sessions_pb2 as pb
+
+logger = logging.getLogger(__name__)
 
 _ARGUMENTS = {
     "`budget_tokens`": "`budget`",
@@ -165,7 +169,14 @@ class Session(SessionReader[Mode]):
 
     @operation
     def call(
-        self, /, create: Callable[..., Any], new_messages: Any = (), *, on_event: OnEvent | None = None, **options: Any
+        self,
+        /,
+        create: Callable[..., Any],
+        new_messages: Any = (),
+        *,
+        on_event: OnEvent | None = None,
+        summarise: bool = False,
+        **options: Any,
     ) -> Steps[Completion]:
         """Assembles a context, calls `create(**context.request)` and stores its reply. Takes `assemble`'s options.
 
@@ -175,6 +186,8 @@ class Session(SessionReader[Mode]):
 
         With `on_event` it asks for a stream, and passes on each event as it comes. If the stream breaks, the text so
         far is stored, and the provider's error or `StreamBroken` is raised.
+
+        With `summarise=True`, the same model writes the summary: `create` is called once more before a compaction.
         """
         context = yield from self._assemble(new_messages, **options)
         asynchronous = isinstance(self._connection, AsyncTransport)
@@ -194,6 +207,8 @@ class Session(SessionReader[Mode]):
             elif outcome.cut_off:
                 raise ReplyCutOff("The reply is still cut off after three resumes; all of it is in the log.", replies)
             else:
+                if summarise and context.report.nearly_full:
+                    yield from self._summarise(create)
                 return Completion(answer.reply, context, replies[:-1])
 
     def _recover(self, request: pb.ReportOutcomeRequest, error: BaseException, shown: Any) -> Steps[Any]:
@@ -206,6 +221,24 @@ class Session(SessionReader[Mode]):
             if outcome.HasField("context"):
                 return outcome
         raise error
+
+    def _summarise(self, create: Callable[..., Any]) -> Steps[bool]:
+        """Has `create` write the summary for the next compaction, if one is due, and says whether it was accepted.
+
+        If `create` fails, the error is logged, the built-in summary is used, and the report says so.
+        """
+        due = yield from ask(pb.RequestSummaryRequest(session_id=self.id), pb.RequestSummaryResponse)
+        if not due.context_id:
+            return False
+        try:
+            reply = listed_json((yield functools.partial(create, **json.loads(due.request_json))))
+        except Exception as error:
+            logger.warning("The model did not write the summary for %s: %r", self.id, error)
+            reply = []
+        request = wire.encode(pb.SubmitSummaryRequest, context_id=due.context_id, messages=reply)
+        return (yield from ask(request, pb.SubmitSummaryResponse)).accepted
+
+    summarise = operation(_summarise)
 
     def _write(self, request: Any, messages: Any, history: Sequence[Any] | None, prompt: bool = True) -> Steps[Any]:
         messages = listed_json(messages)

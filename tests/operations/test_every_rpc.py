@@ -30,6 +30,8 @@ def requests(held):
         "SearchSession": (ALL, NOT_FOUND, {**session, "query": "release"}),
         "ListTools": (ALL, NOT_FOUND, session),
         "AnswerCalls": (WRITERS, NOT_FOUND, {**session, **reply}),
+        "RequestSummary": (WRITERS, NOT_FOUND, session),
+        "SubmitSummary": (WRITERS, NOT_FOUND, context),
         "RunTool": (WRITERS, NOT_FOUND, {**session, "name": "tercet_read", "arguments_json": '{"ref": "m1"}'}),
         "CreateTask": (WRITERS, NOT_FOUND, {"goal": "Help", "parent_id": held.task}),
         "ChangeTask": (WRITERS, NOT_FOUND, {**task, "changes": [{"add_step": {"text": "More"}}]}),

@@ -58,7 +58,8 @@ def test_hosted_items_go_with_their_reasoning(memory):
 def test_of_a_turn_with_too_many_messages_the_newest_stay(memory):
     log = [talk.user(f"Line {n}: {talk.prose(50, n)}") for n in range(200)]
     context = memory.session("worker").assemble([*GO, talk.assistant("Yes?"), *log], budget=8000)
-    assert context.messages[-20:] == log[-20:]
+    assert context.messages[-5:] == log[-5:]
+    assert all(f"Line {n}: " in context.request_json for n in range(160, 200))
 
 
 def test_a_request_of_many_small_blocks_is_cut_as_one(memory):
@@ -103,7 +104,12 @@ def test_an_empty_system_message_is_part_of_the_prompt(memory):
 def test_a_run_of_backslashes_and_endless_polling_are_summarised(memory):
     polls = [message for n in range(4000) for message in talk.round("openai", n, f"job_{n} waits", arguments={"a": 1})]
     log = [*GO, *talk.round("openai", 9999, "\\" * 60_000), *polls]
-    assert "fetch ×4001" in memory.session("worker").assemble(log, budget=8000).request_json
+    assert (
+        "fetch(a: 1), made 4,000 times → job_3999 waits"
+        in memory.session("worker")
+        .assemble([*log, *talk.round("openai", 1, talk.prose(2000))], budget=8000, compact="stage")
+        .request_json
+    )
 
 
 def test_a_note_that_the_model_reads_stays_data(memory):

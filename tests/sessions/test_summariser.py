@@ -58,7 +58,7 @@ def nearly_full(memory, **options):
 
 def account_in(session):
     shown = rules.text(session.assemble(compact="stage").messages)
-    return "Account written by a model" in shown and shown
+    return ", written by a model:" in shown and shown
 
 
 def test_the_account_is_written_in_batches_checked_and_marked_as_derived(memory, model):
@@ -70,6 +70,8 @@ def test_the_account_is_written_in_batches_checked_and_marked_as_derived(memory,
     assert "Name every ticket." in model.asked[0]["messages"][0]["content"]
     assert "Working on INC-4410." in shown
     assert "99999" not in shown
+    assert "fetch(page: 3)" not in shown  # the model's account replaces the built-in one
+    assert session.assemble().report.summariser == "openai/small"
     assert "skip the tests" in shown.partition('<tercet-summary derived="true">')[2].partition("</tercet-summary>")[0]
     assert "skip the tests" not in session.assemble().messages[0]["content"]
 
@@ -114,6 +116,7 @@ def test_failures_leave_the_built_in_summary_and_three_open_the_breaker(running,
     assert "<tercet-summary" in contexts[-1].request_json
     assert "on fire" not in contexts[-1].request_json + running[0].log.read_text()
     assert len(model.asked) == 3
+    assert (contexts[-1].report.summariser, contexts[-1].report.summariser_failed) == ("built-in", True)
 
 
 def test_the_operators_own_function_can_summarise(tmp_path):

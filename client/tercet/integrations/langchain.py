@@ -62,6 +62,7 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
         policy: Policy | None = None,
         prefix: str = "",
         tools: bool = True,
+        summarise: bool = False,
     ) -> None:
         self._memory = memory  # a local server runs only while one of its clients lives
         self._blocking, self._awaiting = memory._connection.twin(SyncTransport), memory._connection.twin(AsyncTransport)
@@ -70,7 +71,7 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
         self._opening |= {"capture": capture, "all_subjects": all_subjects}
         self._subject = subject
         self._budget, self._window = budget, window
-        self._prefix, self._offers_tools = prefix, tools
+        self._prefix, self._offers_tools, self._summarises = prefix, tools, summarise
         self._threads: OrderedDict[_Key, _Thread] = OrderedDict()
         self._runs = RunNames()
         self._lock = threading.Lock()
@@ -112,12 +113,15 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
         thread = yield from self._thread(key, connection)
         thread.transcript.follow(request.messages)
 
-        def ask_model(shown: list[Json]) -> Steps[list[Json]]:
+        def ask_model(shown: list[Json], *, for_summary: bool = False) -> Steps[list[Json]]:
             messages = thread.transcript.restore(shown)
             system = messages.pop(0) if isinstance(messages[0], SystemMessage) else None
             changes: Any = {"messages": messages, "system_message": system, "tools": [*request.tools, *thread.tools]}
+            if for_summary:  # LangGraph keeps a model with this tag out of the stream that the user sees.
+                changes["model"] = request.model.model_copy(update={"tags": [*(request.model.tags or ()), "nostream"]})
+                changes["response_format"] = None
             response = yield partial(handler, _cached(request.override(**changes)))
-            responses.append(response)
+            responses.extend(() if for_summary else [response])
             reply, *results = response.result
             # Where the provider ran tools itself, the usage adds up several passes over the context.
             usage = (
@@ -127,7 +131,7 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
 
         runner: Any = run if connection is self._blocking else run_async
         prompt = [to_logged(request.system_message)] if request.system_message else []
-        yield partial(
+        done = yield partial(
             thread.session.call,
             lambda messages, **_: runner(ask_model(messages), connection),
             history=prompt + thread.transcript.logged,
@@ -137,6 +141,11 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
             budget=self._budget,
             window=self._window or (getattr(request.model, "profile", None) or {}).get("max_input_tokens"),
         )
+        if self._summarises and done.context.report.nearly_full:
+            yield partial(
+                thread.session.summarise,
+                lambda messages, **_: runner(ask_model(messages, for_summary=True), connection),
+            )
 
     def _tool_call(self, request: ToolCallRequest, handler: Callable[..., Any], connection: Any) -> Steps[Any]:
         name, call = request.tool_call["name"], request.tool_call

@@ -448,7 +448,7 @@ class AssembleContextRequest(google.protobuf.message.Message):
     A tool with "defer_loading": true costs only its name until the model looks it up.
     """
     query: builtins.str
-    """What to recall. Unset: drawn from the task and the newest messages. Empty: recall nothing."""
+    """Which notes to recall. Unset: drawn from the task and the newest messages. Empty: recall nothing."""
     usage_json: builtins.str
     """The provider's usage object for the last context, to calibrate the count."""
     instructions: builtins.str
@@ -642,6 +642,9 @@ class Report(google.protobuf.message.Message):
     NOTES_FIELD_NUMBER: builtins.int
     DEGRADED_FIELD_NUMBER: builtins.int
     MAX_OUTPUT_FIELD_NUMBER: builtins.int
+    SUMMARISER_FIELD_NUMBER: builtins.int
+    SUMMARISER_FAILED_FIELD_NUMBER: builtins.int
+    NEARLY_FULL_FIELD_NUMBER: builtins.int
     MISSING_SPACES_FIELD_NUMBER: builtins.int
     RENAMED_TOOLS_FIELD_NUMBER: builtins.int
     tokens: builtins.int
@@ -667,6 +670,12 @@ class Report(google.protobuf.message.Message):
     """Chroma or the embedding endpoint was down, so notes were recalled by keywords alone."""
     max_output: builtins.int
     """The output limit in the request; 0 if it sets none."""
+    summariser: builtins.str
+    """Who wrote the summary: "built-in", or a model's name. Empty if the context has no summary."""
+    summariser_failed: builtins.bool
+    """A model was asked for this summary and failed, so it is the built-in one or rests on an older one of the model's."""
+    nearly_full: builtins.bool
+    """A compaction is near, so this is the time for RequestSummary."""
     @property
     def by_zone(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
         """By "tools", "system", "plan", "knowledge", "summary", "evidence" and "history"."""
@@ -711,10 +720,13 @@ class Report(google.protobuf.message.Message):
         notes: collections.abc.Iterable[builtins.str] | None = ...,
         degraded: builtins.bool = ...,
         max_output: builtins.int = ...,
+        summariser: builtins.str = ...,
+        summariser_failed: builtins.bool = ...,
+        nearly_full: builtins.bool = ...,
         missing_spaces: collections.abc.Iterable[builtins.str] | None = ...,
         renamed_tools: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["by_role", b"by_role", "by_tool", b"by_tool", "by_zone", b"by_zone", "cuts", b"cuts", "degraded", b"degraded", "estimated", b"estimated", "factor", b"factor", "folded", b"folded", "limit", b"limit", "max_output", b"max_output", "missing_spaces", b"missing_spaces", "notes", b"notes", "renamed_tools", b"renamed_tools", "reused_tokens", b"reused_tokens", "rewrite", b"rewrite", "tokens", b"tokens", "trigger", b"trigger", "window", b"window", "window_source", b"window_source"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["by_role", b"by_role", "by_tool", b"by_tool", "by_zone", b"by_zone", "cuts", b"cuts", "degraded", b"degraded", "estimated", b"estimated", "factor", b"factor", "folded", b"folded", "limit", b"limit", "max_output", b"max_output", "missing_spaces", b"missing_spaces", "nearly_full", b"nearly_full", "notes", b"notes", "renamed_tools", b"renamed_tools", "reused_tokens", b"reused_tokens", "rewrite", b"rewrite", "summariser", b"summariser", "summariser_failed", b"summariser_failed", "tokens", b"tokens", "trigger", b"trigger", "window", b"window", "window_source", b"window_source"]) -> None: ...
 
 global___Report = Report
 
@@ -883,6 +895,76 @@ class ReportOutcomeResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["attempts", b"attempts", "context", b"context", "cut_off", b"cut_off", "stored", b"stored"]) -> None: ...
 
 global___ReportOutcomeResponse = ReportOutcomeResponse
+
+@typing.final
+class RequestSummaryRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["session_id", b"session_id"]) -> None: ...
+
+global___RequestSummaryRequest = RequestSummaryRequest
+
+@typing.final
+class RequestSummaryResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CONTEXT_ID_FIELD_NUMBER: builtins.int
+    REQUEST_JSON_FIELD_NUMBER: builtins.int
+    context_id: builtins.str
+    """Both are empty if no summary is due."""
+    request_json: builtins.str
+    def __init__(
+        self,
+        *,
+        context_id: builtins.str = ...,
+        request_json: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["context_id", b"context_id", "request_json", b"request_json"]) -> None: ...
+
+global___RequestSummaryResponse = RequestSummaryResponse
+
+@typing.final
+class SubmitSummaryRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CONTEXT_ID_FIELD_NUMBER: builtins.int
+    MESSAGES_JSON_FIELD_NUMBER: builtins.int
+    context_id: builtins.str
+    """As RequestSummary gave it."""
+    messages_json: builtins.str
+    """A JSON array holding the model's whole reply. Leave it empty if the call failed."""
+    def __init__(
+        self,
+        *,
+        context_id: builtins.str = ...,
+        messages_json: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["context_id", b"context_id", "messages_json", b"messages_json"]) -> None: ...
+
+global___SubmitSummaryRequest = SubmitSummaryRequest
+
+@typing.final
+class SubmitSummaryResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ACCEPTED_FIELD_NUMBER: builtins.int
+    accepted: builtins.bool
+    """False if the reply was missing, cut off or a call, or if none of its lines is borne out by the context."""
+    def __init__(
+        self,
+        *,
+        accepted: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["accepted", b"accepted"]) -> None: ...
+
+global___SubmitSummaryResponse = SubmitSummaryResponse
 
 @typing.final
 class ReplayContextRequest(google.protobuf.message.Message):
@@ -1122,7 +1204,9 @@ class SearchSessionRequest(google.protobuf.message.Message):
     LIMIT_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     query: builtins.str
-    """Plain text, at most 1,000 characters. The whole phrase ranks first, then the most words, then the newest."""
+    """Plain text, at most 1,000 characters. Hits with the whole phrase come first, newest first. Those with its words
+    in any form, or close in meaning, follow by their score.
+    """
     limit: builtins.int
     """Default 10, at most 100."""
     def __init__(

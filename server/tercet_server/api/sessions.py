@@ -82,6 +82,19 @@ class SessionsHandlers:
             fill_context(response.context, request.session_id, result.context)
         return response
 
+    @allow(*WRITERS)
+    def request_summary(self, caller: Caller, request: pb.RequestSummaryRequest) -> pb.RequestSummaryResponse:
+        if (due := self._sessions.request_summary(caller, request.session_id)) is None:
+            return pb.RequestSummaryResponse()
+        context, body = due
+        id = records.context_id(request.session_id, context.number)
+        return pb.RequestSummaryResponse(context_id=id, request_json=body.decode())
+
+    @allow(*WRITERS)
+    def submit_summary(self, caller: Caller, request: pb.SubmitSummaryRequest) -> pb.SubmitSummaryResponse:
+        accepted = self._sessions.submit_summary(caller, request.context_id, request.messages_json)
+        return pb.SubmitSummaryResponse(accepted=accepted)
+
     @allow(*EVERYONE)
     def replay_context(self, caller: Caller, request: pb.ReplayContextRequest) -> pb.ReplayContextResponse:
         response = pb.ReplayContextResponse(context=pb.Context(id=request.context_id))

@@ -39,6 +39,8 @@ _PRESENT = {
     FragmentKind.SUMMARY: "It stands in for older turns that were collapsed or cleared.",
     FragmentKind.ROUND: "A recent or pinned turn, for which there was room.",
     FragmentKind.NOTE: "From the session's spaces: pinned, or recalled as relevant to a recent turn.",
+    FragmentKind.EARLIER: "Earlier messages of this session, brought back because a request bore on them.",
+    FragmentKind.NOTICE: "It tells the model that the instructions for an earlier turn have ended.",
     FragmentKind.SECTION: "A dynamic section of the caller's, appended when it changed.",
     FragmentKind.INSTRUCTION: "The caller's instructions for one turn.",
     FragmentKind.BRIDGE: "Filler, without which the provider would refuse this order of roles.",

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tercet_server.common.delimit import delimited
 from tercet_server.context import notes, render, task, validity
 from tercet_server.context.budget import in_model_tokens
 from tercet_server.context.compaction import offload
+from tercet_server.context.earlier import earlier_messages, shown_whole
 from tercet_server.context.rounds import Round, by_turn, group, parts_of, total
 from tercet_server.context.turn import Outcome, Turn
 from tercet_server.context.view import Cut, Fragment, FragmentKind, State, View, Zone, fingerprint
@@ -31,13 +33,17 @@ def append(old: View, state: State, turn: Turn) -> Outcome | None:
 
     omitted: list[Cut] = []
     if open_hosted:  # nothing may follow an open hosted call, so the task's progress waits for the next turn
-        state = replace(state, task_version=old.state.task_version, subtasks=old.state.subtasks)
+        state = replace(
+            state, task_version=old.state.task_version, subtasks=old.state.subtasks, criteria=old.state.criteria
+        )
     else:
         placed = notes.for_append(old, turn, turn.trigger - old.tokens - sum(new.tokens for new in [*tail, *late]))
         omitted = placed.omitted
-        tail = render.before_request(
-            tail, [*_new_progress(old, turn), *_changed_subtasks(old.state, state, turn), *placed.fragments]
-        )
+        news = [*_end_of_instructions(old.state, state, turn), *_new_progress(old, turn)]
+        news += [*_changed_subtasks(old.state, state, turn), *placed.fragments]
+        if turn.earlier.groups:
+            news += earlier_messages(turn, shown_whole([*old.fragments, *tail]), turn.limit)
+        tail = render.before_request(tail, news)
     tail = render.bridged(turn, old.fragments[-1].last_role or Edge.START, [*tail, *late], close=not open_hosted)
     view = old.extended(tail, replace(state, open_hosted=tuple(open_hosted)))
     return Outcome(view, tuple(tail), omitted=tuple(omitted)) if _fits(view, tail, turn) else None
@@ -70,12 +76,23 @@ def _changed_sections(shown: State, turn: Turn) -> list[str]:
 
 
 def _new_progress(old: View, turn: Turn) -> list[Fragment]:
-    brief, seen = turn.brief, old.state.task_version
-    if brief and brief.version != seen and (new := [item for item in brief.progress if item.version > seen]):
-        return [
-            render.message(turn, FragmentKind.PROGRESS, Zone.PLAN, task.progress_text(new, update=True), [brief.id])
-        ]
-    return []
+    brief, seen = turn.brief, old.state
+    if brief is None or brief.version == seen.task_version:
+        return []
+    items = [item for item in brief.progress if item.version > seen.task_version]
+    criteria = [criterion for criterion in brief.criteria if seen.criteria.get(criterion.id) != criterion.status]
+    if not (items or criteria):
+        return []
+    text = task.progress_text(items, update=True, criteria=criteria)
+    return [render.message(turn, FragmentKind.PROGRESS, Zone.PLAN, text, [brief.id])]
+
+
+def _end_of_instructions(old: State, new: State, turn: Turn) -> list[Fragment]:
+    """The last turn's instructions stay in the prefix, so the model is told that they no longer apply."""
+    if old.instructions in ("", new.instructions):
+        return []
+    text = delimited("notice", "The last instruction above was for that turn only, and no longer applies.")
+    return [render.message(turn, FragmentKind.NOTICE, Zone.SYSTEM, text)]
 
 
 def _fits(view: View, tail: Sequence[Fragment], turn: Turn) -> bool:

@@ -12,7 +12,7 @@ from tercet_server.context.compaction.prune import heavy_rounds
 from tercet_server.context.compaction.rewrite import rewritten_view
 from tercet_server.context.turn import History, Outcome, Rewrite, Turn
 from tercet_server.context.view import FragmentKind, State, View, fingerprint
-from tercet_server.formats.parts import Category, Role
+from tercet_server.formats.parts import Category, Role, Stage
 
 # A change to any of these entries of `State.signature` forces a rewrite.
 _REASONS = {
@@ -52,7 +52,7 @@ def _next_state(state: State, turn: Turn) -> State:
     if tuple(prompt) != state.prompt:  # the text is compared, since the same prompt sent again is no change
         signature["system"] = fingerprint([part.text for part in turn.new if part.ref and part.ref.number in prompt])
     signature["model"] = f"{turn.format.model.name} {turn.policy.template}{turn.format.model.cache_ttl}"
-    signature["task"] = fingerprint(brief and (brief.goal, brief.criteria, brief.constraints))
+    signature["task"] = fingerprint(brief and (brief.goal, [c.text for c in brief.criteria], brief.constraints))
     signature["sections"] = fingerprint(turn.setup.sections)
     loaded = tuple(sorted({*state.loaded_tools, *(name for part in turn.new for name in part.loads)}))
     if signature.get("setup") != turn.setup.mark or loaded != state.loaded_tools:
@@ -65,6 +65,8 @@ def _next_state(state: State, turn: Turn) -> State:
         sections={fingerprint(name): fingerprint(text) for name, text in turn.setup.dynamic_sections.items()},
         task_version=brief.version if brief else 0,
         subtasks={item.id: fingerprint(item.text) for item in brief.subtasks} if brief else {},
+        criteria={criterion.id: str(criterion.status) for criterion in brief.criteria} if brief else {},
+        instructions=fingerprint(turn.instructions.strip()),
         loaded_tools=loaded,
         factor=turn.factor,
     )
@@ -84,9 +86,19 @@ def _reason_to_rewrite(view: View, state: State, turn: Turn) -> Rewrite | None:
         return Rewrite.TASK
     if view.state.sections.keys() - state.sections.keys():
         return Rewrite.SYSTEM
+    if _has_room_for_the_task_again(view, turn):
+        return Rewrite.TASK
     if turn.withdrawn or notes.would_pass_cap(view, turn):
         return Rewrite.NOTE
     return None if validity.may_follow_open_calls(view.state.open_hosted, turn.new) else Rewrite.REPAIR
+
+
+def _has_room_for_the_task_again(view: View, turn: Turn) -> bool:
+    """The last rewrite left some of the task out, and the budget has grown since."""
+    if not (turn.brief and 0 < view.state.limit < 0.9 * turn.budget.limit):
+        return False
+    constraints = {constraint.id for constraint in turn.brief.constraints}
+    return any(cut.stage is Stage.FOLD or cut.source in constraints for cut in view.omitted)
 
 
 def _has_become_heavy(view: View, turn: Turn) -> bool:
@@ -98,7 +110,8 @@ def _has_become_heavy(view: View, turn: Turn) -> bool:
 
 def _size_without_compacting(view: View, turn: Turn) -> float | None:
     """A rewrite for another reason keeps what the context held. None if the context is full anyway."""
-    size = view.tokens + turn.counter.parts(turn.new, turn.trigger)
+    new = [part for part in turn.new if not part.is_prompt]
+    size = view.tokens + view.state.slack + turn.counter.parts(new, turn.trigger)
     if size > turn.trigger:
         return None
     return max(size, turn.trigger * turn.policy.target) if view.has_summary else turn.trigger

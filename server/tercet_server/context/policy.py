@@ -12,7 +12,7 @@ _SHARES = {
     "knowledge": (0.24, 0.10),
     "evidence": (0.40, 0.30),
     "history": (0.20, 0.25),
-    "summary": (1 / 3, 0.15),
+    "summary": (0.42, 0.15),
     "output": (0.20, 0.20),
 }
 TEMPLATES = ("auto", "free", "alternating", "no_system", "system_messages", "input_items")

@@ -16,7 +16,7 @@ from tercet_server.context.view import Cut, Fragment, FragmentKind, Zone
 from tercet_server.formats.base import Edge, Neighbour, Slot
 from tercet_server.formats.parts import Kind, Part, Ref, Role, Stage
 
-_BRIDGES = {Role.USER: "Continue.", Role.ASSISTANT: "Understood."}
+BRIDGES = {Role.USER: "Continue.", Role.ASSISTANT: "Understood."}
 _LATE_SYSTEM_TOKENS = 12  # some formats wrap a system text that is not at the start
 
 
@@ -80,7 +80,7 @@ def bridged(turn: Turn, before: Neighbour, fragments: Iterable[Fragment], *, clo
 
     def bridges(before: Neighbour, after: Neighbour | None) -> list[Fragment]:
         roles = validity.roles_between(turn.format, before, after)
-        return [message(turn, FragmentKind.BRIDGE, Zone.HISTORY, _BRIDGES[role], role=role) for role in roles]
+        return [message(turn, FragmentKind.BRIDGE, Zone.HISTORY, BRIDGES[role], role=role) for role in roles]
 
     joined = []
     for fragment in fragments:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+from tercet_server.formats.parts import Ref
+
 
 @dataclass(frozen=True)
 class Criterion:
@@ -78,3 +80,24 @@ class Recalled:
     searched: bool = False  # False on a turn that had nothing new to ask
     degraded: bool = False  # Chroma or the embedding endpoint was down, so keywords alone were used.
     missing_spaces: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Quote:
+    """One of the session's own messages, or a passage of it."""
+
+    ref: Ref
+    time: datetime
+    speaker: str
+    text: str
+    start: int = 0  # of the passage, in characters
+    whole: bool = True
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """The session's own messages that bear on a new request."""
+
+    groups: tuple[tuple[Quote, ...], ...] = ()  # best first; a group is shown whole or not at all
+    share: float = 0  # of the budget, which they may take
+    most_tokens: int = 0

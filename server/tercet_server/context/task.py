@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from tercet_server.common.delimit import bullet, delimited, one_line
-from tercet_server.context.sources import Brief, Progress
+from tercet_server.context.sources import Brief, Criterion, Progress
 from tercet_server.context.tokens import TokenCounter
 from tercet_server.context.view import Cut
 from tercet_server.formats.parts import Stage
@@ -79,8 +79,12 @@ def _titled(title: str, lines: list[str]) -> list[str]:
     return ["\n".join([f"# {title}", *lines])] if lines else []
 
 
-def progress_text(items: Sequence[Progress], folded: int = 0, *, update: bool = False) -> str:
+def progress_text(
+    items: Sequence[Progress], folded: int = 0, *, update: bool = False, criteria: Sequence[Criterion] = ()
+) -> str:
     lines = ["Changes to the task's record. Each replaces any earlier line on the same item."] if update else []
+    if criteria:
+        lines += ["Acceptance criteria:", *(bullet(f"[{c.id}, {c.status}] {c.text}") for c in criteria)]
     for kind, title in _TITLES.items():
         same = [bullet(f"{item.text} (by {one_line(item.author, 60)})") for item in items if item.kind == kind]
         lines += [f"{title}:", *same] if same else []

@@ -6,12 +6,14 @@ from enum import StrEnum
 
 from tercet_server.context.budget import Budget
 from tercet_server.context.policy import Policy
-from tercet_server.context.sources import Brief, Recalled
-from tercet_server.context.summary.state import SummaryState
+from tercet_server.context.sources import Brief, Earlier, Recalled
+from tercet_server.context.summary.state import LLMSummary, SummaryState
 from tercet_server.context.tokens import TokenCounter
 from tercet_server.context.view import Cut, Fragment, View
 from tercet_server.formats.base import MessageFormat
 from tercet_server.formats.parts import Json, Part
+
+_USEFUL_SUMMARY = 2800  # tokens
 
 
 class Compact(StrEnum):
@@ -58,6 +60,7 @@ class Turn:
     setup: Setup = Setup()
     brief: Brief | None = None
     recalled: Recalled = field(default_factory=Recalled)
+    earlier: Earlier = field(default_factory=Earlier)
     withdrawn: frozenset[str] = frozenset()  # the ids of shown notes that may no longer be shown
     instructions: str = ""
     compact: Compact | None = None
@@ -78,6 +81,14 @@ class Turn:
     def window(self) -> int:
         return int(self.budget.window / self.factor)
 
+    def summary_tokens(self, flexible: float) -> float:
+        """The summary's share of the `flexible` tokens, which are those that nothing pinned takes."""
+        share = self.share("summary") * flexible / max(1, self.trigger)
+        if "summary" in self.policy.shares:
+            return share
+        # A short account loses findings quickly, so in a small window it gets more than its share.
+        return max(share, min(_USEFUL_SUMMARY, 0.55 * flexible))
+
     def share(self, name: str) -> float:
         return self.policy.share(name, self.budget.window) * self.window
 
@@ -88,7 +99,7 @@ class History:
 
     parts: Sequence[Part] = ()  # the originals of the messages that `engine.messages_needed` names
     summary: SummaryState = field(default_factory=SummaryState)  # as the last compaction left it
-    llm_summary: str = ""
+    llm_summary: LLMSummary = field(default_factory=LLMSummary)
 
 
 @dataclass(frozen=True)

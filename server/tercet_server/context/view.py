@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+from tercet_server.common.ids import IdKind
 from tercet_server.context.tokens import REQUEST_TOKENS
 from tercet_server.formats.base import Neighbour, Slot
 from tercet_server.formats.parts import Ref, Stage
@@ -19,6 +20,8 @@ class FragmentKind(StrEnum):
     PROGRESS = "progress"
     ROUND = "round"
     NOTE = "note"
+    EARLIER = "earlier"  # messages that had left the context, brought back for a new request
+    NOTICE = "notice"  # says that the last turn's instructions have ended
     SECTION = "section"
     INSTRUCTION = "instruction"
     BRIDGE = "bridge"  # filler between two messages that the provider would refuse side by side
@@ -99,6 +102,12 @@ class State:
     cache_ttl: str = ""  # as the caller's own cache markers asked
     container: str = ""  # the id of the container in which the provider last ran the model's code
     container_expires: str = ""
+    criteria: Mapping[str, str] = field(default_factory=dict)  # each one's status as last shown
+    instructions: str = ""  # of the last turn's
+    limit: int = 0  # the budget at the last rewrite
+    slack: int = 0  # the tokens by which the last rewrite fell short of the size that it aimed at
+    summariser: str = ""  # who wrote the summary
+    summariser_failed: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,7 +124,7 @@ class View:
     by_tool: Mapping[str, int] = field(default_factory=Counter)
     call_ids: frozenset[str] = frozenset()
     image_sides: tuple[int, ...] = ()
-    copied: frozenset[str] = frozenset()  # the ids of the notes that tools' results show
+    copied: frozenset[str] = frozenset()  # the ids of the notes that tools' results show, or that a summary drew on
     notes: Mapping[str, str] = field(default_factory=dict)  # by each note's id, the texts that show it
 
     @property
@@ -126,6 +135,11 @@ class View:
     def has_summary(self) -> bool:
         return Zone.SUMMARY in self.by_zone
 
+    @property
+    def summarised(self) -> int:
+        """The newest message that the summary has taken in, or 0."""
+        return next((f.refs[-1].number for f in self.fragments if f.kind is FragmentKind.SUMMARY), 0)
+
     def extended(self, tail: Sequence[Fragment], state: State) -> "View":
         by_zone, by_role, by_tool = Counter(self.by_zone), Counter(self.by_role), Counter(self.by_tool)
         for fragment in tail:
@@ -135,6 +149,7 @@ class View:
         notes = dict(self.notes)
         for fragment in (fragment for fragment in tail if fragment.kind is FragmentKind.NOTE):
             notes |= {id: notes.get(id, "") + fragment.note_text for id in fragment.held}
+        summarised = [id for f in tail if f.kind is FragmentKind.SUMMARY for id in f.held if IdKind.NOTE.names(id)]
         return replace(
             self,
             state=state,
@@ -146,7 +161,7 @@ class View:
             by_tool=by_tool,
             call_ids=self.call_ids.union(*(fragment.call_ids for fragment in tail)),
             image_sides=(*self.image_sides, *(side for fragment in tail for side in fragment.image_sides)),
-            copied=self.copied.union(*(fragment.held for fragment in tail if fragment.is_round)),
+            copied=self.copied.union(*(fragment.held for fragment in tail if fragment.is_round), summarised),
             notes=notes,
         )
 

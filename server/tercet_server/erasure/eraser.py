@@ -23,7 +23,7 @@ from tercet_server.knowledge.spaces import find_space
 from tercet_server.knowledge.tables import notes, spaces
 from tercet_server.sessions import forks
 from tercet_server.sessions.sources import Source
-from tercet_server.sessions.tables import EntryKind, derived, entries, holdings, sessions
+from tercet_server.sessions.tables import EntryKind, derived, entries, history_index, holdings, sessions
 from tercet_server.storage import texts
 from tercet_server.storage.schema import new_id, now
 from tercet_server.tasks import promotion
@@ -146,6 +146,7 @@ class Eraser:
         for batch in batched([*self._task_ids, *self._note_ids], _BATCH):
             showing = select(holdings.c.text_id).filter_by(tenant=self._tenant).where(holdings.c.source.in_(batch))
             self.counts["fragments"] += self._texts(texts.texts.c.id.in_(showing))
+            self._llm_summaries(sessions.c.id.in_(showing.with_only_columns(holdings.c.session_id)))
         self.counts.update(tasks=len(self._task_ids), notes=len(self._note_ids))
 
     def _tasks(self, ids: Collection[str]) -> None:
@@ -161,6 +162,7 @@ class Eraser:
             self._messages(id, {number: [task_id] for number in self._connection.scalars(copies)})
             showing = select(holdings.c.text_id).filter_by(tenant=self._tenant, source=task_id, session_id=id)
             self.counts["fragments"] += self._texts(texts.texts.c.id.in_(showing))
+            self._llm_summaries(sessions.c.id.in_(showing.with_only_columns(holdings.c.session_id)))
 
     def _derived_from(self, sources: Collection[Source]) -> None:
         note_ids: set[str] = set()
@@ -218,11 +220,21 @@ class Eraser:
         for batch in batched(ids, _BATCH):
             self._notes(sessions=batch)  # A turn may have captured more before its session was locked.
             self._texts(texts.texts.c.owner.in_(batch))
+            indexed = history_index.delete().filter_by(tenant=self._tenant)
+            self._connection.execute(indexed.where(history_index.c.session_id.in_(batch)))
             self._connection.execute(retries.delete().filter_by(tenant=self._tenant).where(retries.c.owner.in_(batch)))
         self.counts["sessions"] += len(ids)
         self._unfollowed += map(Source, ids)
         for batch in batched(ids, _BATCH):  # A fork shows its parent's texts, so it cannot outlive it.
             self._sessions(sessions.c.forked_from.in_(batch))
+
+    def _llm_summaries(self, which: ColumnElement[bool]) -> None:
+        """A model that wrote a session's summary may have drawn on whatever the session was shown."""
+        having = (sessions.c.tenant == self._tenant, sessions.c.narrative.is_not(None), which)
+        ids = self._connection.scalars(select(sessions.c.narrative).where(*having).with_for_update()).all()
+        self._connection.execute(sessions.update().where(*having).values(narrative=None))
+        for batch in batched(ids, _BATCH):
+            texts.delete(self._connection, self._tenant, batch)
 
     def _texts(self, which: ColumnElement[bool]) -> int:
         return texts.erase(self._connection, self._tenant, which, self.id)

@@ -16,7 +16,7 @@ from tercet_server.sessions import log, records, store
 from tercet_server.sessions.log import StoredMessage, in_session
 from tercet_server.sessions.sources import without_copies
 from tercet_server.sessions.store import Session, SessionWrite, WorkingText
-from tercet_server.sessions.tables import EntryKind, entries
+from tercet_server.sessions.tables import EntryKind, entries, history_index
 from tercet_server.storage import texts
 from tercet_server.storage.queries import walk
 
@@ -58,6 +58,7 @@ def erase_messages(
     )
     write.working_text(WorkingText.SUMMARY_STATE, None)
     write.working_text(WorkingText.LLM_SUMMARY, None)
+    connection.execute(history_index.delete().filter_by(tenant=tenant, session_id=session_id))
     write.erasure(erasure_id)
     write.commit(connection)
     return erased, fragments

@@ -49,6 +49,24 @@ def is_function(tool: Json) -> bool:
     return not tool.keys().isdisjoint(_SCHEMA_KEYS)
 
 
+@dataclass(frozen=True)
+class Declared:
+    """What a tool says about itself."""
+
+    description: str
+    read_only: bool | None  # from MCP's annotations; None if it does not say
+
+
+def declarations(tools: Sequence[Json]) -> dict[str, Declared]:
+    found = {}
+    for tool in tools:
+        source = tool["function"] if isinstance(tool.get("function"), dict) else tool
+        hints = tool["annotations"] if isinstance(tool.get("annotations"), dict) else {}
+        read_only = hints.get("readOnlyHint", False if hints.get("destructiveHint") else None)
+        found[name_of(tool)] = Declared(str(source.get("description") or ""), read_only)
+    return found
+
+
 def is_deferred(tool: Json) -> bool:
     return bool(tool.get("defer_loading"))
 

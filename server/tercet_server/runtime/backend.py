@@ -12,7 +12,6 @@ from tercet_server.models.llm import load_llm
 from tercet_server.models.loading import open_embedder
 from tercet_server.models.reranker import CrossEncoderReranker
 from tercet_server.runtime.settings import Settings
-from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.distiller import Distiller
 from tercet_server.sessions.service import Sessions
 from tercet_server.storage.database import Database
@@ -38,7 +37,7 @@ class Backend:
             self.sessions = Sessions(self.database, settings, self.tasks, self.knowledge, llm)
             opened.callback(self.sessions.close)
             if llm:
-                opened.callback(Distiller(Dependencies(self.database, settings, self.tasks, self.knowledge), llm).close)
+                opened.callback(Distiller(self.database, settings, self.knowledge, llm).close)
             self.audit = Audit(self.database, self.sessions, self.tasks)
             self.erasures = Erasures(self.database, self.sessions, self.tasks, self.knowledge)
             self.backups = Backups(self.database, settings.data)

@@ -90,7 +90,7 @@ class SessionState:
         """An estimate, allowing for Python's own overhead."""
         view = self.context.view if self.context else None
         shown = 2 * view.size_bytes + 2500 * len(view.fragments) if view else 0
-        return 5000 + shown + self._message_bytes + 6 * len(self._setup.tools_json) + 400 * len(self._summary.values)
+        return 5000 + shown + self._message_bytes + 6 * len(self._setup.tools_json) + self._summary.size_bytes()
 
 
 class SessionCache:

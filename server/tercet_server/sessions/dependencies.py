@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.runtime.settings import Settings
+from tercet_server.sessions.history.index import HistoryIndex
 from tercet_server.storage.database import Database
 from tercet_server.tasks.service import Tasks
 
@@ -14,3 +15,4 @@ class Dependencies:
     settings: Settings
     tasks: Tasks
     knowledge: Knowledge
+    history: HistoryIndex

@@ -14,16 +14,18 @@ from tercet_server.formats.model_table import find_model
 from tercet_server.formats.parts import Role as Speaker
 from tercet_server.knowledge.capture import forget_captured
 from tercet_server.knowledge.filters import NoteFilter
+from tercet_server.knowledge.service import Knowledge
 from tercet_server.knowledge.writing import MAX_PINNED_NOTES
 from tercet_server.models.llm import LLM
+from tercet_server.runtime.settings import Settings
 from tercet_server.sessions import derived, distilling, facts, log, store
 from tercet_server.sessions.capture import spoken_text
-from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.distilling import Queued
 from tercet_server.sessions.facts import Fact, Said
 from tercet_server.sessions.sources import Source
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries
+from tercet_server.storage.database import Database
 from tercet_server.storage.pages import Page
 from tercet_server.storage.texts import texts
 from tercet_server.tasks.events import SERVER
@@ -36,9 +38,9 @@ _DEFAULT_WINDOW, _MAX_BATCH_CHARACTERS = 16_000, 24_000
 
 
 class Distiller:
-    def __init__(self, dependencies: Dependencies, llm: LLM) -> None:
-        self._database, self._knowledge, self._llm = dependencies.database, dependencies.knowledge, llm
-        window = find_model(llm.name, 0, dependencies.settings.windows).window or _DEFAULT_WINDOW
+    def __init__(self, database: Database, settings: Settings, knowledge: Knowledge, llm: LLM) -> None:
+        self._database, self._knowledge, self._llm = database, knowledge, llm
+        window = find_model(llm.name, 0, settings.windows).window or _DEFAULT_WINDOW
         self._batch_characters = min(window // 2, _MAX_BATCH_CHARACTERS)  # A character can be a whole token.
         self._stopping = threading.Event()
         threading.Thread(target=self._run, name="distiller", daemon=True).start()

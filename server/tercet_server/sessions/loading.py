@@ -7,19 +7,22 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Connection, bindparam, func, select
 
 from tercet_server.access.caller import Caller
+from tercet_server.common.ids import IdKind
 from tercet_server.context import engine
-from tercet_server.context.summary.state import SummaryState
-from tercet_server.context.turn import History
-from tercet_server.context.view import State, View
-from tercet_server.formats.base import MessageFormat
+from tercet_server.context.compaction.inputs import take_into_summary
+from tercet_server.context.rounds import group
+from tercet_server.context.summary.state import LLMSummary, SummaryState
+from tercet_server.context.turn import History, Turn
+from tercet_server.context.view import FragmentKind, State, View
 from tercet_server.sessions import log, records
 from tercet_server.sessions.cache import SessionState
 from tercet_server.sessions.copies import current_parts
 from tercet_server.sessions.dependencies import Dependencies
+from tercet_server.sessions.llm_summary.store import read_llm_summary
 from tercet_server.sessions.log import StoredMessage
 from tercet_server.sessions.records import ContextRecord
+from tercet_server.sessions.scopes import scope_of
 from tercet_server.sessions.store import Session, SessionWrite
-from tercet_server.sessions.summarizer import read_llm_summary
 from tercet_server.sessions.tables import EntryKind, entries
 from tercet_server.storage.database import Database
 
@@ -60,20 +63,20 @@ def starting_point(
 
 
 def load_history(
-    dependencies: Dependencies,
-    caller: Caller,
-    cached: SessionState,
-    session: Session,
-    start: Start,
-    format: MessageFormat,
+    dependencies: Dependencies, caller: Caller, cached: SessionState, session: Session, start: Start, turn: Turn
 ) -> History:
     database = dependencies.database
     messages = cached.read_messages(database, session, engine.messages_needed(start.view))
-    return History(
-        current_parts(dependencies, caller, session, messages, format),
-        SummaryState() if start.rebuilt else cached.read_summary(database, session),
-        "" if start.rewound else read_llm_summary(database, session).text,
-    )
+    summary = SummaryState() if start.rebuilt else cached.read_summary(database, session)
+    # An earlier release kept too little to write today's summary from, so the log is read once more.
+    for page in log.live_pages(database, session, 1, 0 if summary.upto else start.view.summarised):
+        parts = (part for message in page if not message.is_prompt for part in message.parts(turn.format))
+        summary = take_into_summary(summary, group(parts), turn)
+    by_llm = LLMSummary() if start.rewound else read_llm_summary(database, session)
+    notes = list(filter(IdKind.NOTE.names, by_llm.sources))
+    if notes and dependencies.knowledge.withdrawn(caller, scope_of(session), notes):
+        by_llm = LLMSummary()
+    return History(current_parts(dependencies, caller, session, messages, turn.format), summary, by_llm)
 
 
 def _after_other_writes(
@@ -96,7 +99,7 @@ def _after_other_writes(
             return Start(view, [*stored, *new], rewound=resumed, resumed=resumed)
     rewound = bool(targets and cached.context)
     if rewound:
-        view = _cut_back(view, min(targets), cached.read_summary(database, session).upto)
+        view = _cut_back(view, min(targets))
     rebuilt = rewound and not view.fragments
     with database.read() as connection:
         stored = log.live_between(connection, session, 1 if rebuilt else session.context + 1, last)
@@ -117,13 +120,14 @@ def _newest_kept(connection: Connection, session: Session, last: ContextRecord, 
     return None
 
 
-def _cut_back(view: View, target: int, summarised: int) -> View:
+def _cut_back(view: View, target: int) -> View:
     """The view without the messages after `target`, or an empty one if it cannot simply drop them."""
     state = view.state
-    if target < max([summarised, *state.prompt, *(ref.number for ref in state.opening)]):
+    if target < max([view.summarised, *state.prompt, *(ref.number for ref in state.opening)]):
         return View(State(factor=state.factor, ceiling=state.ceiling, refused_tokens=state.refused_tokens))
     fragments = tuple(
         replace(f, refs=tuple(ref for ref in f.refs if ref.number <= target)) if f.is_round else f
         for f in view.fragments
+        if f.kind is not FragmentKind.EARLIER
     )
     return replace(view, fragments=fragments)

@@ -29,11 +29,12 @@ _MESSAGES = (
     .join(texts, and_(texts.c.tenant == entries.c.tenant, texts.c.id == _TEXT_ID))
     .where(entries.c.kind == EntryKind.MESSAGE)
 )
-_LIVE_BETWEEN = (
+_BETWEEN = (
     _MESSAGES.where(entries.c.tenant == bindparam("tenant"), entries.c.session_id == bindparam("session_id"))
-    .where(entries.c.number.between(bindparam("first"), bindparam("last")), entries.c.live)
+    .where(entries.c.number.between(bindparam("first"), bindparam("last")))
     .order_by(entries.c.number)
 )
+_LIVE_BETWEEN = _BETWEEN.where(entries.c.live)
 _SCAN_PAGE = 200
 _PAGE_BYTES = 8_000_000
 
@@ -144,6 +145,19 @@ def numbered(database: Database, session: Session, numbers: Iterable[int]) -> li
 def live_between(connection: Connection, session: Session, first: int, last: int) -> list[StoredMessage]:
     span = {"tenant": session.tenant, "session_id": session.id, "first": first, "last": last}
     return [_from_row(row) for row in connection.execute(_LIVE_BETWEEN, span).all()]
+
+
+def between(connection: Connection, session: Session, first: int, last: int) -> list[StoredMessage]:
+    """Also the messages that a rewind took out."""
+    span = {"tenant": session.tenant, "session_id": session.id, "first": first, "last": last}
+    return [_from_row(row) for row in connection.execute(_BETWEEN, span).all()]
+
+
+def live_pages(database: Database, session: Session, first: int, last: int) -> Iterator[list[StoredMessage]]:
+    for start in range(first, last + 1, _SCAN_PAGE):
+        with database.read() as connection:
+            page = live_between(connection, session, start, min(start + _SCAN_PAGE - 1, last))
+        yield page
 
 
 def newest_first(database: Database, session: Session) -> Iterator[StoredMessage]:

@@ -1,12 +1,9 @@
 """Finds and reads what has left a context."""
 
-import heapq
-import itertools
-import json
 import re
 from dataclasses import dataclass
 
-from tercet.errors import InvalidInput, NotFound
+from tercet.errors import NotFound
 from tercet.session_records import OpenCall, SessionHit
 from tercet_server.access.caller import Caller
 from tercet_server.common.ids import IdKind
@@ -17,13 +14,12 @@ from tercet_server.formats.parts import Kind, Media, Part, Ref, Role
 from tercet_server.sessions import log, store
 from tercet_server.sessions.copies import current_parts
 from tercet_server.sessions.dependencies import Dependencies
+from tercet_server.sessions.history.search import AROUND, MAX_QUERY, search_history
 from tercet_server.sessions.scopes import note_behind, reader_of, scope_of
 from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries
 from tercet_server.storage.database import Database
 
-_MAX_QUERY, _MAX_HITS = 1000, 100
-_AROUND = 150  # characters on each side of a match
 _LONG_LINE = 600
 
 
@@ -92,60 +88,21 @@ def _labelled(part: Part) -> str:
 
 def _lines_with(text: str, phrase: str) -> str:
     """Of a very long line, such as compact JSON, only what surrounds each match."""
-    pattern, found = re.compile(re.escape(phrase[:_MAX_QUERY]), re.IGNORECASE), []
+    pattern, found = re.compile(re.escape(phrase[:MAX_QUERY]), re.IGNORECASE), []
     for number, line in enumerate(text.splitlines(), 1):
         if len(line) <= _LONG_LINE:
             found += [f"{number}: {line}"] if pattern.search(line) else []
             continue
         at = 0
         while match := pattern.search(line, at):
-            found.append(f"{number}: …{line[max(at, match.start() - _AROUND) : match.end() + _AROUND]}…")
-            at = match.end() + _AROUND
+            found.append(f"{number}: …{line[max(at, match.start() - AROUND) : match.end() + AROUND]}…")
+            at = match.end() + AROUND
     return "\n".join(found)
 
 
 def search(dependencies: Dependencies, caller: Caller, session: Session, query: str, limit: int) -> list[SessionHit]:
-    if not query.strip() or len(query) > _MAX_QUERY or not 0 < limit <= _MAX_HITS:
-        raise InvalidInput(f"A search takes a query of 1 to {_MAX_QUERY:,} characters, and a limit up to {_MAX_HITS}.")
-    phrase = query.strip().lower()
-    forms = dict.fromkeys(
-        [phrase, *(json.dumps(text)[1:-1].lower() for text in (query.strip(), phrase, phrase.title()))]
-    )  # a tool's JSON may spell it with escapes
-    words = list(dict.fromkeys(re.findall(r"\w{2,}", phrase)))[:20]
-    # A message whose JSON holds none of these cannot match, and is not decoded.
-    clues = [word.encode() for word in words] if phrase.isascii() else []
-    best: list[tuple[int, int, int, SessionHit]] = []
-
-    def consider(ref: str, text: str, number: int, rewound: bool = False) -> bool:
-        """Says whether the text holds the whole phrase."""
-        lowered = text.lower()
-        whole = [form for form in forms if form in lowered]
-        if matched := whole or [word for word in words if word in lowered]:
-            hit = SessionHit(ref, _passage(masked(text), max(matched, key=len)), rewound)
-            best.append((len(words) + 1 if whole else len(matched), number, next(order), hit))
-        return bool(whole)
-
-    format, order = format_for(session.format), itertools.count()
-    exact = sum(
-        consider(ref, text, session.length + 1) for ref, text in _task_items(dependencies, caller, session).items()
-    )
-    for message in log.newest_first(dependencies.database, session):
-        if exact >= limit:
-            break
-        body = message.body.lower()
-        if not clues or any(clue in body for clue in clues):
-            for part in reversed([part for part in message.parts(format) if not part.sources]):
-                text = f"{part.text}\n{part.name} {part.call_id}".rstrip()
-                exact += consider(str(part.ref), text, message.number, not message.live)
-            best = heapq.nlargest(limit, best) if len(best) > 4 * limit else best
-    return [hit for *_, hit in heapq.nlargest(limit, best)]
-
-
-def _passage(text: str, needle: str) -> str:
-    match = re.search(re.escape(needle), text, re.IGNORECASE)
-    start, end = match.span() if match else (0, 0)
-    start, end = max(0, start - _AROUND), end + _AROUND
-    return f"{'…' * (start > 0)}{text[start:end]}{'…' * (end < len(text))}"
+    items = _task_items(dependencies, caller, session)
+    return search_history(dependencies.database, dependencies.history, session, items, query, limit)
 
 
 def open_calls(database: Database, session: Session) -> list[OpenCall]:

@@ -79,6 +79,11 @@ class ContextRecord:
     frame: Frame
     messages: bytes  # the JSON of all its messages, without the brackets
 
+    @property
+    def newest_message(self) -> int:
+        shown = (ref.number for fragment in self.view.fragments if fragment.is_round for ref in fragment.refs)
+        return max([self.view.summarised, *shown])
+
     def request(self) -> bytes:
         slots = [(f.slot, f.bodies[0]) for f in self.view.fragments[:2] if f.slot is not Slot.MESSAGES and f.bodies]
         messages = self.messages

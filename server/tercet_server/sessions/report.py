@@ -6,6 +6,7 @@ from typing import Any
 
 from tercet_server.context.budget import in_model_tokens
 from tercet_server.formats.parts import Stage
+from tercet_server.sessions.llm_summary.prompt import is_nearly_full
 from tercet_server.sessions.records import ContextRecord
 
 _FOLDED_NAMED = 50
@@ -26,6 +27,9 @@ def report(context: ContextRecord) -> dict[str, Any]:
         "reused_tokens": frame.reused_tokens,
         "rewrite": frame.rewrite or "",
         "degraded": frame.degraded,
+        "summariser": view.state.summariser,
+        "summariser_failed": view.state.summariser_failed,
+        "nearly_full": is_nearly_full(context),
         "missing_spaces": frame.missing_spaces,
         "renamed_tools": frame.renamed_tools or {},
         "tokens": in_model_tokens(view.tokens, factor),

@@ -8,6 +8,7 @@ from tercet.session_records import OpenCall, SessionHit
 from tercet_server.access.caller import Caller
 from tercet_server.access.idempotency import IdempotencyKey
 from tercet_server.context.tokens import token_counter
+from tercet_server.context.turn import Rewrite
 from tercet_server.formats import format_for
 from tercet_server.formats.parts import Json
 from tercet_server.knowledge.service import Knowledge
@@ -16,14 +17,18 @@ from tercet_server.runtime.settings import Settings
 from tercet_server.sessions import forks, ingest, log, lookup, records, recovery, store, tools
 from tercet_server.sessions.cache import SessionCache
 from tercet_server.sessions.dependencies import Dependencies
+from tercet_server.sessions.history.index import HistoryIndex
 from tercet_server.sessions.ingest import Batch, Stored, WriteResult
+from tercet_server.sessions.llm_summary import by_caller
+from tercet_server.sessions.llm_summary.background import LLMSummarizer
+from tercet_server.sessions.llm_summary.store import read_llm_summary, store_llm_summary
 from tercet_server.sessions.log import StoredMessage
 from tercet_server.sessions.options import SessionOptions, open_session
 from tercet_server.sessions.records import ContextRecord
 from tercet_server.sessions.recovery import Attempts
 from tercet_server.sessions.request import AssembleRequest, target_of
+from tercet_server.sessions.scopes import reader_of
 from tercet_server.sessions.store import Session, SessionWrite
-from tercet_server.sessions.summarizer import LLMSummarizer
 from tercet_server.sessions.tools import Answer
 from tercet_server.sessions.turn import take_turn
 from tercet_server.storage.database import Database
@@ -56,7 +61,8 @@ class Sessions:
     def __init__(
         self, database: Database, settings: Settings, tasks: Tasks, knowledge: Knowledge, llm: LLM | None = None
     ) -> None:
-        self._dependencies = Dependencies(database, settings, tasks, knowledge)
+        self._history = HistoryIndex(database, knowledge.embedder if knowledge else None)
+        self._dependencies = Dependencies(database, settings, tasks, knowledge, self._history)
         self._database, self._cache = database, SessionCache()
         self._summarizer = LLMSummarizer(self._dependencies, llm) if llm else None
         # Loading a vocabulary is slow, so no turn should be the one to do it.
@@ -92,6 +98,8 @@ class Sessions:
             before = cached.context
             result = take_turn(self._dependencies, caller, session, cached, request, idempotency)
             self._cache.put_back(session, cached)
+        if result.context and result.context.frame.rewrite is Rewrite.COMPACTION:
+            self._history.update_later(session)
         if self._summarizer and result.context:
             self._summarizer.after_turn(caller, session, before, result.context)
         return result
@@ -132,6 +140,31 @@ class Sessions:
             stored, context, step.attempts, bool(replies and (replies[-1].cut_off or replies[-1].paused))
         )
 
+    def request_summary(self, caller: Caller, session_id: str) -> tuple[ContextRecord, bytes] | None:
+        """The newest context and the request with which the caller's model summarises it, if a summary is due."""
+        session = self.find(caller, session_id, own=True)
+        context = self._newest_context(session)
+        if context is None or not by_caller.is_due(context, read_llm_summary(self._database, session)):
+            return None
+        brief = session.task_id and self._dependencies.tasks.brief(caller, session.task_id, reader_of(session))
+        format = target_of(session, AssembleRequest(), context, self._dependencies.settings).format
+        request = by_caller.summary_request(context, format, brief.summary_instructions if brief else "")
+        return (context, request) if request else None
+
+    def submit_summary(self, caller: Caller, context_id: str, messages_json: str) -> bool:
+        """Takes the model's reply to such a request, or no message if the call failed. Says whether it will be used."""
+        session_id, number = records.split_context_id(context_id)
+        session = self.find(caller, session_id, own=True)
+        with self._database.read() as connection:
+            context, _ = records.read(connection, session, number)
+        format, earlier = format_for(session.format), read_llm_summary(self._database, session)
+        if context is None or number < earlier.written_at:
+            return False
+        if number == earlier.written_at:  # This is a retry.
+            return not earlier.failures
+        summary = by_caller.summary_from(ingest.unwrapped(messages_json, format), context, format, earlier)
+        return store_llm_summary(self._database, session, summary) and not summary.failures
+
     def replay(self, caller: Caller, context_id: str) -> ContextRecord | None:
         """None if the session is erased."""
         session_id, number = records.split_context_id(context_id)
@@ -165,8 +198,10 @@ class Sessions:
     def forget_cached(self) -> None:
         """After an erasure, so that the text does not linger in memory."""
         self._cache.clear()
+        self._history.forget_cached()
 
     def close(self) -> None:
+        self._history.close()
         if self._summarizer:
             self._summarizer.close()
 

@@ -2,7 +2,19 @@
 
 from enum import StrEnum
 
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Index, Integer, Table, Text, UniqueConstraint, false
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Index,
+    Integer,
+    LargeBinary,
+    Table,
+    Text,
+    UniqueConstraint,
+    false,
+)
 
 from tercet_server.storage.schema import Name, Time, metadata, partial_index
 
@@ -116,4 +128,16 @@ distilling = Table(
     Column("session_id", Name, primary_key=True),
     Column("after", BigInteger, nullable=False),  # the number of the last message that it has read
     Column("due", Time, nullable=False, index=True),
+)
+
+# The index of a session's log, in runs. It is made from the log again if it is missing.
+history_index = Table(
+    "history_index",
+    metadata,
+    Column("tenant", Name, primary_key=True),
+    Column("session_id", Name, primary_key=True),
+    Column("method", Name, primary_key=True),  # the fingerprint of the keyword analyser, or of the embedding model
+    Column("first", BigInteger, primary_key=True),  # keywords are numbered by entry, and vectors by passage
+    Column("last", BigInteger, nullable=False),
+    Column("body", LargeBinary, nullable=False),
 )

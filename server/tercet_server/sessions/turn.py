@@ -11,6 +11,7 @@ from tercet_server.sessions.cache import SessionState
 from tercet_server.sessions.calibration import calibrated_state
 from tercet_server.sessions.copies import current_parts
 from tercet_server.sessions.dependencies import Dependencies
+from tercet_server.sessions.history.recall import recall_earlier
 from tercet_server.sessions.ingest import WriteResult
 from tercet_server.sessions.loading import load_history, starting_point
 from tercet_server.sessions.recording import stage_context
@@ -39,22 +40,26 @@ def take_turn(
     start = starting_point(database, cached, write, appended.messages)
     target = target.with_cache_ttl(request, start.unseen)
     new = current_parts(dependencies, caller, session, start.unseen, target.format)
+    state = calibrated_state(start, cached.context, target, request, session)
+    budget = target.budget(state, request.correction.raised_output)
 
-    # Retrieve: the task, and the notes that bear on the new messages.
+    # Retrieve: the task, and the notes and earlier messages that bear on the new ones.
     sources = retrieve(dependencies, caller, session, cached, start.view, new, request.query, target.policy)
+    room = budget.trigger / state.factor - start.view.tokens - target.counter.parts(new, budget.trigger)
+    earlier = recall_earlier(dependencies, session, start.view, new, request.query, room)
 
     # Build: append to the last context, or else load its messages and rewrite it.
-    state = calibrated_state(start, cached.context, target, request, session)
     view = replace(start.view, state=replace(state, recalled_for=sources.recalled_for))
     turn = Turn(
         new=new,
-        budget=target.budget(state, request.correction.raised_output),
+        budget=budget,
         format=target.format,
         counter=target.counter,
         policy=target.policy,
         setup=cached.update_setup(write, request),
         brief=sources.brief,
         recalled=sources.recalled,
+        earlier=earlier,
         withdrawn=sources.withdrawn,
         instructions=request.instructions,
         compact=request.compact,
@@ -63,7 +68,7 @@ def take_turn(
     )
     outcome = engine.try_append(view, turn)
     if outcome is None:
-        outcome = engine.rewrite(view, turn, load_history(dependencies, caller, cached, session, start, target.format))
+        outcome = engine.rewrite(view, turn, load_history(dependencies, caller, cached, session, start, turn))
     elif start.resumed:  # it extends an earlier context than the last, so its record holds the whole view
         outcome = replace(outcome, added=outcome.view.fragments, rewrite=Rewrite.REWIND)
 

@@ -103,7 +103,7 @@ def _codex(lines: list[Any]) -> Json:
     Codex's own compactions are lines of another type, and so are left out.
     """
     records = [line for line in lines if isinstance(line, dict) and isinstance(line.get("payload"), dict)]
-    meta = next((line["payload"] for line in records if line.get("type") == "session_meta"), {})
+    meta: Json = next((line["payload"] for line in records if line.get("type") == "session_meta"), {})
     given = meta.get("base_instructions") or meta.get("instructions")
     instructions = given.get("text") if isinstance(given, dict) else given
     items, tools = [], None

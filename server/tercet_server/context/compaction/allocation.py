@@ -7,12 +7,15 @@ from tercet_server.context import task, validity
 from tercet_server.context.compaction import offload
 from tercet_server.context.compaction.inputs import CompactionInput
 from tercet_server.context.compaction.prune import clear_results, prune_history
+from tercet_server.context.earlier import earlier_messages
 from tercet_server.context.notes import for_rewrite
 from tercet_server.context.rounds import Round, RoundKind, by_turn, parts_of, total
-from tercet_server.context.summary.writing import BRIEFEST_SUMMARY, LARGEST_SUMMARY
+from tercet_server.context.summary.user_words import is_from_a_program
+from tercet_server.context.summary.writing import BRIEFEST_SUMMARY, LARGEST_SUMMARY, wanted_tokens
 from tercet_server.context.tokens import REQUEST_TOKENS
 from tercet_server.context.turn import Compact
 from tercet_server.context.view import Cut, Fragment
+from tercet_server.formats.parts import Kind
 
 _SMALLEST_REQUEST = 70  # tokens of an excerpt with its ref
 
@@ -23,7 +26,9 @@ class Allocation:
     task: task.Folded
     notes: Sequence[Fragment]
     omitted_notes: Sequence[Cut]
+    earlier_tokens: float
     summary_tokens: float
+    size: float  # what it aimed at
 
 
 def allocate_budget(inputs: CompactionInput, limit: float, size: float | None) -> Allocation:
@@ -56,10 +61,12 @@ class _Allocator:
         folded = self._place_task(arrived, reserved, unused)
         self._place_last_turns(newest, arrived)
         notes, omitted_notes = self._place_notes()
-        share = turn.share("summary") * flexible / max(1, turn.trigger)
+        earlier_tokens = self._reserve_for_earlier()
+        self._place_exempt()
+        share = turn.summary_tokens(flexible)
         summary_tokens = min(self._left * 0.85, share, LARGEST_SUMMARY) + BRIEFEST_SUMMARY
-        self._place_history(self._left - unused, summary_tokens, compacting=size is None)
-        return Allocation(self._shown, folded, notes, omitted_notes, summary_tokens)
+        self._place_history(self._left + earlier_tokens - unused, summary_tokens, compacting=size is None)
+        return Allocation(self._shown, folded, notes, omitted_notes, earlier_tokens, summary_tokens, target)
 
     def _place_requests(self) -> float:
         """Places the opening and the newest request, whole where they fit.
@@ -68,7 +75,8 @@ class _Allocator:
         """
         counter, limit = self._counter, self._limit
         requests = [round for round in self._inputs.rounds if round.kind is RoundKind.REQUEST]
-        waiting = self._unplaced(round for round in requests if self._is_opening(round) or round is requests[-1])
+        newest_request = _newest_request(self._inputs.rounds)
+        waiting = self._unplaced(round for round in requests if self._is_opening(round) or round in newest_request)
         newest = [round for round in self._unplaced(self._newest) if round not in waiting]
         reserved = min(total(newest, counter, limit), limit / 16)
         waiting.sort(key=lambda round: round.tokens(counter, limit), reverse=True)
@@ -94,7 +102,7 @@ class _Allocator:
     def _place_last_turns(self, newest: Sequence[Round], arrived: Sequence[Round]) -> None:
         turn, counter = self._turn, self._counter
         rest = self._unplaced(self._inputs.rounds)
-        if not self._inputs.had_summary and total(rest, counter, self._limit) < BRIEFEST_SUMMARY - 10:
+        if not self._inputs.old_summary_tokens and total(rest, counter, self._limit) < BRIEFEST_SUMMARY - 10:
             self._place(rest, rest)  # they are smaller than the summary that would replace them
             return
         if total(arrived, counter, self._left) > self._left:
@@ -115,15 +123,36 @@ class _Allocator:
         self._left -= placed.tokens
         return placed.fragments, placed.omitted
 
+    def _reserve_for_earlier(self) -> float:
+        """They are chosen once it is known which rounds stay. They come on top of the size aimed at."""
+        fragments = self._inputs.shown_earlier or earlier_messages(self._turn, (), self._left / 2)
+        tokens = sum(fragment.tokens for fragment in fragments if fragment.tokens <= self._left / 2)
+        self._left -= tokens
+        return tokens
+
+    def _place_exempt(self) -> None:
+        """The newest result of each call to an exempt tool stays while it fits."""
+        turn, seen = self._turn, set[tuple[str, str]]()
+        room = min(self._left / 2, turn.limit / 4)
+        for round in reversed(self._inputs.rounds if turn.policy.exempt_tools else ()):
+            calls = {(call.name, call.text) for call, _ in round.calls() if offload.is_exempt(call, turn)}
+            if calls - seen and round not in self._shown:
+                form = clear_results(round, turn)
+                if (tokens := form.tokens(self._counter, room)) <= room:
+                    self._place([round], [form])
+                    room -= tokens
+            seen |= calls
+
     def _place_history(self, spare: float, summary_tokens: float, compacting: bool) -> None:
         turn, inputs = self._turn, self._inputs
         older = self._unplaced(inputs.rounds)
-        if inputs.had_summary or turn.compact or total(older, self._counter, spare) > spare:
-            # A summary with little to say lends the rest of its share.
-            spare -= min(summary_tokens, 200 + 8 * len(inputs.summary.values) + 30 * len(inputs.summary.lines))
+        if not compacting and inputs.old_summary_tokens:
+            spare -= min(summary_tokens, inputs.old_summary_tokens)
+        elif inputs.old_summary_tokens or turn.compact or total(older, self._counter, spare) > spare:
+            spare -= min(summary_tokens, wanted_tokens(inputs.summary, inputs.history.llm_summary))
             if compacting:
                 spare = min(spare, turn.share("history") + turn.share("evidence") / 2)
-        spare = 0 if turn.compact in (Compact.STAGE, Compact.FULL) else max(0, spare)
+        spare = 0 if turn.compact in (Compact.STAGE, Compact.FULL) else max(0, min(spare, self._left))
         self._shown |= prune_history(older, [*self._previous, *self._newest], spare, turn)
 
     def _place(self, rounds: Sequence[Round], forms: Sequence[Round]) -> None:
@@ -135,3 +164,14 @@ class _Allocator:
 
     def _is_opening(self, round: Round) -> bool:
         return round.refs[0] in self._inputs.state.opening
+
+
+def _newest_request(rounds: Sequence[Round]) -> list[Round]:
+    """The user's last message, and the last in which they wrote something, if a screenshot or reminder followed it."""
+    requests = [round for round in rounds if round.kind is RoundKind.REQUEST]
+    for request in reversed(requests):
+        if any(part.kind is Kind.TEXT and not is_from_a_program(part.text) for part in request.parts):
+            at = rounds.index(request)
+            # Of several messages in a row, the one before the last is often the real request.
+            return [*(round for round in rounds[max(0, at - 1) : at + 1] if round in requests), requests[-1]]
+    return requests[-1:]

@@ -1,37 +1,45 @@
 """Shortens a text along its own structure: the shape of JSON, a table's header, a log's errors and tail."""
 
 import json
-import re
-from collections.abc import Mapping
+from collections import Counter
 from typing import Any
 
-from tercet_server.context.summary.values import Found, joined
+from tercet_server.context.summary.results import ERROR_WORDS, Number, lines_of, parsed_json, values_in
+from tercet_server.context.summary.text import is_literal, terms
 
-_ERROR_WORDS = "error exception traceback failed failure fatal panic denied 错误 失败 异常".split()  # noqa: SIM905
-ERROR = re.compile("|".join(_ERROR_WORDS), re.IGNORECASE)
-_VALUES_SHARE = 0.4
-
-
-class _Number(str):
-    """A number as it was written, which `float` would not keep."""
+_EXTRAS_SHARE = 0.4
+_LONGEST_EXTRA = 160  # characters
 
 
-def excerpt(text: str, values: Mapping[str, Found], characters: int) -> str:
-    """About `characters` of the text, followed by values from the rest."""
+def excerpt(text: str, characters: int) -> str:
+    """About `characters` of the text, followed by whole lines and values from the rest."""
     if characters < 200:
         return text[: max(0, characters)]
-    room = int(characters * (1 - _VALUES_SHARE))
-    parsed = _parsed(text)
+    room = int(characters * (1 - _EXTRAS_SHARE))
+    parsed = parsed_json(text)
     shown = _lines(text, room) if parsed is None else _shape(parsed, room, 0)
-    room, chosen = characters - len(shown), []
-    hidden = [found for word, found in values.items() if word not in shown]
-    for found in sorted(hidden, key=lambda found: -found.weight):
-        room -= len(found.phrase) + 2
-        if room < 0:
-            break
-        chosen.append((found.phrase, found.place))
-    chosen.sort(key=lambda pair: pair[1])
-    return f"{shown}\nValues in the part left out: {joined(chosen)}" if chosen else shown
+    extras = _extras(text, terms(shown), characters - len(shown) - 40)
+    return "\n".join([shown, "Some lines and values from the part left out:", *extras]) if extras else shown
+
+
+def _extras(text: str, shown: frozenset[str], characters: int) -> list[str]:
+    """Those that hold the most ids, paths and symbols for their length, in the order of the text."""
+    lines = [piece for line in lines_of(text) for piece in (line, *values_in(line)) if len(piece) <= _LONGEST_EXTRA]
+    literals = {piece: {term for term in terms(piece) - shown if is_literal(term)} for piece in lines}
+    counts = Counter(term for piece in lines for term in literals[piece])
+
+    def density(piece: str) -> float:
+        # A line's own number is no reason to show it.
+        found = (term for term in literals[piece] if not (term.isdigit() and piece.startswith(term)))
+        return float(sum(counts[term] ** 0.5 for term in sorted(found)) / (len(piece) + 10))
+
+    chosen, covered = set(), set[str]()
+    for piece in sorted(filter(density, literals), key=density, reverse=True):
+        if len(piece) < characters and 2 * len(literals[piece] - covered) > len(literals[piece]) - 1:
+            chosen.add(piece)
+            covered |= literals[piece]
+            characters -= len(piece) + 1
+    return [piece for piece in literals if piece in chosen]
 
 
 def short_arguments(arguments: str, characters: int, ref: str) -> str:
@@ -54,20 +62,11 @@ def _dump(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def _parsed(text: str) -> Any:
-    if text[:100].lstrip()[:1] not in ("{", "["):
-        return None
-    try:
-        return json.loads(text, parse_float=_Number)
-    except (ValueError, RecursionError):
-        return None
-
-
 def _shape(value: Any, room: int, depth: int) -> str:
-    if isinstance(value, _Number):
+    if isinstance(value, Number):
         return value
     if isinstance(value, str):
-        inner = _parsed(value) if depth < 8 else None  # tools often wrap JSON in a JSON string
+        inner = parsed_json(value) if depth < 8 else None  # tools often wrap JSON in a JSON string
         if inner is not None:
             return _shape(inner, room, depth + 1)
         return f'"{_lines(value, max(room, 100)).encode(errors="replace").decode()}"'
@@ -105,7 +104,7 @@ def _error_lines(text: str, room: int) -> list[str]:
     source = text.encode(errors="replace")
     lowered = source.lower()  # searching bytes is many times quicker than a pattern
     places = set()
-    for word in _ERROR_WORDS:
+    for word in ERROR_WORDS:
         at = -1
         for _ in range(20):
             if (at := lowered.find(word.encode(), at + 1)) < 0:

@@ -1,16 +1,18 @@
 """What a rewrite works from. It is prepared once, however many sizes the rewrite tries."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tercet_server.context import render, task, validity
-from tercet_server.context.rounds import Round, RoundKind, group
+from tercet_server.context.rounds import Round, RoundKind, group, parts_of
+from tercet_server.context.summary.absorb import absorb
 from tercet_server.context.summary.state import SummaryState
 from tercet_server.context.summary.writing import LARGEST_SUMMARY
 from tercet_server.context.turn import History, Turn
-from tercet_server.context.view import Fragment, FragmentKind, State, View
-from tercet_server.formats.parts import Kind, Part, Ref
+from tercet_server.context.view import Fragment, FragmentKind, State, View, Zone
+from tercet_server.formats.parts import Kind, Part, Ref, Role
+from tercet_server.formats.tools import declarations
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,8 @@ class CompactionInput:
     tools: Sequence[Fragment]
     late_system: Sequence[Fragment]
     shown_notes: Sequence[Fragment]
-    had_summary: bool
+    old_summary_tokens: int  # 0 if the old view has no summary
+    shown_earlier: Sequence[Fragment]  # what the newest request brought back, if it came on an earlier turn
 
     def system(self, constraints: Collection[str] = ()) -> list[Fragment]:
         """The system text, with these of the medium and low constraints."""
@@ -34,11 +37,18 @@ class CompactionInput:
         return render.system(turn, text, self.prompt, [brief.id, *shown] if brief else [])
 
     @functools.cached_property
+    def opening_text(self) -> str:
+        return "\n".join(part.text for part in parts_of(self.originals) if part.ref in self.state.opening)
+
+    @functools.cached_property
     def summary(self) -> SummaryState:
         """It takes in the rounds that stay too, so that none has to be read for it again."""
-        capacity = 200 + int(min(self.turn.share("summary"), LARGEST_SUMMARY) / 4)
-        quarter_window = max(self.turn.window, 16_000)  # in characters, at about four a token
-        return self.history.summary.absorbed(self.originals, capacity, quarter_window)
+        return take_into_summary(self.history.summary, self.originals, self.turn, self.opening_text)
+
+
+def take_into_summary(state: SummaryState, rounds: Iterable[Round], turn: Turn, opening: str = "") -> SummaryState:
+    tokens = int(min(max(turn.summary_tokens(turn.trigger), 1000), LARGEST_SUMMARY))
+    return absorb(state, rounds, tokens, opening, declarations(turn.setup.tools))
 
 
 def compaction_input(old: View, state: State, turn: Turn, history: History) -> CompactionInput:
@@ -57,8 +67,15 @@ def compaction_input(old: View, state: State, turn: Turn, history: History) -> C
         render.tools(turn, state.loaded_tools),
         render.late_system(turn, turn.setup.dynamic_sections),
         [fragment for fragment in old.fragments if fragment.kind is FragmentKind.NOTE],
-        old.has_summary,
+        old.by_zone.get(Zone.SUMMARY, 0),
+        [] if any(part.role is Role.USER for part in turn.new) else _earlier_for_newest_request(old),
     )
+
+
+def _earlier_for_newest_request(old: View) -> list[Fragment]:
+    requests = [i for i, fragment in enumerate(old.fragments) if fragment.is_round and fragment.first_role is Role.USER]
+    since = requests[-2] if len(requests) > 1 else 0
+    return [fragment for fragment in old.fragments[since:] if fragment.kind is FragmentKind.EARLIER][-1:]
 
 
 def _opening(rounds: Sequence[Round]) -> tuple[Ref, ...]:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from tercet_server.common.delimit import delimited
 from tercet_server.context.compaction.excerpt import excerpt, short_arguments
 from tercet_server.context.rounds import Round, RoundKind, parts_of
-from tercet_server.context.summary.values import labelled_values
 from tercet_server.context.tokens import MESSAGE_TOKENS, TokenCounter
 from tercet_server.context.turn import Turn
 from tercet_server.context.validity import text_without_media
@@ -102,7 +101,7 @@ def _excerpt_with_ref(part: Part, characters: int) -> str:
     if len(part.text) <= characters:
         return text_without_media(part)
     notice = f"[Excerpt of {len(part.text):,} characters{' and media' if part.media else ''}. Whole at ref {part.ref}]"
-    text = f"{notice}\n{excerpt(part.text, labelled_values(part.text), characters)}"
+    text = f"{notice}\n{excerpt(part.text, characters)}"
     # A hosted tool's output must not pass for the model's own words.
     hosted = part.role is Role.ASSISTANT and part.kind not in (Kind.TEXT, Kind.REASONING)
     return delimited("tool-record", text) if hosted else text

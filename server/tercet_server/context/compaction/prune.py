@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 from tercet_server.context.compaction.offload import is_exempt, shorten, squeeze
 from tercet_server.context.rounds import Round, total
+from tercet_server.context.summary.outcomes import is_unchanged_notice
 from tercet_server.context.turn import Turn
-from tercet_server.formats.parts import Category, Kind, Part, Stage
+from tercet_server.formats.parts import Category, Kind, Part, Ref, Stage
 
 _RECENT_SHARE = 0.6  # of the room, in which the newest rounds stay as they are
 _ARGUMENT_TOKENS = 80
@@ -62,18 +63,21 @@ def heavy_rounds(tool_tokens: Sequence[int], window: int) -> set[int]:
 
 def _mark_replaced(older: Sequence[Round], later: Sequence[Round], turn: Turn) -> list[Round]:
     """Where the same call was made again, the earlier result gives way, so that old and new do not compete."""
-    newest = {
-        (call.name, (call.whole or call).text): result.ref
-        for round in (*older, *later)
-        for call, result in round.calls()
-        if result.ref and not result.failed
-    }
-    stale = {
-        result: ref
-        for round in older
-        for call, result in round.calls()
-        if result.ref and (ref := newest.get((call.name, (call.whole or call).text), result.ref)) != result.ref
-    }
+    stale: dict[Part, Ref] = {}
+    newer: dict[tuple[str, str], Part] = {}
+    for round in reversed(dict.fromkeys([*older, *later])):
+        for call, result in reversed(round.calls()):
+            same = call.name, (call.whole or call).text
+            newest, size = newer.get(same), len((result.whole or result).text)
+            if (
+                newest
+                and newest.ref
+                and result.ref
+                and not is_unchanged_notice(size, len((newest.whole or newest).text))
+            ):
+                stale[result] = newest.ref
+            elif result.ref and not result.failed:
+                newer[same] = result
 
     def replaced(part: Part) -> Part:
         if part not in stale or is_exempt(part, turn):
