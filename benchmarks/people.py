@@ -30,10 +30,6 @@ def milliseconds(work, *arguments, **options):
     return 1000 * (time.perf_counter() - start)
 
 
-def median(work, *arguments, **options):
-    return statistics.median(milliseconds(work, *arguments, **options) for _ in range(15))
-
-
 def capture(server, memory):
     """Both sessions search the same space. The wait between turns stands for the model's answer."""
     sessions = {
@@ -50,18 +46,26 @@ def capture(server, memory):
         print(f"A turn {name}: {statistics.median(values):.1f} ms")
 
 
-def tenant(memory, people, folder):
+def tenant(server, people):
+    memory = server.client(server.new_tenant_token())
     for person in range(people):
         memory.session(f"chat-{person}", subject=f"person-{person}").append(said(_MESSAGES))
-    return {
-        "First search of one subject": milliseconds(memory.search, "word7 word8", subject="person-1"),
-        "First search of all sessions": milliseconds(memory.search, "word7 word8"),
-        "Search of one subject": median(memory.search, "word7 word8", subject="person-1"),
-        "Search of all sessions": median(memory.search, "word7 word8"),
-        "Export of one subject": median(memory.export_subject, folder / "person.txt", "person-1"),
-        "Erasing a message, dry run": median(memory.erase, session="chat-1", message="m3", dry_run=True),
-        "Erasing a subject, dry run": median(memory.erase, subject="person-1", dry_run=True),
-    }
+    return memory
+
+
+def rows(tenants, folder):
+    """The tenants take turns, so that a busy moment on the machine slows both."""
+    for what, runs, work in (
+        ("First search of one subject", 1, lambda memory: memory.search("word7 word8", subject="person-1")),
+        ("First search of all sessions", 1, lambda memory: memory.search("word7 word8")),
+        ("Search of one subject", 21, lambda memory: memory.search("word7 word8", subject="person-1")),
+        ("Search of all sessions", 21, lambda memory: memory.search("word7 word8")),
+        ("Export of one subject", 21, lambda memory: memory.export_subject(folder / "person.txt", "person-1")),
+        ("Erasing a message, dry run", 21, lambda memory: memory.erase(session="chat-1", message="m3", dry_run=True)),
+        ("Erasing a subject, dry run", 21, lambda memory: memory.erase(subject="person-1", dry_run=True)),
+    ):
+        times = [[milliseconds(work, memory) for memory in tenants] for _ in range(runs)]
+        yield what, *map(statistics.median, zip(*times, strict=True))
 
 
 if __name__ == "__main__":
@@ -70,7 +74,8 @@ if __name__ == "__main__":
     sizes = [max(2, (people := parser.parse_args().people) // 10), people]
     with tempfile.TemporaryDirectory() as scratch, Server(Path(scratch)) as server:
         capture(server, server.client(server.new_tenant_token()))
-        small, large = (tenant(server.client(server.new_tenant_token()), size, Path(scratch)) for size in sizes)
-    print("\n| Milliseconds | {:,} messages | {:,} messages |\n|---|--:|--:|".format(*(n * _MESSAGES for n in sizes)))
-    for what in small:
-        print(f"| {what} | {small[what]:,.1f} | {large[what]:,.1f} |")
+        print(
+            "\n| Milliseconds | {:,} messages | {:,} messages |\n|---|--:|--:|".format(*(n * _MESSAGES for n in sizes))
+        )
+        for row in rows([tenant(server, size) for size in sizes], Path(scratch)):
+            print("| {} | {:,.1f} | {:,.1f} |".format(*row))
