@@ -48,6 +48,21 @@ def test_secrets_are_masked_in_the_note_and_whole_in_the_session(memory):
     assert memory.transcript(session)[0].text == "Charge [masked card ending 1111] please"
 
 
+def test_no_summary_or_search_hit_repeats_a_secret(memory):
+    session, secrets = memory.session("chat"), ["4111 1111 1111 1111", "s3cr3t-Zq81", "abcDEF123456ghiJKL"]
+    curl = {"command": f"curl -H 'Authorization: Bearer {secrets[2]}' https://api.test"}
+    session.assemble([user("Set up billing."), assistant("With which card?")], budget=3000)
+    [ref] = session.append([user(f"Always charge my card {secrets[0]}.")])
+    session.append(talk.round("openai", 100, f"PORT=8443\nDB_PASSWORD={secrets[1]}", "bash", {"command": "cat .env"}))
+    session.append([*talk.round("openai", 101, "401", "bash", curl), assistant("Done."), user("Now read the pages.")])
+    talk.work(session, 12)
+    shown = session.assemble([user("Which card, password and bearer token did we use?")], compact="stage").request_json
+    assert "masked card ending 1111" in shown
+    found = str([search(word) for search in (session.search, memory.search) for word in ("card", "PORT", "curl")])
+    assert not [secret for secret in secrets if secret in shown + found]
+    assert secrets[0] in session.read(ref)
+
+
 def test_a_rewind_an_edit_and_an_erasure_take_the_capture_away(memory):
     session = memory.session("chat", subject="ann", capture="people")
     session.append(history=[user("One"), assistant("Two"), user("Three")])

@@ -39,7 +39,19 @@ class Person:
 
     def act(self):
         choose = self.world.random.choice
-        choose([self.open_and_ask, self.ask, self.ask, self.note, self.rewind, self.fill, *[self.use_tool] * 5])()
+        choose(
+            [
+                self.open_and_ask,
+                self.ask,
+                self.ask,
+                self.note,
+                self.rewind,
+                self.fill,
+                self.fork,
+                self.delegate,
+                *[self.use_tool] * 5,
+            ]
+        )()
 
     def open_and_ask(self):
         self.open()
@@ -55,6 +67,24 @@ class Person:
         self.world.refs.append(
             self.world.memory.remember(self.text(), space="people", subject=self.name, key=key, pinned=pinned)
         )
+
+    def fork(self):
+        choose = self.world.random.choice
+        self.sessions.append(
+            choose(self.sessions).fork(f"fork-{self.world.next_number()}", format=choose(talk.FORMATS))
+        )
+        self.world.turn(self.sessions[-1], [user(self.world.question())])
+
+    def delegate(self):
+        """A finished subtask shows in its parent. It is about this person, or shared with an item of theirs."""
+        world, own = self.world, self.world.random.random() < 0.5
+        subtask = world.memory.create_task(
+            self.text() if own else "Check", parent=world.task, subject=self.name if own else None
+        )
+        session = world.memory.session(f"helper-{world.next_number()}", subtask, subject=self.name)
+        session.run_tool("tercet_set_fact", {"key": "finding", "value": self.text()})
+        subtask.complete()
+        world.refs.append(f"task:{subtask.id}")
 
     def rewind(self):
         session = self.world.random.choice(self.sessions)
