@@ -1,5 +1,7 @@
 """Text that Tercet's own tools returned follows its source."""
 
+import gzip
+
 import pytest
 
 import rules
@@ -75,6 +77,31 @@ def test_other_results_in_the_same_message_stay(memory, note):
     after = turn(session).request_json
     assert "Sunny" in after
     assert "QUOKKA" not in after
+
+
+@pytest.mark.parametrize("compacted", [False, True])
+@pytest.mark.parametrize("source", ["note", "task"])
+def test_an_erasure_reaches_a_summary_that_the_callers_model_wrote(memory, tmp_path, source, compacted):
+    word, task = f"QUOKKA{source}{compacted}", memory.create_task("Answer requests")
+    if source == "note":
+        memory.remember(f"The vault code is {word}.", space="team", subject="ann")
+    else:
+        memory.session("ann", task, subject="ann").run_tool("tercet_set_fact", {"key": "code", "value": word})
+    office = memory.session("office", task, spaces=["team"], all_subjects=True)
+    contexts = [office.assemble([user("What is the vault code?")], budget=4000)]
+    while not contexts[-1].report.nearly_full:
+        contexts += talk.work(office, 1, start=len(contexts))
+    assert office.summarise(lambda **_: assistant(f"I found {word}."))
+    if compacted:
+        contexts.append(office.assemble(compact="stage"))
+        assert f"I found {word}" in contexts[-1].request_json
+
+    memory.erase(subject="ann")
+    memory.export_tenant(tmp_path / "tenant.gz")
+    contexts += [office.assemble([user("Go on")]), office.assemble(compact="stage")]
+    assert word not in gzip.decompress((tmp_path / "tenant.gz").read_bytes()).decode()
+    assert word not in str([memory.replay(context.id).request_json for context in contexts])
+    assert memory.verify(office).ok
 
 
 def test_a_tag_with_a_made_up_id_is_only_text(session):

@@ -157,11 +157,17 @@ class World:
         context = session.assemble(messages, budget=self.random.choice([1500, 4000]), **options)
         rules.check(session.format, context.request)
         self.contexts.append(context)
+        if context.report.nearly_full:
+            session.summarise(self.retell)
         if not session.all_subjects:
             found = self.memory.search(self.random.choice(TOPICS), for_session=session)
             others = [person.marker for person in self.people if person.name != session.subject]
             assert not [marker for marker in others if marker in context.request_json + str(found)]
         return context
+
+    def retell(self, **request):
+        """A model whose summary repeats every marker that it is shown."""
+        return assistant("\n".join(["We talked.", *(p.marker for p in self.people if p.marker in str(request))]))
 
     def step(self):
         if self.random.random() < 0.75:
