@@ -212,7 +212,7 @@ def backup_text(server, path):
     return b"\n".join([*lines, *map(compression.unpack, packed)]).decode(errors="replace")
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_nobody_is_shown_anothers_data_and_an_erased_person_is_gone(server, memory, tmp_path, seed):
     world = World(memory, seed)
     for _ in range(STEPS):

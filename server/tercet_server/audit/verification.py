@@ -63,6 +63,12 @@ def _partial_erasures(connection: Connection, session: Session) -> set[str]:
     return {id for details in connection.scalars(recorded) for id in re.findall(r"era_\w+", details)}
 
 
+def _goes_with_its_source(fragment: Any) -> bool:
+    """A summary does so only if a model wrote it from a context that showed a task or note."""
+    retells = fragment["kind"] == "summary" and any(id.startswith(("task_", "note_")) for id in fragment["sources"])
+    return retells or fragment["kind"] in _ERASED_ON_THEIR_OWN
+
+
 class _Check:
     def __init__(self, connection: Connection, session: Session) -> None:
         self._connection, self._session = connection, session
@@ -138,13 +144,13 @@ class _Check:
         return self._record_fault(entry, records.unpack(entry.body)) if entry.kind == "context" else None
 
     def _record_fault(self, entry: Any, record: Any) -> str | None:
-        kinds = {id: fragment["kind"] for fragment in record["fragments"] for id in fragment["texts"]}
-        for id in sorted(kinds.keys() - self._sound_texts):
+        fragments = {id: fragment for fragment in record["fragments"] for id in fragment["texts"]}
+        for id in sorted(fragments.keys() - self._sound_texts):
             text = self._connection.execute(select(*_TEXT).filter_by(tenant=entry.tenant, id=id)).first()
             if fault := self._text_fault(id, text):
                 return f"shows a text that {fault}"
             emptied = text and text.body is None and text.erasure not in self._own_erasures
-            if emptied and kinds[id] not in _ERASED_ON_THEIR_OWN:
+            if emptied and not _goes_with_its_source(fragments[id]):
                 return "shows a text that was emptied, though the session is not erased"
         held = {(source, True) for fragment in record["fragments"] for source in fragment.get("sources", ())}
         omitted = {(cut[0], False) for cut in (*record["omitted"], *record["frame"]["unshown"])}
