@@ -91,9 +91,13 @@ class Proxy(Process):
     def operator(self):
         return Client((self.data / "address").read_text(), token=(self.data / "admin.token").read_text())
 
+    def metric(self, name):
+        """`name` includes the labels."""
+        lines = httpx.get(f"http://127.0.0.1:{self.metrics_port}/metrics", trust_env=False).text.splitlines()
+        return sum(float(line.removeprefix(name)) for line in lines if line.startswith(f"{name} "))
+
     def requests(self, outcome):
-        metrics = httpx.get(f"http://127.0.0.1:{self.metrics_port}/metrics", trust_env=False).text
-        return float(re.search(rf'tercet_proxy_requests_total{{outcome="{outcome}"}} (.*)', metrics)[1])
+        return self.metric(f'tercet_proxy_requests_total{{outcome="{outcome}"}}')
 
 
 def eventually(condition, seconds=60):

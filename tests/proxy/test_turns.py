@@ -11,6 +11,7 @@ import pytest
 import rules
 import talk
 from provider import Refusal, Say
+from servers import Proxy, eventually
 from tercet_server.transport.proxy.exchange import MAX_LOOKUPS
 
 every_way = pytest.mark.parametrize(("format", "stream"), list(itertools.product(talk.FORMATS, (False, True))))
@@ -159,6 +160,32 @@ def test_a_tool_that_had_to_be_renamed_keeps_its_name_for_the_client(agent, upst
     worker.say()
     assert extends(upstream.received[1], upstream.received[0])
     assert b"files.read" not in upstream.received[1].body
+
+
+@pytest.mark.parametrize(("format", "stream"), [("openai", False), ("anthropic", True), ("responses", True)])
+def test_the_conversations_own_model_writes_the_summary(agent, upstream, tmp_path, format, stream):
+    def script(received):
+        if "summar" not in rules.text(received.messages[-1]).lower():
+            turns.append(received)
+            return fetch(len(turns))
+        asked.append(received)
+        return Say("The agent went through many pages in search of ORD-7.")
+
+    upstream.script, turns, asked = script, [], []
+    with Proxy(tmp_path, upstream.url, "--summarise", "--budget", 6000) as proxy, proxy.operator() as operator:
+        worker = agent(format, url=proxy.url, stream=stream)
+        worker.say("Find order ORD-7.")
+        while "tercet-summary" not in turns[-1].text:
+            worker.say(result=lambda _: talk.prose(200, len(turns)))
+            if operator.replay(
+                operator.find_contexts(session=operator.find_sessions()[0].id)[-1].id
+            ).report.nearly_full:
+                eventually(lambda: proxy.metric('tercet_calls_total{rpc="SubmitSummary",status="OK"}'))
+    [request] = asked
+    assert any(extends(request, turn) for turn in turns[1:])
+    assert worker.key in str(request.headers)
+    assert "went through many pages" in turns[-1].text
+    assert "went through many pages" not in json.dumps(worker.history)
 
 
 def test_a_plain_chat_gets_tools_only_once_there_is_a_ref(agent, upstream):

@@ -22,6 +22,7 @@ _PORT = click.IntRange(1, 65535)
 
 def _turn_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
+        click.option("--summarise", is_flag=True, help="Have the conversation's own model write the summaries."),
         click.option(
             "--redact-pattern", "redact_patterns", multiple=True, metavar="REGEX",
             help="Mask its matches before they are stored or sent. Repeat it for more.",
@@ -89,6 +90,7 @@ def _settings(
     subject: str | None,
     capture: str | None,
     redact: bool,
+    summarise: bool,
     redact_patterns: tuple[str, ...],
     address: str | None,
     token: str | None,
@@ -109,7 +111,7 @@ def _settings(
         raise click.UsageError("--token is for the server at --address.")
     return ProxySettings(
         Settings.parse(**{name: value for name, value in listener.items() if value is not None}),
-        TurnOptions(budget, task or "", spaces, subject or "", capture or "", redact, redact_patterns),
+        TurnOptions(budget, task or "", spaces, subject or "", capture or "", redact, redact_patterns, summarise),
         ServerAddress(address, token, ca or tls) if address else None,
     )
 

@@ -27,6 +27,7 @@ from tercet_server.transport.proxy.history import Outliner, digest
 from tercet_server.transport.proxy.link import ServerLink
 from tercet_server.transport.proxy.options import TOKEN_HEADER, TurnOptions, conversation_ids, credentials
 from tercet_server.transport.proxy.savings import Outcome, Savings
+from tercet_server.transport.proxy.summaries import Summaries
 from tercet_server.transport.proxy.turn import Turn
 from tercet_server.transport.proxy.upstream import Upstream
 
@@ -54,7 +55,7 @@ class Proxy:
     def __init__(self, link: ServerLink, options: TurnOptions, savings: Savings, needs_token: bool) -> None:
         self._link, self._options, self._savings, self._needs_token = link, options, savings, needs_token
         self._families: LRUCache[bytes, Family] = LRUCache(_MAX_FAMILIES)
-        self._outliner = Outliner()
+        self._outliner, self._summaries = Outliner(), Summaries(savings)
 
     def application(self, routes: list[Route]) -> web.Application:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
@@ -66,6 +67,7 @@ class Proxy:
     async def _connections(self, _: web.Application) -> AsyncIterator[None]:
         async with upstream.new_session() as self._http:
             yield
+            await self._summaries.close()
         await self._link.disconnect()
 
     async def _handle(self, route: Route, request: web.Request) -> web.StreamResponse:
@@ -120,8 +122,11 @@ class Proxy:
             try:
                 return await exchange.run(context)
             finally:
-                if exchange.replies:  # A request that got no reply costs nothing either way.
+                if answered := exchange.answered_context:  # A request that got no reply costs nothing either way.
                     self._savings.add_unchanged(turn.conversation, context, turn.model, len(plain))
+                    if options.summarise and answered.report.nearly_full:
+                        session_id, tokens = turn.conversation.session_id, answered.report.tokens
+                        self._summaries.start(session_id, endpoint.format, tokens, turn.call, post)
         finally:
             if turn:
                 turn.answered.set()

@@ -9,8 +9,7 @@ import contextlib
 import copy
 import json
 import logging
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 
 import aiohttp
@@ -29,11 +28,9 @@ from tercet_server.transport.proxy import sse
 from tercet_server.transport.proxy.failures import log_failure
 from tercet_server.transport.proxy.savings import Outcome, Savings
 from tercet_server.transport.proxy.turn import Turn
-from tercet_server.transport.proxy.upstream import relayed
+from tercet_server.transport.proxy.upstream import Post, is_stream, relayed
 
 logger = logging.getLogger(__name__)
-
-Post = Callable[[bytes], AbstractAsyncContextManager[aiohttp.ClientResponse]]
 
 MAX_LOOKUPS = 10  # replies that call only hidden tools, for one request
 _ENOUGH = "Stop looking things up for now, and go on with what you have."
@@ -58,7 +55,8 @@ class Exchange:
     def __init__(self, request: web.Request, endpoint: Endpoint, turn: Turn, post: Post, savings: Savings) -> None:
         self._request, self._endpoint, self._turn, self._post, self._savings = request, endpoint, turn, post, savings
         self._format, self._editor = format_for(endpoint.format), endpoint.editor(turn.hidden)
-        self.replies: list[Json] = []
+        self._replies: list[Json] = []
+        self.answered_context: pb.Context | None = None  # the last one to which the model replied
         self._headers = CIMultiDict[str]()
         self._stream: web.StreamResponse | None = None  # None until the status has been sent
 
@@ -91,7 +89,7 @@ class Exchange:
             self._headers = relayed(response.headers, "content-encoding")
             self._headers["X-Tercet-Session"] = self._turn.conversation.session_id
             self._headers["X-Tercet-Context"] = context.id
-            if response.status == 200 and (response.content_type == "text/event-stream" or self._is_bare(response)):
+            if response.status == 200 and is_stream(response):
                 answer = await self._relay(response, context)
             else:
                 body = await response.read()
@@ -102,11 +100,8 @@ class Exchange:
                 answer = _Answer(response.status, self._headers, body, reply, overflow)
         if answer.reply:
             self._savings.add_sent(context)
+            self.answered_context = context
         return answer
-
-    def _is_bare(self, response: aiohttp.ClientResponse) -> bool:
-        """Codex's backend streams without naming a content type."""
-        return "Content-Type" not in response.headers and "event-stream" in self._request.headers.get("Accept", "")
 
     async def _relay(self, response: aiohttp.ClientResponse, context: pb.Context) -> _Answer:
         streamed, events = StreamedReply.of(self._endpoint.format), sse.events(response.content.iter_any())
@@ -156,10 +151,10 @@ class Exchange:
                 return await self._turn.after_overflow(answer.overflow)
             if answer.reply is None:
                 return None
-            self.replies.append(answer.reply)
+            self._replies.append(answer.reply)
             await self._turn.add_reply(answer.reply)
-            if self._turn.is_looking_up and len(self.replies) < MAX_LOOKUPS:
-                return await self._turn.next_context(_ENOUGH if len(self.replies) >= MAX_LOOKUPS - 2 else "")
+            if self._turn.is_looking_up and len(self._replies) < MAX_LOOKUPS:
+                return await self._turn.next_context(_ENOUGH if len(self._replies) >= MAX_LOOKUPS - 2 else "")
         except Exception as error:
             if self._turn.is_looking_up:  # The reply is unfinished, and the client would take it for the last word.
                 log_failure("Tercet failed while the model was using one of its tools", error)
@@ -184,7 +179,7 @@ class Exchange:
 
     def _joined(self) -> Json | None:
         try:
-            return self._endpoint.joined(self.replies, self._turn.hidden)
+            return self._endpoint.joined(self._replies, self._turn.hidden)
         except _MALFORMED:
             return None  # It is not a reply in this format. That has been logged, and the client gets it as it is.
 
@@ -208,7 +203,7 @@ class Exchange:
         with contextlib.suppress(ConnectionError):
             while True:
                 await asyncio.sleep(_PING_SECONDS)
-                if self._stream is not None and self.replies:
+                if self._stream is not None and self._replies:
                     await self._send([self._editor.ping])
 
 

@@ -30,6 +30,7 @@ class TurnOptions:
     capture: str = ""
     redact: bool = False
     redact_patterns: tuple[str, ...] = ()
+    summarise: bool = False
 
     def overridden_by(self, headers: Mapping[str, str]) -> "TurnOptions":
         options = self
@@ -54,7 +55,7 @@ class TurnOptions:
     @property
     def of_session(self) -> "TurnOptions":
         """The options that a session keeps for good."""
-        return replace(self, budget=None)
+        return replace(self, budget=None, summarise=False)
 
     @property
     def may_be_skipped(self) -> bool:

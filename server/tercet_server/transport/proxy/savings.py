@@ -34,6 +34,10 @@ class Savings:
         """Adds one call to the model. A client's request can take several."""
         self._add("sent", context.report.tokens, context.report.reused_tokens)
 
+    def add_cached_call(self, tokens: int) -> None:
+        """Adds a call that repeats a context which the model has just read."""
+        self._add("sent", tokens, tokens)
+
     def add_unchanged(self, conversation: Conversation, context: pb.Context, model: str, received_bytes: int) -> None:
         """Adds what the client's own request would have cost, taking it to have as many tokens to a byte as ours."""
         report, before = context.report, conversation.received_bytes

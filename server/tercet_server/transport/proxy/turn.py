@@ -50,7 +50,7 @@ class Turn:
     ) -> None:
         if not request.messages:
             raise InvalidInput("The request has no messages.")
-        self._call, self._endpoint, self._request = call, endpoint, request
+        self.call, self._endpoint, self._request = call, endpoint, request
         self._steps = outliner.steps(endpoint, request.messages)
         outlines, prompt = [step.outline for step in self._steps], outliner.outline(endpoint, request.prompt)
         self._shape = Shape(outlines, prompt.key if request.prompt else b"", _tools_key(request.tools), has_id)
@@ -137,7 +137,7 @@ class Turn:
         results: list[Json] = []
         if not self.hidden.isdisjoint(calls):
             answer = wire.encode(pb.AnswerCallsRequest, session_id=self.conversation.session_id, messages=[reply])
-            results = json.loads((await self._call(answer)).messages_json)
+            results = json.loads((await self.call(answer)).messages_json)
         if self.is_looking_up or self._is_newest:
             await self._write(pb.AppendMessagesRequest(session_id=self.conversation.session_id), [reply, *results])
         self._produced = [*self._produced, *unwrapped.messages, *results]
@@ -151,7 +151,7 @@ class Turn:
         if not self._is_newest:
             await self._assemble()
         request = pb.ReportOutcomeRequest(session_id=self.conversation.session_id, error=error, attempts=self._attempts)
-        outcome: pb.ReportOutcomeResponse = await self._call(request)
+        outcome: pb.ReportOutcomeResponse = await self.call(request)
         self._attempts = outcome.attempts
         return outcome.context if outcome.HasField("context") else None
 
@@ -176,7 +176,7 @@ class Turn:
         )
         request.batch.CopyFrom(batch)
         request.request_id = uuid.uuid4().hex
-        response = await self._call(request)
+        response = await self.call(request)
 
         numbers = response.stored.numbers
         step_ends = [numbers[len(prompt) + count - 1] for count in itertools.accumulate(map(len, steps))]

@@ -1,7 +1,7 @@
 """The provider behind the proxy. This is the only place that a caller's API key is sent to."""
 
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 
 import aiohttp
@@ -11,6 +11,8 @@ from yarl import URL
 
 from tercet.channel import is_loopback
 from tercet.errors import InvalidInput
+
+Post = Callable[[bytes], AbstractAsyncContextManager[aiohttp.ClientResponse]]  # sends a body to the model
 
 # These describe one connection, or a body that the proxy frames anew.
 _NOT_RELAYED = frozenset(
@@ -39,6 +41,7 @@ class Upstream:
         headers = relayed(request.headers)
         if rewritten:
             headers.popall("Content-Encoding", None)
+            headers.popall("Idempotency-Key", None)  # One request of the client's can become several different ones.
             headers["Accept-Encoding"] = "gzip"
         base = str(self.url).rstrip("/")
         if base.endswith("/v1") and target.startswith("/v1/"):  # Users put /v1 in either URL, or in both.
@@ -62,6 +65,11 @@ def new_session() -> aiohttp.ClientSession:
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=30),
     )
+
+
+def is_stream(response: aiohttp.ClientResponse) -> bool:
+    # Codex's backend streams without naming a content type.
+    return "event-stream" in response.headers.get("Content-Type", response.request_info.headers.get("Accept", ""))
 
 
 def relayed(headers: Mapping[str, str], *dropped: str) -> CIMultiDict[str]:
