@@ -62,11 +62,11 @@ class Model:
             if page == 10:
                 for call in self._delegation():
                     received = yield Say("", [call])
-        assert KEY not in received.text, "The key is still in the context, so opening its ref would prove nothing."
-        received = yield Say("That page is no longer shown.", [("tercet_search", {"query": "ORD-48213"})])
+        received = yield Say("I will look for that page.", [("tercet_search", {"query": "ORD-48213"})])
         hits = re.split(r"\n- (?=m\d)", rules.text(received.messages[-1]))
         ref = next(hit.partition(":")[0] for hit in hits if "ORD-48213 is the order" in hit)
         received = yield Say("", [("tercet_read", {"ref": ref})])
+        assert talk.prose(500, 3) in rules.text(received.messages[-2:]), "The ref did not open the whole page."
         [key] = set(re.findall(r"whose key is (\w+)", rules.text(received.messages[-2:])))
         yield self._shell(f"echo {key} > answer.txt")
         while True:
