@@ -10,7 +10,7 @@ from typing import Any
 from tercet import wire
 from tercet.arguments import listed, listed_json
 from tercet.connection import AsyncTransport
-from tercet.errors import InvalidInput, ReplyCutOff
+from tercet.errors import InvalidInput, ReplyCutOff, TercetError, Unavailable
 from tercet.history import SentHistory
 from tercet.model_call import OnEvent, call_model, cut_off_reply, describe
 from tercet.operation import Handle, HasId, M, Mode, Steps, ask, id_of, operation
@@ -82,6 +82,7 @@ class Session(SessionReader[Mode]):
         self.all_subjects = opened.all_subjects
         self._version, self._writer = opened.version, uuid.uuid4().hex[:16]
         self._sent: SentHistory | None = None
+        self._abandoned_writes = 0
 
     @property
     def version(self) -> int:
@@ -249,8 +250,7 @@ class Session(SessionReader[Mode]):
         request.request_id = ""  # the same list sent again adds nothing, so a key has no work to do
         try:
             if self._sent is None:
-                logged, self._version = yield from self._log()  # the whole log is read, so no earlier write conflicts
-                self._sent = SentHistory.of(logged)
+                self._sent = SentHistory.of((yield from self._log())[0])
             unsent = self._sent.unsent(history)
             response = yield from self._send(request, **unsent.batch())
         except BaseException:
@@ -261,7 +261,13 @@ class Session(SessionReader[Mode]):
 
     def _send(self, request: Any, **batch: Any) -> Steps[Any]:
         request.batch.CopyFrom(wire.encode(pb.Batch, expected_version=self._version, writer=self._writer, **batch))
-        response = yield request
+        request.batch.abandoned_writes = self._abandoned_writes
+        try:
+            response = yield request
+        except BaseException as error:
+            if isinstance(error, Unavailable) or not isinstance(error, TercetError):
+                self._abandoned_writes += 1  # It may still arrive, and must not undo a later write.
+            raise
         if not isinstance(response, pb.ReportOutcomeResponse) or response.stored.numbers:
             self._version = max(self._version, response.stored.version)
         return response

@@ -284,6 +284,7 @@ class Batch(google.protobuf.message.Message):
     REWIND_TO_FIELD_NUMBER: builtins.int
     PROMPT_MESSAGES_FIELD_NUMBER: builtins.int
     HISTORY_FIELD_NUMBER: builtins.int
+    ABANDONED_WRITES_FIELD_NUMBER: builtins.int
     messages_json: builtins.str
     """A JSON array of messages in the session's format, or of whole replies, whose usage is read. At most 100,000.
     System messages that lead the array replace the system prompt. A later one is an instruction, kept in its place.
@@ -298,6 +299,10 @@ class Batch(google.protobuf.message.Message):
     """First takes every message after this number out of the log; 0 takes all. They stay on record."""
     prompt_messages: builtins.int
     """If set, exactly this many leading messages replace the system prompt."""
+    abandoned_writes: builtins.int
+    """How many writes this `writer` has given up on, after a timeout or a cancellation. Such a write may still be on its
+    way. It is ABORTED if it arrives after one with a higher count.
+    """
     @property
     def history(self) -> global___History:
         """If set, `messages_json` is the caller's whole list. The server stores what the log does not have yet, and rewinds
@@ -313,9 +318,10 @@ class Batch(google.protobuf.message.Message):
         rewind_to: builtins.int | None = ...,
         prompt_messages: builtins.int | None = ...,
         history: global___History | None = ...,
+        abandoned_writes: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_expected_version", b"_expected_version", "_prompt_messages", b"_prompt_messages", "_rewind_to", b"_rewind_to", "expected_version", b"expected_version", "history", b"history", "prompt_messages", b"prompt_messages", "rewind_to", b"rewind_to"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_expected_version", b"_expected_version", "_prompt_messages", b"_prompt_messages", "_rewind_to", b"_rewind_to", "expected_version", b"expected_version", "history", b"history", "messages_json", b"messages_json", "prompt_messages", b"prompt_messages", "rewind_to", b"rewind_to", "writer", b"writer"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_expected_version", b"_expected_version", "_prompt_messages", b"_prompt_messages", "_rewind_to", b"_rewind_to", "abandoned_writes", b"abandoned_writes", "expected_version", b"expected_version", "history", b"history", "messages_json", b"messages_json", "prompt_messages", b"prompt_messages", "rewind_to", b"rewind_to", "writer", b"writer"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_expected_version", b"_expected_version"]) -> typing.Literal["expected_version"] | None: ...
     @typing.overload

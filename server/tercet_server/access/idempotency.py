@@ -36,6 +36,7 @@ class IdempotencyKey:
     tenant: str
     key: str
     fingerprint: str
+    options: str = ""  # a digest of the settings that change the reply, but not what is stored
 
     @classmethod
     def of(cls, caller: Caller, scope: str, request_id: str, content: bytes) -> Self:
@@ -53,7 +54,8 @@ class IdempotencyKey:
 
     def record(self, connection: Connection, owner: str, result: object) -> None:
         if self.key:
-            connection.execute(_INSERT, {**vars(self), "owner": owner, "result": json.dumps(result)})
+            identity = {"tenant": self.tenant, "key": self.key, "fingerprint": self.fingerprint}
+            connection.execute(_INSERT, {**identity, "owner": owner, "result": json.dumps(result)})
 
 
 NO_KEY = IdempotencyKey("", "", "")

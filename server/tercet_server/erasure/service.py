@@ -21,7 +21,7 @@ from tercet_server.knowledge.service import Knowledge
 from tercet_server.sessions.service import Sessions
 from tercet_server.storage.database import Database
 from tercet_server.storage.pages import Page
-from tercet_server.storage.schema import now
+from tercet_server.storage.schema import recorded_time
 from tercet_server.tasks.events import SERVER
 from tercet_server.tasks.service import Tasks
 
@@ -99,7 +99,7 @@ class Erasures:
         target = getattr(eraser, kind)(which)
         eraser.finish()
         counts = {name: count for name, count in eraser.counts.items() if count}
-        row = ErasureRow(tenant, eraser.id, kind, target, caller.agent, now(), counts, purged=not counts)
+        row = ErasureRow(tenant, eraser.id, kind, target, caller.agent, recorded_time(), counts, purged=not counts)
         connection.execute(erasures.insert(), row._asdict())
         return row
 

@@ -19,7 +19,7 @@ from tercet_server.knowledge.spaces import (
 )
 from tercet_server.knowledge.tables import NoteRow, NoteState, note_fields, notes, passages, spaces, stale_collections
 from tercet_server.storage import texts
-from tercet_server.storage.schema import now
+from tercet_server.storage.schema import now, recorded_time
 
 _UPDATE_PASSAGE = passages.update().where(
     passages.c.tenant == bindparam("of_tenant"),
@@ -104,7 +104,7 @@ class SpaceWrite:
 
     def end(self, which: ColumnElement[bool], state: NoteState, agent: str | None) -> int:
         """Ends the live notes that `which` selects, and counts them."""
-        when = notes.c.expires_at if state is NoteState.EXPIRED else now()
+        when = notes.c.expires_at if state is NoteState.EXPIRED else recorded_time()
         ending = notes.update().where(self.in_space, notes.c.state == NoteState.LIVE, which)
         ending = ending.values(state=state, ended_at=when, ended_by=agent)
         ended = self.connection.scalars(ending.returning(notes.c.id)).all()

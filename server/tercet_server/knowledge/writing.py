@@ -20,7 +20,7 @@ from tercet_server.knowledge.tables import NoteRow, NoteState, notes, passages
 from tercet_server.models.embedder import Embedder
 from tercet_server.storage import texts
 from tercet_server.storage.database import Database
-from tercet_server.storage.schema import new_id, now
+from tercet_server.storage.schema import new_id, recorded_time
 
 MAX_CALL_NOTES, MAX_CALL_BYTES = 1000, 2_000_000
 MAX_PINNED_NOTES = 200  # for one subject in one space
@@ -64,7 +64,7 @@ def write(
 
 def new_note(change: SpaceWrite, author: str, draft: Draft) -> tuple[NoteRow, texts.Text]:
     """The rows of a note's first version."""
-    id, body, stored_at = new_id("note"), _body(draft), now()
+    id, body, stored_at = new_id("note"), _body(draft), recorded_time()
     text = texts.seal(body)
     note = NoteRow(
         tenant=change.tenant,

@@ -26,6 +26,7 @@ from tercet_server.sessions.tables import EntryKind, entries
 from tercet_server.storage.database import Database
 
 MAX_MESSAGES = 100_000
+_AFTER_WRITER = "\n"  # In a session's row, it parts the writer's id from its count of abandoned writes.
 _CATEGORIES = (Category.SYSTEM, Category.PLAN, Category.EVIDENCE, Category.HISTORY)
 
 
@@ -39,6 +40,7 @@ class Batch:
     rewind_to: int | None = None
     prompt_messages: int | None = None
     history: KnownHistory | None = None
+    abandoned_writes: int = 0
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,13 @@ class WriteResult:
 
 def check_position(connection: Connection, session: Session, batch: Batch) -> None:
     stale = batch.expected_version not in (None, session.version)
-    if stale and not (batch.writer and batch.writer == session.writer):
+    writer, _, abandoned = session.writer.partition(_AFTER_WRITER)
+    is_last_writer = bool(batch.writer) and batch.writer == writer
+    if _AFTER_WRITER in batch.writer:
+        raise InvalidInput("`writer` cannot hold a line break.")
+    if is_last_writer and batch.abandoned_writes < int(abandoned or 0):
+        raise Conflict("This write was given up on, and a later one by the same writer has been stored.")
+    if stale and not is_last_writer:
         raise Conflict(
             f"Another writer has moved the session from version {batch.expected_version} to {session.version}. "
             "Open it again and read its messages before you add to it."
@@ -101,7 +109,9 @@ def append_messages(database: Database, write: SessionWrite, batch: Batch, forma
         except InvalidInput as error:
             raise malformed(i if category else i - len(prompt) + leading + len(known), error) from None
         numbers.append(write.head)
-    if write.version != write.session.version:
+    if batch.abandoned_writes:  # Even a write that adds nothing must keep the abandoned ones out.
+        write.writer = f"{batch.writer}{_AFTER_WRITER}{batch.abandoned_writes}"
+    elif write.version != write.session.version:
         write.writer = batch.writer
     stored = Stored(write.version, numbers)
     if batch.history:
@@ -119,21 +129,14 @@ def commit(
     context: ContextRecord | None = None,
 ) -> WriteResult:
     result = {name: value for name, value in vars(appended.stored).items() if value or name == "version"}
+    result |= {"context": context.number, "options": idempotency.options} if context else {"context": None}
     capturing = capture.prepare(dependencies, caller, write, appended.messages, appended.format)
     with dependencies.database.write() as connection:
         capturing.store(connection)
         write.commit(connection)
         capturing.queue_for_distiller(connection)
-        idempotency.record(connection, write.session.id, result | {"context": context and context.number})
+        idempotency.record(connection, write.session.id, result)
     return WriteResult(appended.stored, context)
-
-
-def first_result(connection: Connection, idempotency: IdempotencyKey) -> tuple[Stored, int | None] | None:
-    """What an earlier write with this key stored, and the number of its context. None if there was none."""
-    if (first := idempotency.first_result(connection)) is None:
-        return None
-    context = first.pop("context")
-    return Stored(**first), context
 
 
 def unwrapped(messages_json: str, format: MessageFormat) -> list[Unwrapped]:

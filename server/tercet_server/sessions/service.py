@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from tercet.errors import BudgetTooSmall, InvalidInput
 from tercet.session_records import OpenCall, SessionHit
 from tercet_server.access.caller import Caller
-from tercet_server.access.idempotency import IdempotencyKey
 from tercet_server.context.tokens import token_counter
 from tercet_server.context.turn import Rewrite
 from tercet_server.formats import format_for
@@ -14,7 +13,7 @@ from tercet_server.formats.parts import Json
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.models.llm import LLM
 from tercet_server.runtime.settings import Settings
-from tercet_server.sessions import forks, ingest, log, lookup, records, recovery, store, tools
+from tercet_server.sessions import forks, ingest, log, lookup, records, recovery, repeats, store, tools
 from tercet_server.sessions.cache import SessionCache
 from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.history.index import HistoryIndex
@@ -81,15 +80,14 @@ class Sessions:
 
     def assemble(self, caller: Caller, session_id: str, request: AssembleRequest, request_id: str) -> WriteResult:
         """Takes one turn, unless this request id has had its turn already."""
-        idempotency = IdempotencyKey.of(caller, session_id, request_id, request.batch.messages_json.encode())
+        idempotency = repeats.key_of_turn(caller, session_id, request_id, request)
         with self._cache.lock(session_id):
             with self._database.read() as connection:
                 session = store.find(connection, caller, session_id, own=True)
-                if first := ingest.first_result(connection, idempotency):
-                    stored, context = first
-                    if context:
-                        return WriteResult(stored, records.read(connection, session, context)[0])
-                    # An append with this key has stored the messages, so only the context is missing.
+                if first := repeats.first_write(connection, session, idempotency):
+                    if first.context:
+                        return WriteResult(first.stored, records.read(connection, session, first.context)[0])
+                    # The messages are stored, so only a context for this request is missing.
                     request, idempotency = replace(request, batch=Batch()), replace(idempotency, key="")
                 ingest.check_position(connection, session, request.batch)
                 if session.forked_from and not session.context:
@@ -102,15 +100,15 @@ class Sessions:
             self._history.update_later(session)
         if self._summarizer and result.context:
             self._summarizer.after_turn(caller, session, before, result.context)
-        return result
+        return replace(result, stored=first.stored) if first else result
 
     def append(self, caller: Caller, session_id: str, batch: Batch, request_id: str) -> WriteResult:
-        idempotency = IdempotencyKey.of(caller, session_id, request_id, batch.messages_json.encode())
+        idempotency = repeats.key_of_batch(caller, session_id, request_id, batch)
         with self._cache.lock(session_id):
             with self._database.read() as connection:
                 session = store.find(connection, caller, session_id, own=True)
-                if first := ingest.first_result(connection, idempotency):
-                    return WriteResult(first[0])
+                if first := repeats.first_write(connection, session, idempotency):
+                    return WriteResult(first.stored)
                 ingest.check_position(connection, session, batch)
             write = SessionWrite(session)
             appended = ingest.append_messages(self._database, write, batch, format_for(session.format))
@@ -118,8 +116,13 @@ class Sessions:
 
     def report_outcome(self, caller: Caller, session_id: str, report: OutcomeReport, request_id: str) -> NextAttempt:
         """Stores the model's reply, and assembles the context to try next if the call has to be repeated."""
-        session = self.find(caller, session_id, own=True)
-        if (last := self._newest_context(session)) is None:
+        turn_id = request_id and f"{request_id}+"
+        with self._database.read() as connection:
+            session = store.find(connection, caller, session_id, own=True)
+            reply_key = repeats.key_of_batch(caller, session_id, request_id, report.batch)
+            turn_key = repeats.key_of_batch(caller, session_id, turn_id, Batch())
+            answered = repeats.context_answered(connection, session, reply_key, turn_key)
+        if (last := self._newest_context(replace(session, context=answered))) is None:
             raise InvalidInput("The session has no context yet; assemble one before you call the model.")
         format = target_of(session, AssembleRequest(), last, self._dependencies.settings).format
         replies = ingest.unwrapped(report.batch.messages_json, format)
@@ -135,7 +138,7 @@ class Sessions:
         if step.request:
             # With nothing left to give up, the provider's own error is the one to show.
             with contextlib.suppress(*([BudgetTooSmall] if report.error else [])):
-                context = self.assemble(caller, session_id, step.request, request_id and f"{request_id}+").context
+                context = self.assemble(caller, session_id, step.request, turn_id).context
         return NextAttempt(
             stored, context, step.attempts, bool(replies and (replies[-1].cut_off or replies[-1].paused))
         )

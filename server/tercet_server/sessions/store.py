@@ -15,11 +15,12 @@ from tercet_server.sessions import derived, locking
 from tercet_server.sessions.sources import Source
 from tercet_server.sessions.tables import EntryKind, entries, holdings, sessions
 from tercet_server.storage import chain, texts
-from tercet_server.storage.schema import now
+from tercet_server.storage.schema import recorded_time
 
 _THIS = (sessions.c.tenant == bindparam("of_tenant"), sessions.c.id == bindparam("of_id"))
 _FIND = select(sessions).where(*_THIS)
-_ADVANCE = sessions.update().where(*_THIS, sessions.c.length == bindparam("of_length"), sessions.c.erasure.is_(None))
+_UNCHANGED = (sessions.c.length == bindparam("of_length"), sessions.c.writer == bindparam("of_writer"))
+_ADVANCE = sessions.update().where(*_THIS, *_UNCHANGED, sessions.c.erasure.is_(None))
 _INSERT_ENTRIES, _INSERT_HOLDINGS = entries.insert(), holdings.insert()
 
 
@@ -103,7 +104,7 @@ class SessionWrite:
     """What one call adds to a session. Nothing is stored until `commit`."""
 
     def __init__(self, session: Session) -> None:
-        self.session, self.time = session, now()
+        self.session, self.time = session, recorded_time(session.updated)
         self.rewound_to: int | None = None
         # These columns of the session's row, as they will be after the commit.
         self.length, self.head, self.version = session.length, session.head, session.version
@@ -164,7 +165,7 @@ class SessionWrite:
         locking.lock_sources(connection, session.tenant, self._held)
         row = {"of_tenant": session.tenant, "of_id": session.id, "of_length": session.length, "updated": self.time}
         row |= {"length": self.length, "hash": self._hash, "head": self.head, "version": self.version}
-        row |= {"writer": self.writer, "context": self._context}
+        row |= {"of_writer": session.writer, "writer": self.writer, "context": self._context}
         row |= {column.value: id for column, id in self._working_texts.items()}
         if not connection.execute(_ADVANCE, row).rowcount:
             raise Unavailable("The session changed during the call; try again.")

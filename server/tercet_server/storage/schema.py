@@ -2,6 +2,7 @@
 
 import base64
 import secrets
+import threading
 from datetime import UTC, datetime, timedelta
 
 from sqlalchemy import BigInteger, Dialect, Index, MetaData, String, TypeDecorator, text
@@ -19,6 +20,7 @@ metadata = MetaData(
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
+_clock_lock, _last_recorded = threading.Lock(), _EPOCH
 
 
 class Name(TypeDecorator[str]):
@@ -58,6 +60,14 @@ def microseconds(time: datetime) -> int:
 
 def now() -> datetime:
     return datetime.now(UTC)
+
+
+def recorded_time(after: datetime = _EPOCH) -> datetime:
+    """The time to put on record. If the clock steps back, it still follows `after` and this process's last one."""
+    global _last_recorded
+    with _clock_lock:
+        _last_recorded = max(now(), _last_recorded + _MICROSECOND)
+        return max(_last_recorded, after + _MICROSECOND)
 
 
 def new_id(prefix: str) -> str:

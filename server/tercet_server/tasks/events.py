@@ -4,7 +4,6 @@ import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, and_, select
@@ -14,7 +13,7 @@ from tercet.task_records import Item, Step, TaskEvent
 from tercet_server.context.sources import Progress
 from tercet_server.formats.base import ERASED
 from tercet_server.storage import chain
-from tercet_server.storage.schema import now
+from tercet_server.storage.schema import recorded_time
 from tercet_server.storage.texts import texts
 from tercet_server.tasks.items import ERASURE_EVENTS, FINISHED, ITEM_OF_EVENT, EventKind, describe, kind_of
 from tercet_server.tasks.tables import EventRow, TaskRow, task_events
@@ -92,7 +91,7 @@ def append(connection: Connection, task: TaskRow, events: Sequence[NewEvent]) ->
     rows = []
     for event in events:
         # Times must rise even though replicas' clocks differ, so that each moment belongs to exactly one version.
-        version, time = version + 1, max(now(), time + timedelta(microseconds=1))
+        version, time = version + 1, recorded_time(after=time)
         row = {**event._asdict(), "version": version, "time": time}
         head = hash_of(head, row)
         subject = event.subject or task.subject
