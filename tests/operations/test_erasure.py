@@ -2,6 +2,8 @@ import contextlib
 import gzip
 import json
 import random
+import resource
+import shutil
 import sqlite3
 import threading
 import uuid
@@ -10,8 +12,8 @@ import pytest
 
 import talk
 import tercet_server.transport.grpc.server  # noqa: F401  (declares every table)
-from servers import Server, eventually
-from tercet import InvalidInput, NotFound, PermissionDenied
+from servers import Server, eventually, free_port, tercet
+from tercet import InvalidInput, NotFound, PermissionDenied, Unavailable
 from tercet.v1 import admin_pb2 as pb
 from tercet_server.storage import compression
 from tercet_server.storage.database import Database
@@ -260,6 +262,46 @@ def test_rows_that_sqlite_has_moved_leave_no_copy(tmp_path):
                 connection.exec_driver_sql("DELETE FROM notes WHERE subject = ?", (person,))
         database.scrub()
         assert [person for person in people if copies(person)] == people[:1]
+
+
+@pytest.mark.parametrize("foreseen", [True, False])
+def test_a_scrub_without_room_takes_no_space(tmp_path, monkeypatch, foreseen):
+    file, limits = tmp_path / "full.db", resource.getrlimit(resource.RLIMIT_FSIZE)
+    with contextlib.closing(Database(f"sqlite:///{file}")) as database:
+        with database.write() as connection:
+            connection.exec_driver_sql("CREATE TABLE notes AS SELECT randomblob(8000000)")
+        database.scrub()
+        size, usage = file.stat().st_size, shutil.disk_usage(tmp_path)
+        if foreseen:
+            monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=size // 2))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))  # The log needs a little more than this.
+        try:
+            with pytest.raises(Unavailable, match="MB free" if foreseen else "disk is full"):
+                database.scrub()
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert (file.stat().st_size, (tmp_path / "full.db-wal").stat().st_size) == (size, 0)
+        monkeypatch.undo()
+        database.scrub()
+
+
+def test_servers_with_their_own_vectors_never_run_together_and_erase_in_turn(tmp_path, postgresql, chroma):
+    def refused(*flags):
+        ended = tercet("serve", "--data", tmp_path / "refused", "--port", free_port(), "--lazy-model", *flags)
+        return ended.returncode != 0 and "the same --chroma" in ended.stderr
+
+    flags = "--database", postgresql.new_database()
+    with Server(tmp_path, *flags) as first:
+        note, *_ = first.operator().remember_many([f"Invoice {n}" for n in range(330)], space="team")
+        [folder] = eventually(lambda: list((first.data / "chroma").glob("*")))
+        assert refused(*flags)
+        assert refused(*flags, "--chroma", chroma.url)
+    (tmp_path / "second").mkdir()
+    with first.replica(tmp_path / "second") as second:
+        second.operator().erase(note=note)
+    assert folder.exists()
+    with first:
+        eventually(lambda: not folder.exists())
 
 
 @pytest.mark.parametrize("scope", ["note", "task"])

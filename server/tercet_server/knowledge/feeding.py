@@ -89,6 +89,7 @@ class Feeder:
                     probed_at = time.monotonic()
                     self._chroma.probe()
                     self.drop_stale()
+                    self._drop_unused()
                 if self._behind and not self._chroma.down:
                     del self._behind[key := next(iter(self._behind.copy()))]
                     self._feed(*key)
@@ -99,6 +100,14 @@ class Feeder:
                 self._stopping.wait(0.5)
             self._wake.wait(1)
             self._wake.clear()
+
+    def _drop_unused(self) -> None:
+        """A server with another data folder may have erased notes whose vectors are in this one."""
+        for names in batched(self._chroma.private_names(), 1000):
+            with self._database.read() as connection:
+                used = set(connection.scalars(select(spaces.c.collection).where(spaces.c.collection.in_(names))))
+            for name in set(names) - used:
+                self._chroma.drop(name)
 
     def _feed(self, tenant: str, space_id: str) -> None:
         if (space := self._space(tenant, space_id)) is None:

@@ -25,6 +25,7 @@ class Backend:
         with contextlib.ExitStack() as opened:  # a start that fails closes what it had opened
             self.database = opened.enter_context(contextlib.closing(Database(settings.database_url)))
             migrate(self.database)
+            opened.enter_context(self.database.serving(alone=not settings.chroma))
             self.tokens = Tokens(self.database)
             self.tokens.ensure_operator(settings.token_file)
             embedder = opened.enter_context(contextlib.closing(open_embedder(settings, stored_model(self.database))))

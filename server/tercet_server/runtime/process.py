@@ -83,8 +83,6 @@ def serving(settings: Settings, with_console: bool = False, counted: metrics.Met
 
 def run(settings: Settings) -> None:
     logs.configure(settings)
-    if settings.database and not settings.chroma:
-        logger.warning("With no --chroma the vector index is this server's own, so run no second replica.")
     with serving(settings, with_console=True) as address:
         where = settings.token_file if settings.token_file.exists() else "the first replica's admin.token"
         wait_for_signal(f"Serving on {address}. The operator's token is in {where}.")

@@ -2,6 +2,8 @@
 
 import contextlib
 import logging
+import os
+import shutil
 import threading
 import time
 from collections.abc import Iterator
@@ -11,7 +13,7 @@ from typing import Any
 from sqlalchemy import Connection, Table, create_engine, event, exc, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 
-from tercet.errors import InvalidInput, TercetError, Unavailable
+from tercet.errors import Conflict, InvalidInput, TercetError, Unavailable
 from tercet_server.common.errors import Exhausted
 
 logger = logging.getLogger(__name__)
@@ -29,7 +31,8 @@ _PRAGMAS = (
 # Without these, a database host that vanishes holds its callers for many minutes.
 _LIBPQ = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "20000", "application_name": "tercet"}
 _FULL = ("SQLITE_FULL", "53100")
-_EXCLUSIVE_LOCK = 7411
+_EXCLUSIVE_LOCK, _SERVING_LOCK = 7411, 7412
+_SERVING_LOCK_SECONDS = 3  # PostgreSQL needs a moment to notice that a server has gone.
 
 INSERTS: dict[str, Any] = {"sqlite": sqlite.insert, "postgresql": postgresql.insert}  # These support ON CONFLICT.
 
@@ -103,6 +106,30 @@ class Database:
             connection.exec_driver_sql("BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
             yield connection
 
+    @contextlib.contextmanager
+    def serving(self, alone: bool) -> Iterator[None]:
+        """Holds a server's place on PostgreSQL. One that must be `alone` excludes all others, and they exclude it."""
+        if self.is_sqlite:  # The data folder's lock does this.
+            yield
+            return
+        lock = f"SELECT pg_try_advisory_lock{'' if alone else '_shared'}({_SERVING_LOCK})"
+        connection, deadline = self.engine.connect(), time.monotonic() + _SERVING_LOCK_SECONDS
+        connection.detach()
+        try:
+            # If this machine vanishes, PostgreSQL frees the place within a minute.
+            connection.exec_driver_sql("SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5")
+            while not connection.exec_driver_sql(lock).scalar():
+                if time.monotonic() > deadline:
+                    raise Conflict(
+                        "Another server uses this database, and replicas must share one Chroma server so that an "
+                        "erasure reaches every vector. Start each of them with the same --chroma."
+                    )
+                time.sleep(0.2)
+            yield
+        finally:
+            connection.invalidate()
+            connection.close()
+
     def scrub(self) -> None:
         """Leaves no deleted byte in SQLite's files. PostgreSQL's own vacuum and log rotation do that in time.
 
@@ -110,8 +137,13 @@ class Database:
         """
         if not self.is_sqlite:
             return
-        with self._writer, self.read() as connection:
-            connection.exec_driver_sql("VACUUM")
+        try:
+            _check_room_for_vacuum(Path(self.engine.url.database or ""))
+            with self._writer, self.read() as connection:
+                connection.exec_driver_sql("VACUUM")
+        except Unavailable:
+            self._truncate_log()  # A vacuum that fails leaves its pages in the log, where they would fill the disk.
+            raise
         deadline = time.monotonic() + _WAIT_SECONDS
         while not self._truncate_log():
             if time.monotonic() > deadline:
@@ -155,6 +187,15 @@ def insert_if_new(connection: Connection, table: Table, **row: Any) -> bool:
     insert = INSERTS[connection.dialect.name]
     statement = insert(table).values(row).on_conflict_do_nothing().returning(*table.primary_key)
     return connection.execute(statement).first() is not None
+
+
+def _check_room_for_vacuum(file: Path) -> None:
+    """A vacuum writes one copy of the database to the temporary folder, and another to the log."""
+    temporary = Path(os.environ.get("SQLITE_TMPDIR") or os.environ.get("TMPDIR") or "/var/tmp")
+    copies = 2 if temporary.is_dir() and temporary.stat().st_dev == file.stat().st_dev else 1
+    needed = copies * file.stat().st_size
+    if shutil.disk_usage(file.parent).free < needed:
+        raise Exhausted(f"Rewriting the database needs {needed // 10**6 + 1:,} MB free on its disk. Free some space.")
 
 
 def _configure_sqlite(connection: Any, _: Any) -> None:

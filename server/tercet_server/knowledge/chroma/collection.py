@@ -60,5 +60,8 @@ class Chroma(Protocol):
 
     def drop(self, name: str) -> None: ...
 
+    def private_names(self) -> list[str]:
+        """The collections that only this server can drop."""
+
     def probe(self) -> None:
         """Updates `down`."""

@@ -120,6 +120,9 @@ class EmbeddedChroma:
             self.close(name)
             shutil.rmtree(self._folder / name)
 
+    def private_names(self) -> list[str]:
+        return [path.name for path in self._folder.glob("*") if path.is_dir()]
+
     def probe(self) -> None:
         pass
 

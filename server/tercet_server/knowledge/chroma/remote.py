@@ -83,6 +83,9 @@ class RemoteChroma:
         with contextlib.suppress(CollectionLost):
             self.call(name, "DELETE", f"/{name}")
 
+    def private_names(self) -> list[str]:
+        return []
+
     def probe(self) -> None:
         """Once the server is down, no call waits for it until a probe finds it up again."""
         try:
