@@ -91,6 +91,22 @@ def test_a_first_history_does_not_rewind_another_handles_messages(memory):
     assert one.messages() == [user("First")]
 
 
+def test_editing_the_last_message_under_a_changing_prompt_reads_no_old_message(server, memory):
+    session, history = memory.session("s"), [user("Start")]
+    for n in range(60):
+        history += [*talk.round("openai", n, talk.prose(200, n)), assistant("Done"), user(f"Use port {8000 + n}.")]
+        if n > 55:
+            session.assemble(history=[talk.system(f"It is 10:{n}."), *history], budget=3000)
+    old = "SELECT text_id FROM entries WHERE session_id = :id AND number = 4"
+    server.rows(f"UPDATE texts SET body = NULL WHERE id = ({old})", id=session.id)  # Reading it would now fail.
+    for minute in range(3):
+        history[-1] = user(f"Use port {9000 + minute}.")
+        context = session.assemble(history=[talk.system(f"It is 11:0{minute}."), *history], query="")
+        assert (context.messages[0], context.messages[-1]) == (talk.system(f"It is 11:0{minute}."), history[-1])
+    shown = talk.work(session, 20, start=100)[-1].request_json
+    assert [port for port in ("8059", "9000", "9001", "9002") if f"port {port}" in shown] == ["9002"]
+
+
 def test_a_sessions_times_do_not_go_back_with_the_clock(server, memory):
     session = memory.session("s")
     session.assemble([user("One")], budget=1000)

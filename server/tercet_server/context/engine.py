@@ -7,13 +7,15 @@ from dataclasses import replace
 
 from tercet_server.context import notes, render, validity
 from tercet_server.context.append import append
-from tercet_server.context.compaction.inputs import compaction_input
+from tercet_server.context.compaction.inputs import CompactionInput, compaction_input, take_into_summary
 from tercet_server.context.compaction.prune import heavy_rounds
 from tercet_server.context.compaction.rewrite import rewritten_view
+from tercet_server.context.summary.state import SummaryState
 from tercet_server.context.turn import History, Outcome, Rewrite, Turn
 from tercet_server.context.view import FragmentKind, State, View, fingerprint
 from tercet_server.formats.parts import Category, Role, Stage
 
+_EDITABLE_ROUNDS = 2
 # A change to any of these entries of `State.signature` forces a rewrite.
 _REASONS = {
     "model": Rewrite.MODEL,
@@ -42,7 +44,22 @@ def rewrite(view: View, turn: Turn, history: History) -> Outcome:
     reason = _reason_to_rewrite(view, state, turn) or Rewrite.COMPACTION
     inputs = compaction_input(view, state, turn, history)
     new = rewritten_view(inputs, None if reason is Rewrite.COMPACTION else _size_without_compacting(view, turn))
-    return Outcome(new, new.fragments, reason, summary=inputs.summary if new.has_summary else None)
+    return Outcome(new, new.fragments, reason, summary=_state_to_keep(inputs, new, reason) if new.has_summary else None)
+
+
+def _state_to_keep(inputs: CompactionInput, new: View, reason: Rewrite) -> SummaryState:
+    """A state cannot give a message back, so an edit to one that it has taken in costs a reading of the whole log.
+
+    A prompt with the time in it causes a rewrite on every turn. So after such a rewrite the state leaves out the newest
+    rounds, if the view still has them for the next one.
+    """
+    if reason in (Rewrite.SYSTEM, Rewrite.REWIND):
+        older, newest = inputs.originals[:-_EDITABLE_ROUNDS], inputs.originals[-_EDITABLE_ROUNDS:]
+        state = take_into_summary(inputs.history.summary, older, inputs.turn, inputs.opening_text)
+        shown = {ref for fragment in new.fragments if fragment.is_round for ref in fragment.refs}
+        if state.upto and all(ref in shown and ref.number > state.upto for round in newest for ref in round.refs):
+            return state
+    return inputs.summary
 
 
 def _next_state(state: State, turn: Turn) -> State:

@@ -14,6 +14,7 @@ from tercet_server.context.rounds import group
 from tercet_server.context.summary.state import LLMSummary, SummaryState
 from tercet_server.context.turn import History, Turn
 from tercet_server.context.view import FragmentKind, State, View
+from tercet_server.formats.parts import Category
 from tercet_server.sessions import log, records
 from tercet_server.sessions.cache import SessionState
 from tercet_server.sessions.copies import current_parts
@@ -98,12 +99,16 @@ def _after_other_writes(
             view = replace(kept.view, state=replace(kept.view.state, **learnt))
             return Start(view, [*stored, *new], rewound=resumed, resumed=resumed)
     rewound = bool(targets and cached.context)
-    if rewound:
-        view = _cut_back(view, min(targets))
-    rebuilt = rewound and not view.fragments
     with database.read() as connection:
-        stored = log.live_between(connection, session, 1 if rebuilt else session.context + 1, last)
-    return Start(view, [*stored, *new], rewound, rebuilt)
+        unseen = [*log.live_between(connection, session, session.context + 1, last), *new]
+    if rewound:
+        has_new_prompt = any(message.details.category is Category.PROMPT for message in unseen)
+        summarised = cached.read_summary(database, session).upto or view.summarised
+        view = _cut_back(view, min(targets), [summarised, *(() if has_new_prompt else view.state.prompt)])
+    if rebuilt := rewound and not view.fragments:
+        with database.read() as connection:
+            unseen[:0] = log.live_between(connection, session, 1, min(session.context, last))
+    return Start(view, unseen, rewound, rebuilt)
 
 
 def _newest_kept(connection: Connection, session: Session, last: ContextRecord, target: int) -> ContextRecord | None:
@@ -120,10 +125,10 @@ def _newest_kept(connection: Connection, session: Session, last: ContextRecord, 
     return None
 
 
-def _cut_back(view: View, target: int) -> View:
-    """The view without the messages after `target`, or an empty one if it cannot simply drop them."""
+def _cut_back(view: View, target: int, needed: Sequence[int]) -> View:
+    """The view without the messages after `target`, or an empty one if it has `needed` one of them."""
     state = view.state
-    if target < max([view.summarised, *state.prompt, *(ref.number for ref in state.opening)]):
+    if target < max([*needed, *(ref.number for ref in state.opening)]):
         return View(State(factor=state.factor, ceiling=state.ceiling, refused_tokens=state.refused_tokens))
     fragments = tuple(
         replace(f, refs=tuple(ref for ref in f.refs if ref.number <= target)) if f.is_round else f
