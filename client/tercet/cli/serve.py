@@ -20,6 +20,7 @@ _PORT = click.IntRange(1, 65535)
 @click.option("--http-port", type=_PORT, help="Also serve the API as JSON over HTTP on this port.")
 @click.option("--console-port", type=_PORT, help="The console's port, on loopback.  [default: a free one]")
 @click.option("--metrics-port", type=_PORT, help="Serve /metrics and /ready on this port, with no token.")
+@click.option("--otlp-endpoint", metavar="URL", help="Send a trace of each turn to this collector, as OTLP over gRPC.")
 @embedding_options
 @click.option("--reranker", metavar="MODEL", help="A cross-encoder that reorders the best notes. It is slow on a CPU.")
 @click.option("--lazy-model", is_flag=True, help="Load the embedding model when notes are first used, not at start.")

@@ -57,6 +57,8 @@ def serving(settings: Settings, with_console: bool = False, counted: metrics.Met
         settings.address_file.unlink(missing_ok=True)  # A server that was killed leaves it behind.
         backend = running.enter_context(contextlib.closing(Backend(settings)))
         counted, erasures = counted or metrics.Metrics(), backend.erasures
+        counted.registry.register(backend.sessions.monitor.registry)
+        running.callback(counted.registry.unregister, backend.sessions.monitor.registry)
         dispatcher = Dispatcher(backend, counted)
         server = RpcServer(backend, dispatcher)
         running.enter_context(repeating("readiness check", 1, server.readiness.check))

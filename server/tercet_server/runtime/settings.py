@@ -47,6 +47,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     http_port: Port | None = None
     console_port: Port = 0
     metrics_port: Port | None = None
+    otlp_endpoint: str | None = Field(None, pattern=r"^https?://\S+$")
     log_format: Literal["text", "json"] = "text"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 

@@ -13,6 +13,7 @@ from tercet_server.formats.parts import Json
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.models.llm import LLM
 from tercet_server.runtime.settings import Settings
+from tercet_server.runtime.tracing import Tracer
 from tercet_server.sessions import forks, ingest, log, lookup, records, recovery, repeats, store, tools
 from tercet_server.sessions.cache import SessionCache
 from tercet_server.sessions.dependencies import Dependencies
@@ -22,6 +23,7 @@ from tercet_server.sessions.llm_summary import by_caller
 from tercet_server.sessions.llm_summary.background import LLMSummarizer
 from tercet_server.sessions.llm_summary.store import read_llm_summary, store_llm_summary
 from tercet_server.sessions.log import StoredMessage
+from tercet_server.sessions.monitoring import TurnMonitor
 from tercet_server.sessions.options import SessionOptions, open_session
 from tercet_server.sessions.records import ContextRecord
 from tercet_server.sessions.recovery import Attempts
@@ -64,6 +66,7 @@ class Sessions:
         self._dependencies = Dependencies(database, settings, tasks, knowledge, self._history)
         self._database, self._cache = database, SessionCache()
         self._summarizer = LLMSummarizer(self._dependencies, llm) if llm else None
+        self.monitor = TurnMonitor(Tracer(settings.otlp_endpoint) if settings.otlp_endpoint else None)
         # Loading a vocabulary is slow, so no turn should be the one to do it.
         for tokenizer in (None, *settings.tokenizers.values()):
             token_counter(tokenizer)
@@ -94,7 +97,8 @@ class Sessions:
                     request = replace(request, sizing=forks.first_sizing(connection, session, request.sizing))
             cached = self._cache.take(session)
             before = cached.context
-            result = take_turn(self._dependencies, caller, session, cached, request, idempotency)
+            with self.monitor.watching(session.id) as trace:
+                result = take_turn(self._dependencies, caller, session, cached, request, idempotency, trace)
             self._cache.put_back(session, cached)
         if result.context and result.context.frame.rewrite is Rewrite.COMPACTION:
             self._history.update_later(session)
@@ -204,6 +208,7 @@ class Sessions:
         self._history.forget_cached()
 
     def close(self) -> None:
+        self.monitor.close()
         self._history.close()
         if self._summarizer:
             self._summarizer.close()

@@ -14,6 +14,7 @@ from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.history.recall import recall_earlier
 from tercet_server.sessions.ingest import WriteResult
 from tercet_server.sessions.loading import load_history, starting_point
+from tercet_server.sessions.monitoring import TurnTrace
 from tercet_server.sessions.recording import stage_context
 from tercet_server.sessions.request import AssembleRequest, target_of
 from tercet_server.sessions.retrieval import retrieve
@@ -27,15 +28,18 @@ def take_turn(
     cached: SessionState,
     request: AssembleRequest,
     idempotency: IdempotencyKey,
+    trace: TurnTrace,
 ) -> WriteResult:
     """Nothing is stored before the last step, so a turn that fails leaves the session as it was."""
     database, write = dependencies.database, SessionWrite(session)
 
     # Load: the last context, and the model and format that this one is for.
+    trace.begin("load")
     cached.catch_up(database, session)
     target = target_of(session, request, cached.context, dependencies.settings)
 
     # Ingest: check the new messages, and decode them with any that were appended since the last context.
+    trace.begin("ingest")
     appended = ingest.append_messages(database, write, request.batch, target.format)
     start = starting_point(database, cached, write, appended.messages)
     target = target.with_cache_ttl(request, start.unseen)
@@ -44,11 +48,13 @@ def take_turn(
     budget = target.budget(state, request.correction.raised_output)
 
     # Retrieve: the task, and the notes and earlier messages that bear on the new ones.
+    trace.begin("retrieve")
     sources = retrieve(dependencies, caller, session, cached, start.view, new, request.query, target.policy)
     room = budget.trigger / state.factor - start.view.tokens - target.counter.parts(new, budget.trigger)
     earlier = recall_earlier(dependencies, session, start.view, new, request.query, room)
 
     # Build: append to the last context, or else load its messages and rewrite it.
+    trace.begin("build")
     view = replace(start.view, state=replace(state, recalled_for=sources.recalled_for))
     turn = Turn(
         new=new,
@@ -73,7 +79,9 @@ def take_turn(
         outcome = replace(outcome, added=outcome.view.fragments, rewrite=Rewrite.REWIND)
 
     # Commit: the messages and the context's record, in one transaction.
+    trace.begin("commit")
     context = stage_context(write, cached, start, turn, outcome, target)
     result = ingest.commit(dependencies, caller, write, appended, idempotency, context)
     cached.advance(context, start.unseen)
+    trace.end(start.view, turn, context)
     return result
