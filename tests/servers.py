@@ -75,6 +75,11 @@ class Server(Process):
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(rf"{field}:\s*(\d+)", status)[1]) // 1024
 
+    def reset_peak(self):
+        """Sets VmHWM to the memory now, and gives that."""
+        Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
+        return self.megabytes("VmRSS")
+
 
 class Proxy(Process):
     """`tercet proxy`. Unless the flags name a server, it runs its own on `data`."""

@@ -32,6 +32,7 @@ from tercet_server.api.routing import Handlers
 from tercet_server.api.sessions import SessionsHandlers
 from tercet_server.api.tasks import TasksHandlers
 from tercet_server.common.errors import Cancelled
+from tercet_server.common.priority import going_first
 from tercet_server.runtime.backend import Backend
 from tercet_server.runtime.metrics import Metrics
 
@@ -40,6 +41,7 @@ logger = logging.getLogger(__name__)
 MAX_STREAMS = 80  # Each stream holds a thread for as long as it lasts.
 _LARGE_BYTES = 2**20
 _RECHECK_SECONDS = 0.2
+_TURNS = ("AssembleContext", "AppendMessages", "ReportOutcome")
 SERVICES = (SessionsHandlers, TasksHandlers, KnowledgeHandlers, AuditHandlers, AdminHandlers)
 
 
@@ -123,7 +125,8 @@ class Dispatcher:
         return self._large.share(size) if size > _LARGE_BYTES else contextlib.nullcontext()
 
     def unary(self, method: Method, caller: Caller, body: bytes, codec: Codec) -> bytes:
-        with self.reserve(len(body)):
+        is_turn = method.name in _TURNS and len(body) <= _LARGE_BYTES
+        with going_first() if is_turn else self.reserve(len(body)):
             return codec.encode(method.handler(caller, codec.decode(body, method.request_type)))
 
     def stream(

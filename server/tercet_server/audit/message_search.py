@@ -20,6 +20,7 @@ from tercet_server.access.caller import Caller
 from tercet_server.audit.message_index import Entry, MessageIndex, Place
 from tercet_server.audit.search import sessions_matching, visible_agent
 from tercet_server.common.masking import masked
+from tercet_server.common.priority import give_way
 from tercet_server.erasure.tables import erasures
 from tercet_server.formats import format_for
 from tercet_server.formats.base import ERASED
@@ -95,6 +96,7 @@ class MessageSearch:
                 index.erasures = count
         for id in (id for id, length in lengths.items() if length > index.indexed.get(id, 0)):
             for number, new in self._unindexed(index, tenant, id):
+                give_way()
                 index.add(new)
                 index.indexed[id] = number
                 if time.monotonic() > deadline:

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, and_, func, select
 from tercet.audit_records import Verification
 from tercet.errors import NotFound
 from tercet_server.access.caller import Caller
+from tercet_server.common.priority import give_way
 from tercet_server.erasure.tables import erasures
 from tercet_server.sessions import forks, records, store
 from tercet_server.sessions.log import in_session
@@ -84,6 +85,7 @@ class _Check:
     def run(self, kept_head: str) -> Verification:
         session, kept_found = self._session, kept_head in ("", self._hash)
         for entry in walk(self._connection, _ENTRIES.where(in_session(session)), entries.c.number, _BATCH):
+            give_way()
             # What a fork inherits leaves gaps. The hashes still show an entry that was taken out.
             if entry.number != self._length + 1 and not (session.forked_from and '"inherited":true' in entry.details):
                 return self._broken(f"Entry {self._length + 1} is missing.", self._length + 1)

@@ -16,6 +16,7 @@ from sqlalchemy import Connection, Table, exc, or_, select
 from tercet.errors import Conflict, InvalidInput
 from tercet_server.access.tokens import issue_operator
 from tercet_server.backup import files, writing
+from tercet_server.common.batching import batched_by_size
 from tercet_server.knowledge.tables import spaces
 from tercet_server.sessions.tables import sessions
 from tercet_server.storage import migrate
@@ -95,7 +96,8 @@ def _load(
     tables, counts = {table.name: table for table in files.stored_tables(connection)}, Counter[str]()
     for name, group in itertools.groupby(lines, lambda line: line["table"]):
         table = tables[name]
-        while rows := [files.row_of(table, line["row"]) for line in itertools.islice(group, _BATCH)]:
+        stored = (files.row_of(table, line["row"]) for line in group)
+        for rows in batched_by_size(stored, lambda row: len(row.get("body") or b""), _BATCH):
             for row in rows:
                 _check(connection, table, row, tenant)
             try:

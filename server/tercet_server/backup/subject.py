@@ -14,14 +14,13 @@ from tercet_server.knowledge.erasure import about
 from tercet_server.knowledge.tables import NoteState, notes
 from tercet_server.sessions import log
 from tercet_server.sessions.store import Session
-from tercet_server.sessions.tables import entries, sessions
+from tercet_server.sessions.tables import sessions
 from tercet_server.storage.schema import now
 from tercet_server.storage.texts import texts
 from tercet_server.tasks.events import WITH_TEXTS, record_of
 from tercet_server.tasks.items import Goal, Status, Subtask, describe
 from tercet_server.tasks.tables import task_events
 
-_BATCH = 20
 _SPEAKERS = {Role.USER: "You", Role.ASSISTANT: "Assistant"}
 _ENDED = {NoteState.SUPERSEDED: "replaced", NoteState.FORGOTTEN: "forgotten", NoteState.EXPIRED: "expired"}
 
@@ -75,12 +74,11 @@ def _conversations(connection: Connection, tenant: str, subject: str) -> Iterato
     for session in [Session(*row) for row in connection.execute(query.where(sessions.c.version > 0))]:
         heading, format = f"Conversation {session.id}, begun {_moment(session.created)}", format_for(session.format)
         yield f"\n{heading}\n{'-' * len(heading)}\n"
-        for first in range(1, session.length + 1, _BATCH):
-            for message in log.load(connection, session, entries.c.number.between(first, first + _BATCH - 1)):
-                withdrawn = "" if message.live else ", later withdrawn"
-                for part in [] if message.details.category is Category.SYSTEM else message.parts(format):
-                    if said := _said(part):
-                        yield _item(f"{said[0]}, {_moment(message.time)} (m{message.number}){withdrawn}", said[1])
+        for message in log.scan(connection, session, range(1, session.length + 1)):
+            withdrawn = "" if message.live else ", later withdrawn"
+            for part in [] if message.details.category is Category.SYSTEM else message.parts(format):
+                if said := _said(part):
+                    yield _item(f"{said[0]}, {_moment(message.time)} (m{message.number}){withdrawn}", said[1])
 
 
 def _said(part: Part) -> tuple[str, str] | None:

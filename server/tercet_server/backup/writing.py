@@ -6,13 +6,15 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Table, false, select, true, union
+from sqlalchemy import ColumnElement, Connection, Table, false, func, select, true, union
 
 from tercet.errors import NotFound
 from tercet_server.access.tables import tenants
 from tercet_server.backup import files
 from tercet_server.backup.subject import readable_export
+from tercet_server.common.batching import BATCH_BYTES
 from tercet_server.common.errors import Exhausted
+from tercet_server.common.priority import give_way
 from tercet_server.knowledge.erasure import about
 from tercet_server.knowledge.tables import notes
 from tercet_server.sessions.tables import sessions
@@ -23,6 +25,7 @@ from tercet_server.storage.schema import now
 from tercet_server.tasks.tables import task_events, tasks
 
 _CHUNK_BYTES = 2**20
+_BATCH_ROWS = 100
 
 
 class Chunk(NamedTuple):
@@ -55,7 +58,9 @@ class Backups:
         """It writes to a temporary file first, so that a slow client does not hold the database's snapshot open."""
         try:
             with tempfile.TemporaryFile(dir=self._scratch) as file:
-                yield from write(file)
+                for _ in write(file):
+                    give_way()
+                    yield None
                 total = file.tell()
                 file.seek(0)
                 for offset in range(0, total, _CHUNK_BYTES):
@@ -80,13 +85,18 @@ class Backups:
 def line_batches(
     connection: Connection, tenant: str | None, subject: str | None = None
 ) -> Generator[list[bytes], None, None]:
-    """Yields the lines that follow a file's header, a hundred at a time."""
+    """Yields the lines that follow a file's header, a hundred at a time, and large texts one by one."""
     for table in files.stored_tables(connection):
         query = select(table).where(_of_tenant(table, tenant), _about(table, tenant, subject))
-        with connection.execute(query, execution_options={"yield_per": 100}) as result:
-            for batch in result.mappings().partitions():
-                rows = map(dict if subject is None else _readable, batch)
-                yield [files.line({"table": table.name, "row": row}) for row in rows]
+        parts = [(query, _BATCH_ROWS)]
+        if table.name == "texts":
+            is_large = func.coalesce(table.c.size, 0) > BATCH_BYTES // _BATCH_ROWS
+            parts = [(query.where(~is_large), _BATCH_ROWS), (query.where(is_large), 1)]
+        for part, count in parts:
+            with connection.execute(part, execution_options={"yield_per": count}) as result:
+                for batch in result.mappings().partitions():
+                    rows = map(dict if subject is None else _readable, batch)
+                    yield [files.line({"table": table.name, "row": row}) for row in rows]
 
 
 def _readable(row: Mapping[Any, Any]) -> dict[str, Any]:

@@ -1,13 +1,30 @@
-"""Splits an iterable into lists, as `itertools.batched` does from Python 3.12."""
+"""Splits an iterable into lists, by count or by bytes."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
+
+BATCH_BYTES = 8_000_000
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     while batch := list(itertools.islice(remaining, size)):
+        yield batch
+
+
+def batched_by_size(items: Iterable[T], size_of: Callable[[T], int], max_items: int) -> Iterator[list[T]]:
+    """Lists of at most `max_items` items and `BATCH_BYTES`. A larger item has a list to itself."""
+    batch: list[T] = []
+    total = 0
+    for item in items:
+        size = size_of(item)
+        if batch and (len(batch) == max_items or total + size > BATCH_BYTES):
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
+        total += size
+    if batch:
         yield batch

@@ -39,16 +39,15 @@ def erase_messages(
     whole = {number for number, sources in doomed.items() if not sources}
     doomed = {**doomed, **dict.fromkeys(_results_quoting(connection, session, whole, format), ())}
     erased, summarised = {}, False
-    for numbers in batched(sorted(doomed), _BATCH):
-        for message in log.load(connection, session, entries.c.number.in_(numbers)):
-            stand_in = without_copies(message.json(), doomed[message.number])
-            if stand_in == message.json():
-                if set(doomed[message.number]) & set(message.details.sources):
-                    continue  # An earlier erasure has taken this copy.
-                stand_in, summarised = _stand_in(message, message.own_format(format)), True
-            erased[message.number] = message.text_id
-            this = entries.update().where(in_session(session), entries.c.number == message.number)
-            connection.execute(this.values(stand_in=write.text(jsontext.dump(stand_in))))
+    for message in log.scan(connection, session, sorted(doomed)):
+        stand_in = without_copies(message.json(), doomed[message.number])
+        if stand_in == message.json():
+            if set(doomed[message.number]) & set(message.details.sources):
+                continue  # An earlier erasure has taken this copy.
+            stand_in, summarised = _stand_in(message, message.own_format(format)), True
+        erased[message.number] = message.text_id
+        this = entries.update().where(in_session(session), entries.c.number == message.number)
+        connection.execute(this.values(stand_in=write.text(jsontext.dump(stand_in))))
     shown = set(_texts_showing(connection, session, erased.keys(), summarised)) if erased else set()
     # A context shares its texts with the messages that it shows, and the other messages stay.
     for column in (entries.c.text_id, entries.c.stand_in):
@@ -78,19 +77,14 @@ def _results_quoting(connection: Connection, session: Session, numbers: set[int]
     """The later results in which the model read or found one of these messages, or such a result in turn."""
     quoting: set[int] = set()
     reads: dict[str, int] = {}  # by call id, the message that it asked for
-    for first in range(min(numbers, default=session.length) + 1, session.length + 1, _BATCH):
-        for message in log.load(connection, session, entries.c.number.between(first, first + _BATCH - 1)):
-            for part in message.parts(format):
-                if (
-                    part.kind is Kind.CALL
-                    and part.name.endswith(READ_TOOL)
-                    and (ref := _REF_ARGUMENT.search(part.text))
-                ):
-                    reads[part.call_id] = int(ref[1])
-                elif part.kind is Kind.RESULT:
-                    hits = map(int, _HIT.findall(part.text)) if "<tercet-hits" in part.text else ()
-                    if any(n in numbers or n in quoting for n in (reads.pop(part.call_id, 0), *hits)):
-                        quoting.add(message.number)
+    for message in log.scan(connection, session, range(min(numbers, default=session.length) + 1, session.length + 1)):
+        for part in message.parts(format):
+            if part.kind is Kind.CALL and part.name.endswith(READ_TOOL) and (ref := _REF_ARGUMENT.search(part.text)):
+                reads[part.call_id] = int(ref[1])
+            elif part.kind is Kind.RESULT:
+                hits = map(int, _HIT.findall(part.text)) if "<tercet-hits" in part.text else ()
+                if any(n in numbers or n in quoting for n in (reads.pop(part.call_id, 0), *hits)):
+                    quoting.add(message.number)
     return quoting
 
 

@@ -6,14 +6,17 @@ can read whole, and each window has a vector.
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from sqlalchemy import ColumnElement, Connection, LargeBinary, bindparam, func, select
 
+from tercet_server.common.priority import give_way
 from tercet_server.knowledge import chunking
+from tercet_server.knowledge.fairness import embed_in_turn
 from tercet_server.knowledge.spaces import SpaceRow
 from tercet_server.knowledge.tables import notes, passages
 from tercet_server.knowledge.terms import passage_terms
@@ -88,7 +91,7 @@ def _changes_query(one_subject: bool, all_subjects: bool) -> Any:
     )
 
 
-def prepare(embedder: Embedder, note_texts: Sequence[str]) -> list[list[NewPassage]]:
+def prepare(embedder: Embedder, note_texts: Sequence[str], tenant: str) -> list[list[NewPassage]]:
     """Each text's passages, with their vectors."""
     cut, windows = [], []
     for text in note_texts:
@@ -98,7 +101,7 @@ def prepare(embedder: Embedder, note_texts: Sequence[str]) -> list[list[NewPassa
         size = embedder.info.window_tokens if len(spans) == 1 else min(embedder.info.window_tokens // 2, _SHORT_WINDOW)
         windows += [[text[a:b] for a, b in chunking.split(text, starts, span, size)] for span in spans]
         cut.append(_passages(text, spans))
-    embedded = iter(_embed(embedder, windows))
+    embedded = iter(_embed(partial(embed_in_turn, embedder, tenant), windows))
     return [[NewPassage(new.start, new.length, new.terms, *next(embedded)) for new in of_note] for of_note in cut]
 
 
@@ -111,7 +114,8 @@ def embed_passages(embedder: Embedder, passage_texts: Sequence[str]) -> list[tup
     """Each passage's number of windows, and their packed vectors."""
     size = embedder.info.window_tokens
     spans = [chunking.split(text, embedder.token_starts(text), (0, len(text)), size) for text in passage_texts]
-    return _embed(embedder, [[text[a:b] for a, b in cuts] for text, cuts in zip(passage_texts, spans, strict=True)])
+    windows = [[text[a:b] for a, b in cuts] for text, cuts in zip(passage_texts, spans, strict=True)]
+    return _embed(embedder.embed_passages, windows)
 
 
 def unpack(packed: Iterable[bytes | None], count: int) -> Vectors:
@@ -122,11 +126,14 @@ def unpack(packed: Iterable[bytes | None], count: int) -> Vectors:
 def _passages(text: str, spans: Sequence[chunking.Span]) -> list[NewPassage]:
     found, start = [], 0
     for first, last in spans:
+        give_way()
         found.append(NewPassage(start, len(text[first:last].encode()), passage_terms(text[first:last])))
         start += found[-1].length
     return found
 
 
-def _embed(embedder: Embedder, windows: Sequence[Sequence[str]]) -> list[tuple[int, bytes]]:
-    vectors = iter(embedder.embed_passages([window for of_passage in windows for window in of_passage]))
+def _embed(
+    embed: Callable[[list[str]], Iterable[Vectors]], windows: Sequence[Sequence[str]]
+) -> list[tuple[int, bytes]]:
+    vectors = iter(embed([window for of_passage in windows for window in of_passage]))
     return [(len(own), np.array(list(itertools.islice(vectors, len(own))), "<f2").tobytes()) for own in windows]

@@ -54,7 +54,9 @@ def _reindex_space(database: Database, embedder: Embedder, space: SpaceRow) -> I
             found, token = catalogue.page(
                 connection, space.tenant, which, Page(_BATCH_NOTES, token or ""), _BATCH_BYTES
             )
-        prepared = dict(zip((n.id for n in found), prepare(embedder, [n.text for n in found]), strict=True))
+        prepared = dict(
+            zip((n.id for n in found), prepare(embedder, [n.text for n in found], space.tenant), strict=True)
+        )
         with database.write() as connection:
             change = SpaceWrite(connection, space.tenant, space.id)
             marking = notes.update().where(*which, notes.c.id.in_(prepared)).values(model=model.fingerprint)

@@ -47,7 +47,7 @@ def write(
             known.check_model(model)
         prepared = _stored_passages(connection, known, drafts, bodies) if known else {}
     fresh = {digest: body.decode() for digest, body in bodies.items() if digest not in prepared}
-    prepared.update(zip(fresh, prepare(embedder, list(fresh.values())), strict=True))
+    prepared.update(zip(fresh, prepare(embedder, list(fresh.values()), caller.tenant), strict=True))
 
     with database.write() as connection:
         change = SpaceWrite(connection, caller.tenant, ensure_space(connection, caller.tenant, space, model).id)

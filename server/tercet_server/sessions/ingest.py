@@ -10,6 +10,7 @@ from tercet.errors import Conflict, InvalidInput, NotFound
 from tercet_server.access.caller import Caller
 from tercet_server.access.idempotency import IdempotencyKey
 from tercet_server.common import checks
+from tercet_server.common.priority import give_way
 from tercet_server.formats.base import MessageFormat, Unwrapped
 from tercet_server.formats.fields import MARK
 from tercet_server.formats.parts import Category, Json
@@ -26,7 +27,9 @@ from tercet_server.sessions.tables import EntryKind, entries
 from tercet_server.storage.database import Database
 
 MAX_MESSAGES = 100_000
+MAX_BLOCKS = 10_000  # in one message
 _AFTER_WRITER = "\n"  # In a session's row, it parts the writer's id from its count of abandoned writes.
+_BLOCK_LISTS = ("content", "tool_calls", "output", "summary")
 _CATEGORIES = (Category.SYSTEM, Category.PLAN, Category.EVIDENCE, Category.HISTORY)
 
 
@@ -103,6 +106,7 @@ def append_messages(database: Database, write: SessionWrite, batch: Batch, forma
     messages: list[StoredMessage] = []
     numbers = []
     for i, element in enumerate([*prompt, *rest]):
+        give_way()
         category = None if i >= len(prompt) else Category.PROMPT_CONTINUED if i else Category.PROMPT
         try:
             messages += _staged(database, write, element, category, format)
@@ -145,6 +149,7 @@ def unwrapped(messages_json: str, format: MessageFormat) -> list[Unwrapped]:
         raise InvalidInput(f"`messages` must be a list of at most {MAX_MESSAGES:,} messages.")
     found = []
     for i, element in enumerate(elements):
+        give_way()
         try:
             found.append(unwrap(element, format))
         except InvalidInput as error:
@@ -158,11 +163,19 @@ def unwrap(element: object, format: MessageFormat) -> Unwrapped:
     found = format.unwrap(element)
     if not all(isinstance(message, dict) for message in found.messages):
         raise InvalidInput("each item of a reply must be an object")
+    if any(_block_count(message) > MAX_BLOCKS for message in found.messages):
+        raise InvalidInput(f"it has more than {MAX_BLOCKS:,} blocks or calls; join its texts, or split the message")
     return found
 
 
 def malformed(position: int, error: InvalidInput) -> InvalidInput:
     return InvalidInput(f"messages[{position}] is not valid: {error}.")
+
+
+def _block_count(holder: Json) -> int:
+    """With the blocks inside its results."""
+    blocks = [block for key in _BLOCK_LISTS if isinstance(listed := holder.get(key), list) for block in listed]
+    return len(blocks) + sum(_block_count(block) for block in blocks if isinstance(block, dict))
 
 
 def _prompt_length(elements: Sequence[Unwrapped], format: MessageFormat, most: int | None) -> int:

@@ -1,5 +1,6 @@
 """Reads a session's messages."""
 
+import contextlib
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -7,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Self
 
-from sqlalchemy import ColumnElement, Connection, Row, and_, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, and_, bindparam, func, select
 
 from tercet import jsontext
 from tercet.errors import NotFound
-from tercet_server.common.batching import batched
+from tercet_server.common.batching import BATCH_BYTES, batched, batched_by_size
 from tercet_server.formats import FORMATS, format_for
 from tercet_server.formats.base import MessageFormat
 from tercet_server.formats.parts import PROMPT_CATEGORIES, Category, Json, Kind, Origin, Part, Ref, Role
@@ -29,14 +30,13 @@ _MESSAGES = (
     .join(texts, and_(texts.c.tenant == entries.c.tenant, texts.c.id == _TEXT_ID))
     .where(entries.c.kind == EntryKind.MESSAGE)
 )
-_BETWEEN = (
-    _MESSAGES.where(entries.c.tenant == bindparam("tenant"), entries.c.session_id == bindparam("session_id"))
-    .where(entries.c.number.between(bindparam("first"), bindparam("last")))
-    .order_by(entries.c.number)
-)
-_LIVE_BETWEEN = _BETWEEN.where(entries.c.live)
+_OF_SESSION = _MESSAGES.where(entries.c.tenant == bindparam("tenant"), entries.c.session_id == bindparam("session_id"))
+_LIVE_BETWEEN = _OF_SESSION.where(
+    entries.c.number.between(bindparam("first"), bindparam("last")), entries.c.live
+).order_by(entries.c.number)
+_NUMBERED = _OF_SESSION.where(entries.c.number.in_(bindparam("numbers", expanding=True)))
+_SIZES = _NUMBERED.with_only_columns(entries.c.number, texts.c.size)
 _SCAN_PAGE = 200
-_PAGE_BYTES = 8_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,25 +147,42 @@ def live_between(connection: Connection, session: Session, first: int, last: int
     return [_from_row(row) for row in connection.execute(_LIVE_BETWEEN, span).all()]
 
 
-def between(connection: Connection, session: Session, first: int, last: int) -> list[StoredMessage]:
-    """Also the messages that a rewind took out."""
-    span = {"tenant": session.tenant, "session_id": session.id, "first": first, "last": last}
-    return [_from_row(row) for row in connection.execute(_BETWEEN, span).all()]
+def in_batches(
+    source: Database | Connection, session: Session, numbers: Iterable[int], max_numbers: int = _SCAN_PAGE
+) -> Iterator[list[StoredMessage]]:
+    """The messages among these entries, rewound ones too, in the order given and in batches of bounded size.
+
+    Given the database, it holds no connection between batches.
+    """
+    if session.erasure:
+        raise NotFound("The session was erased; open a new one.")
+
+    def fetch(query: Select[*tuple[Any, ...]], wanted: list[int]) -> dict[int, Row[*tuple[Any, ...]]]:
+        with source.read() if isinstance(source, Database) else contextlib.nullcontext(source) as connection:
+            rows = connection.execute(query, {"tenant": session.tenant, "session_id": session.id, "numbers": wanted})
+            return {row.number: row for row in rows}
+
+    for wanted in batched(numbers, max_numbers):
+        sizes = {number: row.size or 0 for number, row in fetch(_SIZES, wanted).items()}
+        for batch in batched_by_size(filter(sizes.__contains__, wanted), sizes.__getitem__, max_numbers):
+            rows = fetch(_NUMBERED, batch)
+            yield [_from_row(rows[number]) for number in batch]
+
+
+def scan(
+    source: Database | Connection, session: Session, numbers: Iterable[int], max_numbers: int = _SCAN_PAGE
+) -> Iterator[StoredMessage]:
+    return itertools.chain.from_iterable(in_batches(source, session, numbers, max_numbers))
 
 
 def live_pages(database: Database, session: Session, first: int, last: int) -> Iterator[list[StoredMessage]]:
-    for start in range(first, last + 1, _SCAN_PAGE):
-        with database.read() as connection:
-            page = live_between(connection, session, start, min(start + _SCAN_PAGE - 1, last))
-        yield page
+    for batch in in_batches(database, session, range(first, last + 1)):
+        yield [message for message in batch if message.live]
 
 
 def newest_first(database: Database, session: Session) -> Iterator[StoredMessage]:
-    """Every message that was ever in the log. It holds neither a connection nor the whole log while it runs."""
-    for end in range(session.length, 0, -_SCAN_PAGE):
-        with database.read() as connection:
-            page = load(connection, session, entries.c.number.between(end - _SCAN_PAGE + 1, end))
-        yield from reversed(page)
+    """Every message that was ever in the log."""
+    return scan(database, session, range(session.length, 0, -1))
 
 
 def page(database: Database, session: Session, after: int, page: Page) -> tuple[list[StoredMessage], str]:
@@ -177,7 +194,7 @@ def page(database: Database, session: Session, after: int, page: Page) -> tuple[
         rows, token = page.fetch(connection, sizes, entries.c.number)
         totals = itertools.accumulate(row.size or 0 for row in rows)
         numbers = [
-            row.number for row, total in zip(rows, totals, strict=True) if total <= _PAGE_BYTES or row is rows[0]
+            row.number for row, total in zip(rows, totals, strict=True) if total <= BATCH_BYTES or row is rows[0]
         ]
         messages = load(connection, session, entries.c.number.in_(numbers))
     return messages, token if len(numbers) == len(rows) else token_after(numbers[-1])

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row
+from sqlalchemy import ColumnElement, Connection, Row, func
+
+from tercet_server.common.batching import batched_by_size
 
 
 def equal(*filters: tuple[ColumnElement[Any], str | None]) -> list[ColumnElement[bool]]:
@@ -23,9 +25,13 @@ def unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
 
 
 def walk(connection: Connection, query: Any, key: ColumnElement[int], batch: int) -> Iterator[Row[Any]]:
-    """Every row in the order of `key`, which is unique and selected. No cursor stays open between batches."""
-    query = query.order_by(key).limit(batch)
-    rows = connection.execute(query).all()
-    while rows:
-        yield from rows
-        rows = connection.execute(query.where(key > rows[-1]._mapping[key])).all()
+    """Every row in the order of `key`, which is unique. No cursor stays open between batches.
+
+    The query selects a text's `body`. The lengths are read first, so that a batch is bounded in bytes too.
+    """
+    lengths = query.with_only_columns(key, func.length(query.selected_columns.body)).order_by(key).limit(batch)
+    found = connection.execute(lengths).all()
+    while found:
+        for run in batched_by_size(found, lambda row: row[1] or 0, batch):
+            yield from connection.execute(query.where(key.between(run[0][0], run[-1][0])).order_by(key)).all()
+        found = connection.execute(lengths.where(key > found[-1][0])).all()

@@ -30,7 +30,6 @@ from tercet_server.storage.database import Database, insert_if_new
 logger = logging.getLogger(__name__)
 
 _CACHE_BYTES = 128 * 2**20
-_PAGE = 200  # entries
 _SEGMENT_TERMS = 20_000  # a run of messages with this many terms is stored
 _VECTOR_BATCH = 16
 _LEAST_SPREAD = 0.06  # of similarities, so that one among a few alike does not seem to stand out
@@ -133,21 +132,17 @@ class HistoryIndex:
                 index.extend(KeywordIndex.read(compression.unpack(body)))
                 index.read_upto = index.stored_upto = last
         format = format_for(session.format)
-        for first in range(index.read_upto + 1, session.length + 1, _PAGE):
-            last = min(first + _PAGE - 1, session.length)
-            with self._database.read() as connection:
-                messages = log.between(connection, session, first, last)
-            for message in messages:
-                added = KeywordIndex.of(message.parts(format))
-                index.extend(added)
-                index.unstored.extend(added)
-                index.read_upto = message.number
-                # The runs depend on the log alone, so every replica stores the same ones.
-                if index.unstored.term_count >= _SEGMENT_TERMS:
-                    body = compression.pack(index.unstored.written())
-                    self._store(session, _KEYWORDS, index.stored_upto + 1, message.number, body)
-                    index.unstored, index.stored_upto = KeywordIndex(), message.number
-            index.read_upto = last
+        for message in log.scan(self._database, session, range(index.read_upto + 1, session.length + 1)):
+            added = KeywordIndex.of(message.parts(format))
+            index.extend(added)
+            index.unstored.extend(added)
+            index.read_upto = message.number
+            # The runs depend on the log alone, so every replica stores the same ones.
+            if index.unstored.term_count >= _SEGMENT_TERMS:
+                body = compression.pack(index.unstored.written())
+                self._store(session, _KEYWORDS, index.stored_upto + 1, message.number, body)
+                index.unstored, index.stored_upto = KeywordIndex(), message.number
+        index.read_upto = max(index.read_upto, session.length)
 
     def _update(self, session_id: str) -> None:
         with self._guard:
@@ -175,7 +170,7 @@ class HistoryIndex:
             batch = [index.keywords.passages[place] for place in index.spoken[first : first + _VECTOR_BATCH]]
         if not batch:
             return False
-        messages = log.numbered(self._database, session, {passage.number for passage in batch})
+        messages = log.scan(self._database, session, {passage.number for passage in batch})
         whole = {part.ref: part.text for message in messages for part in message.parts(format_for(session.format))}
         # One at a time, so that a turn's own query never waits long for the model.
         vectors = [embedder.embed_passages([whole.get(p.ref, "")[p.start : p.end] or "."])[0] for p in batch]

@@ -9,8 +9,8 @@ import numpy as np
 
 from tercet.errors import InvalidInput
 from tercet.session_records import SessionHit
-from tercet_server.common.batching import batched
 from tercet_server.common.masking import masked
+from tercet_server.common.priority import give_way
 from tercet_server.formats import format_for
 from tercet_server.formats.parts import Ref
 from tercet_server.knowledge.terms import terms
@@ -55,6 +55,7 @@ def search_history(
     }
     # A query of only function words or marks has no terms to look up.
     for message in _newest_first(database, session, candidates) if words else log.newest_first(database, session):
+        give_way()
         for part in reversed(message.parts(format)):
             if not part.sources and phrase.search(text := f"{part.text}\n{part.name} {part.call_id}".rstrip()):
                 hits[str(part.ref)] = SessionHit(str(part.ref), _around(text, phrase), not message.live)
@@ -79,8 +80,7 @@ def _with_every_word(keywords: KeywordIndex, forms: Sequence[Sequence[str]]) -> 
 
 
 def _newest_first(database: Database, session: Session, numbers: Iterable[int]) -> Iterator[StoredMessage]:
-    for batch in batched(numbers, 10):
-        yield from reversed(log.numbered(database, session, batch))
+    return log.scan(database, session, sorted(numbers, reverse=True), max_numbers=10)
 
 
 def _in_task(items: Mapping[str, str], words: Sequence[str], any_word: re.Pattern[str]) -> list[SessionHit]:

@@ -1,0 +1,95 @@
+"""Heavy but honest use: work is bounded in bytes, and others get their turn."""
+
+import base64
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import talk
+from servers import Server, eventually
+from tercet import InvalidInput
+from tercet_server.common import priority
+from tercet_server.common.batching import BATCH_BYTES, batched_by_size
+from tercet_server.knowledge.fairness import embed_in_turn
+
+
+def test_batches_are_bounded_by_count_and_by_bytes():
+    half = BATCH_BYTES // 2
+    batches = batched_by_size([1, 1, 1, half, half, 1, 3 * half, 1], int, 3)
+    assert list(batches) == [[1, 1, 1], [half, half], [1], [3 * half], [1]]
+
+
+@pytest.mark.parametrize(
+    ("format", "wrap"),
+    [
+        ("openai", talk.user),
+        ("anthropic", lambda blocks: talk.user([{"type": "tool_result", "tool_use_id": "a", "content": blocks}])),
+        ("responses", lambda blocks: {"type": "function_call_output", "call_id": "a", "output": blocks}),
+    ],
+)
+@pytest.mark.setups("embedded")
+def test_a_message_with_too_many_blocks_is_refused(memory, format, wrap):
+    session, block = memory.session("s", format=format), {"type": "text", "text": "a"}
+    session.append([wrap([block] * 9999)])
+    with pytest.raises(InvalidInput, match="more than 10,000 blocks"):
+        session.append([wrap([block] * 10_001)])
+    assert len(session.messages()) == 1
+
+
+def test_reading_a_large_session_holds_only_a_part_of_it(tmp_path, storage_flags):
+    # With this setting, glibc gives each large block back when it is freed, so the peak shows what was held at once.
+    with Server(tmp_path, *storage_flags, "--lazy-model", env={"MALLOC_MMAP_THRESHOLD_": "500000"}) as server:
+        memory = server.operator()
+        session = memory.session("large", subject="ann")
+        for n in range(60):  # 160 MB in all
+            data = base64.b64encode(random.Random(n).randbytes(2_000_000)).decode()
+            session.append([talk.user([{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}])])
+        added = {}
+        for name, read in {
+            "search": lambda: session.search("nowhere"),
+            "search with no words": lambda: session.search("?!"),
+            "verify": lambda: memory.verify(session),
+            "export": lambda: memory.export_tenant(tmp_path / "all.gz"),
+            "export of a subject": lambda: memory.export_subject(tmp_path / "ann.txt", "ann"),
+            "erasing a message": lambda: memory.erase(session=session, message="m1"),
+        }.items():
+            before = server.reset_peak()
+            read()
+            added[name] = server.megabytes("VmHWM") - before
+        assert max(added.values()) < 80, added
+
+
+def test_a_tenant_with_many_calls_has_one_batch_at_the_embedder():
+    class Embedder:
+        def embed_passages(self, texts):
+            arrived.append(texts[0])
+            if texts[0] == "bulk":
+                release.wait()
+            return np.zeros((len(texts), 2))
+
+    arrived, release = [], threading.Event()
+    with ThreadPoolExecutor(8) as pool:
+        loads = [pool.submit(embed_in_turn, Embedder(), "busy", ["bulk"] * 200) for _ in range(8)]
+        try:
+            eventually(lambda: arrived)
+            embed_in_turn(Embedder(), "other", ["other"] * 5)
+            embed_in_turn(Embedder(), "busy", ["short"])
+            assert arrived == ["bulk", "other", "short"]
+        finally:
+            release.set()
+    assert [len(load.result()) for load in loads] == [200] * 8
+
+
+def test_heavy_work_pauses_for_a_turn_and_a_turn_never_does(monkeypatch):
+    monkeypatch.setattr(priority, "_PAUSE_SECONDS", 60)
+    heavy = threading.Thread(target=priority.give_way)
+    with priority.going_first():
+        priority.give_way()
+        heavy.start()
+        heavy.join(0.1)
+        assert heavy.is_alive()
+    heavy.join(30)
+    assert not heavy.is_alive()
