@@ -1,5 +1,6 @@
 """What differs by model or host. The real SDK sends each request to a local server that enforces the rule."""
 
+import functools
 import json
 import os
 import subprocess
@@ -13,7 +14,7 @@ from langchain_core.exceptions import ContextOverflowError
 
 import rules
 import talk
-from provider import Provider, Refusal, Say, creator
+from provider import Provider, Refusal, Say, creator, reply
 
 GO = [talk.system("Be brief."), talk.user("Audit the ledger.")]
 HOUR = {"type": "ephemeral", "ttl": "1h"}
@@ -48,6 +49,20 @@ def test_claude_is_cached_through_chat_completions(memory):
         assert memory.replay(context.id).request_json == context.request_json
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:pydantic")  # about litellm's own types
+def test_claude_is_cached_through_litellm_and_its_messages_stay_strings(memory):
+    def script(request, number):
+        whole = reply("anthropic", fetching(request, number), request, number + 1)
+        return Say(whole=whole | {"content": whole["content"][1:]})  # with no thinking
+
+    with Provider(script) as provider:
+        create = functools.partial(litellm.completion, api_base=provider.url, api_key="unused")
+        contexts = work(memory.session("worker"), create, 3, model="claude-sonnet-4-5", tools=[talk.tool("fetch")])
+    assert all(isinstance(contexts[-1].messages[place]["content"], str) for place in (0, 1, -1))
+    for request in provider.requests:
+        assert all(map(markers, (request["system"], request["messages"][0], request["messages"][-1])))
+
+
 def test_claude_behind_a_gateway_gets_one_system_message_and_the_user_last(memory):
     def script(request, _):
         roles = [message["role"] for message in request["messages"]]
@@ -57,7 +72,7 @@ def test_claude_behind_a_gateway_gets_one_system_message_and_the_user_last(memor
 
     session = memory.session("worker")
     with Provider(script) as provider:
-        session.call(creator("openai", provider), GO, model="claude-opus-5", instructions="Answer in JSON.")
+        session.call(creator("openai", provider), GO, model="anthropic/claude-opus-5", instructions="Answer in JSON.")
         session.call(creator("openai", provider))
     assert "Answer in JSON." in rules.text(provider.requests[0]["messages"][-1])
 

@@ -203,7 +203,7 @@ class Anthropic(MessageFormat):
         }
 
     def closing_marker(self) -> Json | None:
-        return None if self.rules.takes_top_level_marker else self._claude_marker
+        return None if self.rules.takes_top_level_marker else {"marker": self._claude_marker}
 
     def uses_container(self, given: Sequence[Json]) -> bool:
         return any(str(tool.get("type")).startswith("code_execution") for tool in given)

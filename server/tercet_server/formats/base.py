@@ -117,17 +117,17 @@ class MessageFormat(ABC):
         return False
 
     def closing_marker(self) -> Json | None:
-        """The cache marker for the request's last block, where no top-level field can stand for it."""
+        """How `with_marker` is to mark the last message for the cache, where no top-level field can stand for that."""
         return None
 
-    def with_marker(self, message: bytes, marker: Json) -> bytes:
-        """A finished message, with Claude's cache marker on its last block."""
-        value = json.loads(message)
-        if not (
-            blocks := blocks_of(value["content"]) if isinstance(value.get("content"), str) else value.get("content")
-        ):
-            return message
-        return jsontext.dump(value | {"content": [*blocks[:-1], blocks[-1] | {"cache_control": marker}]})
+    def with_marker(self, message: bytes, how: Json) -> bytes:
+        """A finished message, with Claude's cache marker at its end."""
+        value, marker = json.loads(message), {"cache_control": how["marker"]}
+        content = value.get("content")
+        if isinstance(content, str) and how.get("beside_string"):
+            return jsontext.dump(value | marker)
+        blocks = blocks_of(content) if isinstance(content, str) else content
+        return jsontext.dump(value | {"content": [*blocks[:-1], blocks[-1] | marker]}) if blocks else message
 
     def cache_ttl(self, holders: Iterable[Any]) -> str:
         """A lifetime other than the default, if a cache marker on these messages, tools or their blocks has one."""

@@ -123,7 +123,7 @@ class Chat(MessageFormat):
 
     def _message(self, parts: Sequence[Part], breakpoint: bool) -> Json:
         # A gateway moves Claude's later system messages into its system prompt, which would break the cache.
-        role, free = parts[0].role, self._template == "free" and not self.rules.user_speaks_last
+        role, free = parts[0].role, self._template == "free" and self.rules.takes_late_system
         given = without(envelope(parts, *_KNOWN, "name"), *_REPLY_ONLY) or {"role": role}
         message = {key: value for key, value in given.items() if value is not None or key == "content"}
         if role is Role.SYSTEM and not free:
@@ -135,10 +135,12 @@ class Chat(MessageFormat):
             for part in parts
             if part.kind not in (Kind.CALL, Kind.REASONING)
         ]
-        if breakpoint and self._breakpoint and blocks[-1]["type"] == "text":
-            message["content"] = [*blocks[:-1], blocks[-1] | self._breakpoint]
-        elif len(blocks) == 1 and blocks[0]["type"] == "text" and not isinstance(message.get("content"), list):
-            message["content"] = blocks[0]["text"]
+        marker = self._breakpoint if breakpoint else {}
+        is_string = len(blocks) == 1 and blocks[0]["type"] == "text" and not isinstance(message.get("content"), list)
+        if is_string and (not marker or self.rules.takes_message_marker):
+            message |= {"content": blocks[0]["text"], **marker}
+        elif marker and blocks[-1]["type"] == "text":
+            message["content"] = [*blocks[:-1], blocks[-1] | marker]
         elif blocks or message.get("content") not in (None, ""):
             message["content"] = blocks or None
         if calls := [_encoded_call(part, self.rules.max_tool_name) for part in parts if part.kind is Kind.CALL]:
@@ -166,12 +168,13 @@ class Chat(MessageFormat):
     def encode_system(self, text: str, prompt: Sequence[Part]) -> tuple[Slot, list[Any]]:
         given = prompt[0].origin.raw["role"] if prompt and prompt[0].origin else "system"
         role = {"free": given, "alternating": "system", "no_system": "user"}[self._template]
-        content = [{"type": "text", "text": text, **self._breakpoint}] if self._breakpoint else text
-        return Slot.MESSAGES, [{"role": role, "content": content}]
+        if self._breakpoint and not self.rules.takes_message_marker:
+            return Slot.MESSAGES, [{"role": role, "content": [{"type": "text", "text": text, **self._breakpoint}]}]
+        return Slot.MESSAGES, [{"role": role, "content": text, **self._breakpoint}]
 
     def bridge(self, before: Neighbour, after: Neighbour) -> Role | None:
         if self._template == "free":
-            ends_wrong = self.rules.user_speaks_last and (before, after) == (Role.ASSISTANT, Edge.END)
+            ends_wrong = not self.rules.takes_reply_last and (before, after) == (Role.ASSISTANT, Edge.END)
             return Role.USER if ends_wrong else super().bridge(before, after)
         # These templates show a late system text as the user's, and one of them the system prompt too.
         prompt = Role.USER if self._template == "no_system" else Edge.START
@@ -199,7 +202,9 @@ class Chat(MessageFormat):
         return {"model": self.model.name, self.rules.output_key: max_output, "prompt_cache_key": cache}
 
     def closing_marker(self) -> Json | None:
-        return self._breakpoint.get("cache_control")
+        if self.rules.cache_markers != "claude":
+            return None
+        return {"marker": self._claude_marker, "beside_string": self.rules.takes_message_marker}
 
     def call_block(self, id: str, name: str, arguments: str) -> Json:
         return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}

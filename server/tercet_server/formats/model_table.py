@@ -30,7 +30,8 @@ class Rules:
     starting_factor: float = 1.25  # its tokens for each o200k_base token, until reported usage says better
     splits_digits: bool = False  # each digit is a token, where o200k_base has one for up to three
     template: str = "free"  # as in a policy
-    user_speaks_last: bool = False  # in Chat Completions it takes no system message but the first, and no reply last
+    takes_reply_last: bool = True  # in Chat Completions, a request may end on the assistant's message
+    takes_late_system: bool = True  # in Chat Completions, a later system message keeps its place
     call_id: str = ".{1,40}"  # the ids that it takes in Chat Completions
 
     keeps_old_reasoning: bool = True  # in Chat Completions, a rewrite leaves every reply its reasoning
@@ -40,6 +41,7 @@ class Rules:
 
     cache_markers: str = ""  # whose markers it needs in order to cache: "claude" or "gpt"
     takes_top_level_marker: bool = True
+    takes_message_marker: bool = False  # in Chat Completions, beside a `content` that is a string
     takes_cache_key: bool = False
 
     output_key: str = "max_completion_tokens"  # in Chat Completions; OpenAI's reasoning models refuse `max_tokens`
