@@ -229,8 +229,8 @@ def test_structured_output_that_hits_the_limit_is_asked_for_again(memory, needed
             assert session.messages() == GO
 
 
-@pytest.mark.parametrize("compact", [None, "now"])
-def test_code_that_calls_the_callers_tools_resumes_in_its_container(memory, compact):
+@pytest.mark.parametrize("options", [{}, {"compact": "now"}, {"instructions": "Round up."}], ids=str)
+def test_code_that_calls_the_callers_tools_resumes_in_its_container(memory, options):
     code = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "code_execution", "input": {"code": "fetch()"}}
     caller = {"type": "code_execution_20260120", "tool_id": "srvtoolu_1"}
     done = {"type": "code_execution_tool_result", "tool_use_id": "srvtoolu_1", "content": {"stdout": "42"}}
@@ -251,7 +251,8 @@ def test_code_that_calls_the_callers_tools_resumes_in_its_container(memory, comp
         session.call(create, GO, model="claude-opus-5", tools=tools)
         for n in range(3):
             task.set_fact("page", n)
-            session.call(create, talk.results("anthropic", (f"toolu_{n}", "14")), compact=compact)
+            session.call(create, talk.results("anthropic", (f"toolu_{n}", "14")), **options)
         session.call(create, [talk.user("Thanks.")])
     assert all(code in rules.merged(request["messages"])[1][1] for request in provider.requests[1:])
+    assert options.get("instructions", "") in rules.text(provider.requests[3])
     assert "container" not in provider.requests[-1]  # it has expired

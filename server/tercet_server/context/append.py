@@ -22,10 +22,12 @@ def append(old: View, state: State, turn: Turn) -> Outcome | None:
         return None
     late = render.late_system(turn, _changed_sections(old.state, turn))
     rounds = validity.with_unique_items(validity.reasoning_for_append(rounds, turn.format), old.call_ids)
-    may_stay_open = turn.format.resumes_hosted_calls and not late
+    may_stay_open = turn.format.resumes_hosted_calls
     rounds, open_hosted = validity.with_paired_hosted_calls(rounds, old.state.open_hosted, may_stay_open)
     if not set(old.state.open_hosted) <= {*open_hosted, *(part.call_id for part in parts_of(rounds))}:
         return None  # A call that is already shown can no longer stay open.
+    if open_hosted and late:
+        return None  # Nothing may follow an open hosted call, so a rewrite puts these texts before it.
     tail = render.rounds(turn, rounds, old.call_ids)
     if tail and state.loaded_tools != old.state.loaded_tools:  # the provider shows them, so only the count changes
         grown = sum(tools.tokens for tools in render.tools(turn, state.loaded_tools)) - old.by_zone.get(Zone.TOOLS, 0)

@@ -39,8 +39,7 @@ def _laid_out(inputs: CompactionInput, allocation: Allocation, sized: bool) -> V
     turn, shown, folded = inputs.turn, allocation.shown, allocation.task
     gone = [round for round in inputs.rounds if round not in shown]
     kept = validity.with_unique_items([shown[round] for round in inputs.rounds if round in shown], ())
-    may_stay_open = turn.format.resumes_hosted_calls and not inputs.late_system
-    kept, open_hosted = validity.with_paired_hosted_calls(kept, (), may_stay_open)
+    kept, open_hosted = validity.with_paired_hosted_calls(kept, (), turn.format.resumes_hosted_calls)
     body = render.rounds(turn, kept, (), inputs.state.opening)
 
     background, state = [], replace(inputs.state, open_hosted=tuple(open_hosted), limit=turn.budget.limit)
@@ -60,10 +59,11 @@ def _laid_out(inputs: CompactionInput, allocation: Allocation, sized: bool) -> V
     else:
         # The background follows the opening, unless the opening is last: there the model looks for what to answer.
         at = max((i + 1 for i, f in enumerate(body) if f.kind is FragmentKind.OPENING), default=0) % max(1, len(body))
-        body[at:at] = [*background, *recalled] if open_hosted else background  # nothing may follow an open hosted call
+        # Nothing may follow an open hosted call.
+        body[at:at] = [*background, *recalled, *inputs.late_system] if open_hosted else background
         body = body if open_hosted else render.before_request(body, recalled)
 
-    fragments = [*inputs.tools, *inputs.system(folded.constraints), *body, *inputs.late_system]
+    fragments = [*inputs.tools, *inputs.system(folded.constraints), *body, *(() if open_hosted else inputs.late_system)]
     omitted = [*folded.omitted, *allocation.omitted_notes]
     if gone:
         omitted.append(Cut(f"{gone[0].refs[0]}-{gone[-1].refs[-1]}", Stage.COLLAPSE, total(gone, turn.counter, 1000)))
