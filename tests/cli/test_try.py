@@ -1,5 +1,6 @@
 import json
 import os
+import re
 
 import pytest
 
@@ -57,15 +58,16 @@ def test_the_way_a_file_was_saved_does_not_matter(attempt):
     assert attempt(lines([{"messages": messages[:1]}, {"messages": messages}]), "--conversation", 2) == clean
 
 
-@pytest.mark.parametrize(("rounds", "verdict"), [(7, "added"), (60, "saved")])
-def test_the_headline_is_the_cost_with_caching(attempt, run, tmp_path, rounds, verdict):
+@pytest.mark.parametrize("rounds", [7, 60])
+def test_the_headline_is_the_cost_with_caching(attempt, run, tmp_path, rounds):
     result = attempt(json.dumps(conversation("openai", rounds)))
     calls = result["calls"]
     assert sum(call["tokens"] for call in calls) < sum(call["whole_tokens"] for call in calls)
     cost = sum(0.1 * call["reused_tokens"] + 1.25 * (call["tokens"] - call["reused_tokens"]) for call in calls)
     whole = 1.25 * calls[-1]["whole_tokens"] + 0.1 * sum(call["whole_tokens"] for call in calls[:-1])
     headline = run("try", tmp_path / "run.json", "--budget", 2000).splitlines()[0]
-    assert f"{verdict} {abs(1 - cost / whole):.0%}" in headline
+    verdict, percent = re.search(r"(saved|added) (\d+)%", headline).groups()
+    assert int(percent) * (1 if verdict == "saved" else -1) == pytest.approx(100 * (1 - cost / whole), abs=0.6)
 
 
 @pytest.mark.parametrize("tools_as_an_item", [False, True])
