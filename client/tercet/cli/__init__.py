@@ -8,6 +8,7 @@ from tercet.cli import (
     admin,
     audit,
     backup,
+    compare,
     doctor,
     ingest,
     mcp,
@@ -23,7 +24,23 @@ from tercet.cli import (
 from tercet.cli.output import printable
 from tercet.errors import TercetError
 
-_MODULES = (admin, audit, backup, doctor, ingest, mcp, model, notes, openapi, proxy, serve, sessions, tasks, trial)
+_MODULES = (
+    admin,
+    audit,
+    backup,
+    compare,
+    doctor,
+    ingest,
+    mcp,
+    model,
+    notes,
+    openapi,
+    proxy,
+    serve,
+    sessions,
+    tasks,
+    trial,
+)
 
 
 class _Commands(click.Group):

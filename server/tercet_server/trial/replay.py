@@ -5,7 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tercet import jsontext
 from tercet.errors import BudgetTooSmall, InvalidInput
@@ -53,30 +53,43 @@ class Trial:
     last_request_json: str
 
 
+class Replayed(NamedTuple):
+    messages: list[Any]  # those that are new since the call before
+    history: Counter[str]  # the tokens of the whole history, by kind of content
+    call: Call
+    context: ContextRecord
+
+
 def replay(conversation: Conversation, budget: int, progress: Callable[[int, int], None]) -> Trial:
-    turns = list(_turns(conversation))
-    if not turns:
-        raise InvalidInput("The conversation has no model call to replay: nothing in it asks for a reply.")
-    tools_json, sizing = jsontext.dump(conversation.tools).decode(), Sizing(budget)
     calls, spent = list[Call](), Counter[str]()
-    with _scratch_session(conversation.format) as assemble:
-        for messages, history in turns:
-            try:
-                context = assemble(AssembleRequest(Batch(jsontext.dump(messages).decode()), sizing, tools_json))
-            except BudgetTooSmall as error:
-                raise InvalidInput(
-                    f"Model call {len(calls) + 1} needs a --budget of {error.minimum} or more, because the system "
-                    "prompt and the tool schemas are never cut."
-                ) from None
-            made = report(context)
-            calls.append(Call(history.total(), made["tokens"], made["reused_tokens"], made["rewrite"]))
-            spent += history
-            progress(len(calls), len(turns))
-    count, request = len(conversation.messages), context.request().decode()
+    for replayed in replay_calls(conversation, budget, progress):
+        calls.append(replayed.call)
+        spent += replayed.history
+    count, request = len(conversation.messages), replayed.context.request().decode()
     whole = [call.whole_tokens for call in calls]
     whole_cost = round(input_cost(sum(whole), cached=sum(whole[:-1])))
     cost = round(sum(input_cost(call.tokens, call.reused_tokens) for call in calls))
     return Trial(conversation.format, count, budget, dict(spent.most_common()), calls, whole_cost, cost, request)
+
+
+def replay_calls(conversation: Conversation, budget: int, progress: Callable[[int, int], None]) -> Iterator[Replayed]:
+    turns = list(_turns(conversation))
+    if not turns:
+        raise InvalidInput("The conversation has no model call to replay: nothing in it asks for a reply.")
+    tools_json, sizing = jsontext.dump(conversation.tools).decode(), Sizing(budget)
+    with _scratch_session(conversation.format) as assemble:
+        for number, (messages, history) in enumerate(turns, 1):
+            try:
+                context = assemble(AssembleRequest(Batch(jsontext.dump(messages).decode()), sizing, tools_json))
+            except BudgetTooSmall as error:
+                raise InvalidInput(
+                    f"Model call {number} needs a --budget of {error.minimum} or more, because the system "
+                    "prompt and the tool schemas are never cut."
+                ) from None
+            made = report(context)
+            call = Call(history.total(), made["tokens"], made["reused_tokens"], made["rewrite"])
+            yield Replayed(messages, history, call, context)
+            progress(number, len(turns))
 
 
 def _turns(conversation: Conversation) -> Iterator[tuple[list[Any], Counter[str]]]:
