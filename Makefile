@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint stubs benchmarks
+.PHONY: install demo test lint docs stubs benchmarks
 
 install: .venv/installed
 
@@ -23,6 +23,10 @@ lint: install
 	$(BIN)/lint-imports
 	fresh=$$(mktemp -d) && PYTHON=$(PYTHON) scripts/stubs.sh $$fresh \
 		&& diff -r -x __init__.py -x __pycache__ $$fresh/tercet/v1 client/tercet/v1 && rm -r $$fresh
+
+# A fresh build, since Sphinx does not check the links of a page that has not changed.
+docs: install
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/site
 
 stubs:
 	PYTHON=$(PYTHON) scripts/stubs.sh

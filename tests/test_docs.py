@@ -7,10 +7,10 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = [page for page in [*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")] if EXAMPLE.search(page.read_text())]
+PAGES = [page for page in [*ROOT.glob("README*.md"), *ROOT.glob("docs/**/*.md")] if EXAMPLE.search(page.read_text())]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_the_examples_run(page, server, token, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TERCET_ADDRESS", server.address)

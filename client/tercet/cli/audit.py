@@ -1,5 +1,6 @@
 """`tercet audit`: its lists. The commands that answer one question are in `audit_answers.py`."""
 
+import copy
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -24,8 +25,15 @@ def audit() -> None:
     """Find out what agents were told, and who changed what."""
 
 
-audit.add_command(find_tasks, "tasks")
-audit.add_command(find_sessions, "sessions")
+def _renamed(command: click.Command, name: str) -> click.Command:
+    """The manual's reference lists a command under its own name, so another name needs a copy."""
+    renamed = copy.copy(command)
+    renamed.name = name
+    return renamed
+
+
+audit.add_command(_renamed(find_tasks, "tasks"))
+audit.add_command(_renamed(find_sessions, "sessions"))
 
 
 @audit.command()
