@@ -127,6 +127,7 @@ def value_quotes(rows: Sequence[Row], call: Call, number: int) -> list[Line]:
     return [
         Line(LineKind.VALUE, number, call.id, place, value, round(usual / names[value.partition(": ")[0]] ** 0.3, 3))
         for value, place in values.items()
+        if not value.partition(": ")[2].isalpha()  # A plain word, such as `active` or `false`, can be guessed.
     ]
 
 

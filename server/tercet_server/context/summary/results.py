@@ -34,6 +34,7 @@ _NAMING_KEY = re.compile(
 )
 _FIELD = re.compile(r"""["']?\b([A-Za-z_][\w-]{1,40})["']? ?[:=] ?(?:"([^"\\\n]{3,80})"|'([^'\\\n]{3,80})')""")
 _PLAIN_FIELD = re.compile(r"(?:^|(?<=[,{] )|(?<={))([A-Za-z_][\w -]{1,40}): ([^\s,{}\[\]]{4,80})(?=, |}|$)")
+_HAS_ADDRESS = re.compile(r"[/\\]|\.[a-z]")
 _ADDRESS = re.compile(
     r"""(?<![^\s"'(=\[,`])(?:[\w.+-]+@[\w-]+(?:\.[\w-]+)+|https?://[^\s"'<>)\]\\]+|[\w.~:@-]*(?:[/\\][\w.@+-]+)+/?"""
     r"""|[\w-]+(?:\.[\w-]+)*\.[a-z]{2,5})(?![^\s"'),:;\]`]|://)"""
@@ -91,7 +92,8 @@ def lines_of(text: str) -> list[str]:
 
 def values_in(line: str) -> list[str]:
     """What can stand without its line: a field with its name, a path, a URL or a mail address."""
-    fields = [f"{name}: {double or single}" for name, double, single in _FIELD.findall(line)] if ":" in line else []
+    has_quotes = ":" in line and ('"' in line or "'" in line)
+    fields = [f"{name}: {double or single}" for name, double, single in _FIELD.findall(line)] if has_quotes else []
     fields += [f"{name}: {value}" for name, value in _PLAIN_FIELD.findall(line)] if ": " in line else []
     if (
         not fields
@@ -102,7 +104,11 @@ def values_in(line: str) -> list[str]:
     ):
         return [line]  # such as an entry of a listing
     labelled = " ".join(fields)
-    addresses = (address.rstrip(".") for address in _ADDRESS.findall(line) if len(address) <= 200)
+    addresses = (
+        address.rstrip(".")
+        for address in (_ADDRESS.findall(line) if _HAS_ADDRESS.search(line) else ())
+        if len(address) <= 200
+    )
     is_code = not _CODE_MARKS.isdisjoint(line)  # there `self.body` looks like a file's name
     return fields + [a for a in addresses if a not in labelled and ("/" in a or "@" in a or not is_code)]
 

@@ -4,13 +4,17 @@ A line is worth its terms. A term is worth more if a model could not guess it, i
 agent went on to use it.
 """
 
+import itertools
+import math
 import string
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tercet_server.context.summary.calls import CallKind
 from tercet_server.context.summary.quotes import is_stray_code
-from tercet_server.context.summary.state import Call, Line, LineKind, Status, SummaryState
+from tercet_server.context.summary.state import Call, Line, LineKind, Status, SummaryState, Use
 from tercet_server.context.summary.text import is_literal, terms
 
 _LINES = {
@@ -41,8 +45,8 @@ class Scored:
 
 def scored(state: SummaryState) -> list[Scored]:
     """The state's lines in order, and then its calls."""
-    found = [terms(line.text) for line in state.lines]
-    scorer = _Scorer(state, Counter(term for of_line in found for term in of_line))
+    found = [sorted(terms(_without_name(line))) for line in state.lines]
+    scorer = _Scorer(state, Counter(itertools.chain.from_iterable(found)))
     items = [scorer.line(line, of_line) for line, of_line in zip(state.lines, found, strict=True)]
     later = Counter[tuple[str, Status]]()
     for call in reversed(state.calls):
@@ -57,21 +61,35 @@ def estimated_tokens(text: str) -> float:
     return len(data) / 4.5 + 0.45 * len(data.translate(None, _LETTERS))
 
 
+class _Term(NamedTuple):
+    """What is known of a term, whichever line it stands in."""
+
+    literal: bool
+    surprise: float
+    rarity: float
+    use: Use | None
+    in_use: float
+
+
 class _Scorer:
     def __init__(self, state: SummaryState, frequency: Counter[str]) -> None:
-        self._upto, self._uses, self._frequency = state.upto, state.uses, frequency
+        self._upto, self._uses = state.upto, state.uses
         # Early findings stay true as work goes on. Old talk fades, since a question brings it back when needed.
         self._lasting = 0.7 if state.call_count else 0.1
+        self._terms = {term: self._about(term, count) for term, count in frequency.items()}
 
-    def line(self, line: Line, found: frozenset[str]) -> Scored:
+    def line(self, line: Line, found: Sequence[str]) -> Scored:
         if line.kind is LineKind.VALUE:
-            return self._value(line)
+            return self._value(line, found)
         scale = _LINES[line.kind] * self._recency(line.number)
-        worth = {term: self._term(term, line, scale, _surprise(term)) for term in sorted(found)}
-        # The line in which the agent found a literal still says something where the agent's own words show it.
-        learnt = (t for t in found if line.kind is LineKind.RESULT and is_literal(t) and self._was_learnt(t, line))
-        worth.update((f"source of {term}", worth[term] / 2) for term in sorted(learnt))
-        base = scale * line.weight**2 * (min(1, len(found) / 5) if line.kind is LineKind.SENTENCE else 0.3)
+        worth, own = {}, scale * line.weight
+        for word in found:
+            term = self._terms[word]
+            worth[word] = (own * term.surprise + (self._for_use(term, line, scale) if term.use else 0)) * term.rarity
+            # The line in which the agent found a literal still says something where the agent's own words show it.
+            if term.use and term.literal and line.kind is LineKind.RESULT and term.use.first > line.number:
+                worth[f"source of {word}"] = worth[word] / 2
+        base = own * line.weight * (min(1, len(found) / 5) if line.kind is LineKind.SENTENCE else 0.3)
         tokens = estimated_tokens(line.text) + (11 if line.heading >= 0 else 6)
         return Scored(line, base, worth, 2 * tokens if is_stray_code(line) else tokens)
 
@@ -85,27 +103,32 @@ class _Scorer:
         worth = {term: 0.4 * scale * _surprise(term) + self._in_use(term) for term in found}
         return Scored(call, scale / alike**0.3, worth, estimated_tokens(call.line()) + 3)
 
-    def _value(self, line: Line) -> Scored:
+    def _value(self, line: Line, found: Sequence[str]) -> Scored:
         """A bare value is worth showing only if it is an id or a file's name, or if the agent has used it."""
-        scale = _LINES[line.kind] * (0.15 + self._faded(line.number, _VALUE_HALF_LIFE))
-        literals = sorted(filter(is_literal, terms(line.text.partition(": ")[2] or line.text)))
-        worth = {term: self._term(term, line, scale, _surprise(term) == 1) for term in literals}
+        scale, worth = _LINES[line.kind] * (0.15 + self._faded(line.number, _VALUE_HALF_LIFE)), {}
+        for word in found:
+            if (term := self._terms[word]).literal:
+                own = scale * line.weight if term.surprise == 1 else 0
+                worth[word] = (own + self._for_use(term, line, scale)) * term.rarity
         return Scored(line, 0, worth, estimated_tokens(line.text) + 3)
 
-    def _term(self, term: str, line: Line, scale: float, surprise: float) -> float:
-        worth, literal = scale * line.weight * surprise, is_literal(term)
-        if use := self._uses.get(term):
-            if line.kind in _FROM_A_RESULT:
-                learnt_here = 1 if use.first > line.number else 0.4 if use.last > line.number else 0
-                asked_about = use.asked and line.kind is LineKind.RESULT
-                worth += scale * line.weight**0.5 * (learnt_here * (1.5 if literal else 0.25) + asked_about)
+    def _for_use(self, term: _Term, line: Line, scale: float) -> float:
+        """What the term adds to this line because the agent or the user wrote it too."""
+        if (use := term.use) is None:
+            return 0
+        if line.kind not in _FROM_A_RESULT:
             # A line that the agent wrote is itself one use of its terms, which alone says little.
-            is_reused = use.times > 1 or line.kind in _FROM_A_RESULT
-            worth += self._in_use(term) * (1 if is_reused else 0.3 if line.kind is LineKind.ARGUMENT else 0.05)
-        return float(worth / self._frequency.get(term, 1) ** (0.15 if literal else 0.5))
+            return term.in_use * (1 if use.times > 1 else 0.3 if line.kind is LineKind.ARGUMENT else 0.05)
+        learnt_here = 1 if use.first > line.number else 0.4 if use.last > line.number else 0
+        asked_about = use.asked and line.kind is LineKind.RESULT
+        bearing = learnt_here * (1.5 if term.literal else 0.25) + asked_about
+        return term.in_use + scale * math.sqrt(line.weight) * bearing
 
-    def _was_learnt(self, term: str, line: Line) -> bool:
-        return term in self._uses and self._uses[term].first > line.number
+    def _about(self, term: str, count: int) -> _Term:
+        literal, use = is_literal(term), self._uses.get(term)
+        return _Term(
+            literal, _surprise(term), count ** -(0.15 if literal else 0.5), use, self._in_use(term) if use else 0
+        )
 
     def _in_use(self, term: str) -> float:
         use = self._uses.get(term)
@@ -118,6 +141,11 @@ class _Scorer:
 
     def _faded(self, number: int, half_life: int) -> float:
         return float(0.5 ** ((self._upto - number) / half_life))
+
+
+def _without_name(line: Line) -> str:
+    """A field's name repeats in every record, so only its value counts."""
+    return (line.text.partition(": ")[2] or line.text) if line.kind is LineKind.VALUE else line.text
 
 
 def _surprise(term: str) -> float:

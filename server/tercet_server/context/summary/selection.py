@@ -117,7 +117,9 @@ class Selector:
             shared = Counter(other for term in own for other in self._sentences_with[term][-_NEWEST_SENTENCES:])
             later = (other for other in shared if other.number > item.number)
             same = [x for x in later if shared[x] >= _SAME_MATTER * max(len(own), len(self._terms[x]))]
-            lines += sorted(same, key=lambda other: (other.number, other.place))[-1:]
+            same.sort(key=lambda other: (other.number, other.place), reverse=True)
+            # The newest may share the words by chance, so the most alike comes too.
+            lines += dict.fromkeys([*same[:1], *sorted(same, key=lambda x: -shared[x] / len(self._terms[x]))[:1]])
         return lines
 
     def _topic(self, item: Call | Line) -> object:

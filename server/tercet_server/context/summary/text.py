@@ -16,6 +16,7 @@ _DIGITS = re.compile(r"\d+")
 _RULERS = re.compile(r"([^\w\s])\1{5,}")
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # Thai, Lao, Japanese and Chinese have no spaces between words
 _WORD = re.compile(rf"[^\W{_UNSPACED}]+(?:[.@-][^\W{_UNSPACED}]+)*")
+_ASCII_WORD = re.compile(r"\w++(?:[.@-]\w++)*+", re.ASCII)  # the same, but several times quicker
 _UNSPACED_PAIR = re.compile(rf"(?=([{_UNSPACED}]{{2}}))")
 _STEM_LETTERS = 5
 
@@ -41,7 +42,7 @@ def prose_and_code(text: str) -> Iterator[tuple[str, bool]]:
 
 def tidy(line: str) -> str:
     """The line without what only lays it out: indentation, colours and long rulers."""
-    return " ".join(_RULERS.sub(r"\1\1\1", _TERMINAL_CODES.sub("", line)).split())
+    return " ".join(_RULERS.sub(r"\1\1\1", _TERMINAL_CODES.sub("", line) if "\x1b" in line else line).split())
 
 
 def start_of(line: str, characters: int) -> str:
@@ -58,8 +59,8 @@ def terms(text: str) -> frozenset[str]:
     """Literals as they are written, and of other words the first letters, which stand for all forms of the word."""
     found = {
         word[:_STEM_LETTERS].lower() if word.isalpha() and (word[1:].islower() or word.isupper()) else word
-        for word in _WORD.findall(text)
-        if 3 < len(word) <= 80 and (len(word) > 4 or word.isalpha() or word.isdigit())
+        for word in (_ASCII_WORD if text.isascii() else _WORD).findall(text)
+        if 4 < len(word) <= 80 or (len(word) == 4 and (word.isalpha() or word.isdigit()))
     }
     return frozenset(found if text.isascii() else found.union(_UNSPACED_PAIR.findall(text)))
 
