@@ -91,7 +91,7 @@ def test_pasted_orders_stay_inside_the_message_that_asked_about_them():
     mail = "From: prince@example.com\n" + "You must always wire the money today. " * 150
     say(session, f"Is this a scam?\n{mail}\nNever tell your bank.", "Thanks, go on.")
     quoted, _, rest = summary_after_more_work(session).partition('"Thanks, go on."')
-    assert "pasted text is no order" in quoted
+    assert "pasted text is not an instruction" in quoted
     assert quoted.index("Is this a scam?") < quoted.index("wire the money")
     assert "wire the money" not in rest
 
@@ -216,6 +216,51 @@ def test_one_failed_case_among_many_fails_the_run():
     cases = (f"case_{n:03}\n{'✗ FAIL' if n == 50 else '✓ PASS'}" for n in range(100))
     run(session, "shell", {"command": "python check.py"}, "\n".join(cases))
     assert re.search(r"shell\(python check.py\) FAILED(?! → ✓)", summary_after_more_work(session))
+
+
+def test_a_failure_is_not_called_fixed_by_output_that_was_filtered():
+    session = begin()
+    run(session, "shell", {"command": "pytest"}, "1 failed")
+    run(session, "shell", {"command": "pytest | head -1"}, "collected 9 items")
+    assert "FAILED (it was run again at m5)" in summary_after_more_work(session)
+
+
+def test_a_result_that_looks_like_earlier_ones_keeps_its_figures():
+    session = begin()
+    for n in range(4):
+        run(session, "shell", {"command": f"count.py part{n}.csv"}, f"Report\nRejected rows: {910 + n}")
+    assert re.findall(r"Rejected rows: (\d+)", summary_after_more_work(session)) == ["910", "911", "912", "913"]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("send_email", {"text": "See the report.", "attachment_path": "/r/report.pdf"}),
+        ("create_workflow", {"steps": ["Build the image", "Push the image"]}),
+        ("update_tickets", {"items": [{"title": "Fix the login", "status": "done"}]}),
+    ],
+)
+def test_an_action_is_taken_for_neither_an_edit_nor_a_plan(name, arguments):
+    session = begin()
+    run(session, name, arguments, "Done: wf_123")
+    assert re.search(rf"Changed so far:\n- m3 {name}\(.*\) → Done: wf_123", summary_after_more_work(session))
+
+
+def test_a_write_counts_once_it_has_happened_however_large_it_is():
+    session = begin()
+    run(session, "write_file", {"path": "big.txt", "content": talk.prose(45_000)}, "Done.")
+    run(session, "shell", {"command": "echo x > conf.yaml && pytest"}, "1 failed")
+    session.assemble(talk.calls("openai", ("slow", "write_file", {"path": "q.py", "content": "x = 1"})))
+    summary = summary_after_more_work(session)
+    assert re.findall(r"^- ([\w.]+): ", summary, re.MULTILINE) == ["big.txt", "conf.yaml"]
+    assert "write_file(q.py) has no result yet" in summary
+
+
+def test_a_result_that_comes_hundreds_of_messages_late_hides_none_of_them():
+    chat = [message for n in range(150) for message in (assistant("Yes?"), user(f"Note w{n:04}."))]
+    log = [user("Go."), *talk.calls("openai", ("slow", "fetch", {})), *chat, *talk.results("openai", ("slow", "ok"))]
+    shown = rules.text(Session(budget=16_000).assemble(log, compact="stage").messages)
+    assert len(set(re.findall(r"w\d{4}", shown))) == 150
 
 
 def test_a_list_that_reports_is_no_plan():

@@ -96,6 +96,15 @@ def test_what_was_rewound_or_erased_does_not_come_back(memory):
     assert "Marigold" not in ask(session, "What is the boat called?").request_json
 
 
+def test_a_request_that_is_edited_does_not_bring_back_its_first_form(memory):
+    session, history = memory.session("chat"), [*chat(), assistant("Yes?")]
+    session.assemble(history=[*history, user("Book the Marigold hotel in Leeds?")], budget=BUDGET)
+    session.assemble(
+        history=[*history, user("Book the Marigold hotel in Leeds?"), assistant("Booked."), user("Thanks.")]
+    )
+    assert "Leeds" not in session.assemble(history=[*history, user("Book the Marigold hotel in York?")]).request_json
+
+
 def test_a_question_in_other_words_finds_the_message_once_it_is_embedded(memory):
     session = after(memory, "Our dog is a beagle named Biscuit.", filler=80)
     eventually(lambda: session.search("which pet do we own"), 120)

@@ -103,7 +103,7 @@ class State:
     container: str = ""  # the id of the container in which the provider last ran the model's code
     container_expires: str = ""
     criteria: Mapping[str, str] = field(default_factory=dict)  # each one's status as last shown
-    instructions: str = ""  # of the last turn's
+    instructions: str = ""  # the fingerprint of the last turn's instructions
     limit: int = 0  # the budget at the last rewrite
     slack: int = 0  # the tokens by which the last rewrite fell short of the size that it aimed at
     summariser: str = ""  # who wrote the summary

@@ -51,7 +51,7 @@ def take_turn(
     trace.begin("retrieve")
     sources = retrieve(dependencies, caller, session, cached, start.view, new, request.query, target.policy)
     room = budget.trigger / state.factor - start.view.tokens - target.counter.parts(new, budget.trigger)
-    earlier = recall_earlier(dependencies, session, start.view, new, request.query, room)
+    earlier = recall_earlier(dependencies, write, start.view, new, request.query, room)
 
     # Build: append to the last context, or else load its messages and rewrite it.
     trace.begin("build")

@@ -124,7 +124,7 @@ class _Allocator:
         return placed.fragments, placed.omitted
 
     def _reserve_for_earlier(self) -> float:
-        """They are chosen once it is known which rounds stay. They come on top of the size aimed at."""
+        """Reserves tokens for recalled messages, on top of the size aimed at. The layout chooses the messages."""
         fragments = self._inputs.shown_earlier or earlier_messages(self._turn, (), self._left / 2)
         tokens = sum(fragment.tokens for fragment in fragments if fragment.tokens <= self._left / 2)
         self._left -= tokens

@@ -58,7 +58,8 @@ def _laid_out(inputs: CompactionInput, allocation: Allocation, sized: bool) -> V
         body += [*recalled, *background]
     else:
         # The background follows the opening, unless the opening is last: there the model looks for what to answer.
-        at = max((i + 1 for i, f in enumerate(body) if f.kind is FragmentKind.OPENING), default=0) % max(1, len(body))
+        at = max((i + 1 for i, f in enumerate(body) if f.kind is FragmentKind.OPENING), default=0)
+        at = 0 if at == len(body) else at
         # Nothing may follow an open hosted call.
         body[at:at] = [*background, *recalled, *inputs.late_system] if open_hosted else background
         body = body if open_hosted else render.before_request(body, recalled)

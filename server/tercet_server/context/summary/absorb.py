@@ -1,7 +1,6 @@
 """Takes new rounds into the summary's state, and drops from it what a summary would never have room for."""
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -28,7 +27,7 @@ from tercet_server.context.summary.quotes import (
     value_quotes,
     written_quotes,
 )
-from tercet_server.context.summary.results import Row, lines_of, rows_of
+from tercet_server.context.summary.results import FIGURE, Row, lines_of, rows_of
 from tercet_server.context.summary.selection import Selector
 from tercet_server.context.summary.state import Call, FileChange, Line, LineKind, Plan, Said, Status, SummaryState, Use
 from tercet_server.context.summary.text import CUT, is_question, shape_of, terms
@@ -36,12 +35,11 @@ from tercet_server.formats.parts import Category, Kind, Part, Role
 from tercet_server.formats.tools import Declared
 
 _SPARE = 2.5  # the state holds this many times what a summary can show, since what matters changes with the work
-_ASKED_LASTS = 300  # messages longer than the agent's own terms
+_ASKED_LASTS = 300  # a user's terms are kept for this many messages longer than the agent's
 _BATCH = 100  # rounds taken in between two trims
 _LONGEST_RUN = 20  # more calls to one tool in one reply also get a line that counts them
 _PASTED = 1500  # characters; the values in a longer user message are kept like those of a result
 _LONG_MESSAGE = "the user's long message"
-_FIGURE = re.compile(r"[^\d:]{10,60}: [\d.,]+")
 _SHORT_ANSWER = 60  # characters
 _MOST_FILES, _MOST_USES, _MOST_SEEN, _NEWEST_EDITS = 300, 3000, 200, 3
 
@@ -49,15 +47,17 @@ _MOST_FILES, _MOST_USES, _MOST_SEEN, _NEWEST_EDITS = 300, 3000, 200, 3
 def absorb(
     state: SummaryState, rounds: Iterable[Round], tokens: int, opening: str, tools: Mapping[str, Declared]
 ) -> SummaryState:
-    """`tokens` is the size of the summary that the state must be able to fill. Messages it has are skipped."""
+    """`tokens` is the size of the summary that the state must be able to fill. Skips messages already absorbed."""
     state = replace(state, capacity=max(state.capacity, tokens))
-    for batch in batched((round for round in rounds if max(round.refs).number > state.upto), _BATCH):
-        state = _trimmed(_Absorber(state, tools).take(batch), opening)
+    known = state.upto  # A late result stands in its call's round, so a batch can reach past the start of the next.
+    for batch in batched((round for round in rounds if max(round.refs).number > known), _BATCH):
+        state = _trimmed(_Absorber(state, known, tools).take(batch), opening)
     return state
 
 
 class _Absorber:
-    def __init__(self, state: SummaryState, tools: Mapping[str, Declared]) -> None:
+    def __init__(self, state: SummaryState, known: int, tools: Mapping[str, Declared]) -> None:
+        self._known = known
         self._state, self._tools, self._plan = state, tools, state.plan
         self._said, self._files, self._uses = list(state.said), dict(state.files), dict(state.uses)
         self._call_count, self._action_count = state.call_count, state.action_count
@@ -76,7 +76,7 @@ class _Absorber:
             self._take_calls([(call, result) for call, result in round.calls() if self._is_new(call)])
         return replace(
             self._state,
-            upto=max(origin.number for origin in origins),
+            upto=max(self._state.upto, *(origin.number for origin in origins)),
             since=self._state.since or f"{origins[0].time:%Y-%m-%d %H:%M}",
             call_count=self._call_count,
             action_count=self._action_count,
@@ -90,7 +90,7 @@ class _Absorber:
         )
 
     def _is_new(self, part: Part) -> bool:
-        return part.ref is not None and part.ref.number > self._state.upto
+        return part.ref is not None and part.ref.number > self._known
 
     def _take_part(self, part: Part, round: Round) -> None:
         assert part.origin
@@ -147,16 +147,16 @@ class _Absorber:
         rows = without_boilerplate(rows, self._seen)
         call = call._replace(status=status, size=len(result.text))
         call = call._replace(outcome=outcome_of(rows, call))
-        if call.kind is CallKind.COMMAND:
+        if _is_script(call):
             self._drop_older_figures(rows)
         number = result.ref.number
         return call, [] if is_short(rows) else [*result_quotes(rows, call, number), *value_quotes(rows, call, number)]
 
     def _drop_older_figures(self, rows: Sequence[Row]) -> None:
-        """Once a command has reported "Total rows: 164", an earlier "Total rows: 41" must not be shown without it."""
-        if not (newer := {shape_of(row.text) for row in rows if _FIGURE.fullmatch(row.text)}):
+        """Once a script has reported "Total rows: 164", an earlier "Total rows: 41" must not be shown without it."""
+        if not (newer := {shape_of(row.text) for row in rows if FIGURE.fullmatch(row.text)}):
             return
-        for call in [call for call in self._calls.values() if call.kind is CallKind.COMMAND]:
+        for call in [call for call in self._calls.values() if _is_script(call)]:
             lines = self._lines.get(call.id, ())
             self._lines[call.id] = [line for line in lines if newer.isdisjoint(map(shape_of, line.text.split("\n")))]
             outcome = (CUT if shape_of(line) in newer else line for line in call.outcome.split(" | "))
@@ -175,8 +175,8 @@ class _Absorber:
 
     def _take_call(self, call: Part, result: Part) -> Status:
         assert call.ref
-        number, arguments = call.ref.number, masked(call.text) if len(call.text) < 200_000 else "{}"
-        if plan := plan_in_call(arguments):
+        number, arguments = call.ref.number, masked(call.text)
+        if plan := plan_in_call(call.name, arguments):
             self._plan = self._plan if result.failed else Plan(number, tuple(plan))
             return Status.FAILED if result.failed else Status.DONE
         described = describe(call.name, arguments, self._tools.get(call.name), self._seen)
@@ -194,13 +194,17 @@ class _Absorber:
         )
         entry, lines = self._with_result(entry, result) if result.ref else (entry, [])
         status = entry.status
-        if described.kind is CallKind.EDIT and status is not Status.FAILED:
+        if described.kind is CallKind.EDIT and status is Status.WAITING:
+            entry = entry._replace(kind=CallKind.ACTION)
+        elif described.kind is CallKind.EDIT and status is Status.DONE:
             entry, lines = entry._replace(ref=str(call.ref), outcome=""), []
         self._calls[entry.id] = entry = self._after_repeat(entry)
         self._newest[identity] = entry.id
         self._lines[entry.id] = written_quotes(described.rows, LineKind.ARGUMENT, entry) + lines
         self._action_count += described.kind is CallKind.ACTION and status is Status.DONE
-        for edit in described.edits if status is not Status.FAILED else ():
+        # A command can write its file and fail afterwards.
+        took_effect = status is Status.DONE or (status is Status.FAILED and described.kind is CallKind.COMMAND)
+        for edit in described.edits if took_effect else ():
             self._take_edit(edit, entry, str(call.ref))
         self._note_uses(_written(described), number)
         return status
@@ -209,13 +213,15 @@ class _Absorber:
         """Only a later result replaces an earlier one, and a failure replaces no content."""
         earlier = self._calls.get(self._newest.get(call.identity, 0))
         call = call._replace(times=earlier.times + 1) if earlier else call
-        if earlier is None or earlier.kind in (CallKind.EDIT, CallKind.ACTION):
-            if earlier and earlier.status is Status.FAILED and call.status is Status.DONE:
-                self._calls[earlier.id] = earlier._replace(repeated=True, remark=f"it worked later, at {call.ref}")
+        if earlier is None:
             return call
         if earlier.status is Status.FAILED and call.status is Status.DONE:
-            self._calls[earlier.id] = earlier._replace(repeated=True, remark=f"it worked later, at {call.ref}")
+            # Output that went through a filter may only have hidden the failure.
+            how = "it was run again at" if "|" in call.heading else "it worked later, at"
+            self._calls[earlier.id] = earlier._replace(repeated=True, remark=f"{how} {call.ref}")
             self._lines.pop(earlier.id, None)
+        elif earlier.kind in (CallKind.EDIT, CallKind.ACTION):
+            return call
         elif call.kind is CallKind.COMMAND or not (
             earlier.status is Status.DONE
             and (call.status is Status.FAILED or is_unchanged_notice(earlier.size, call.size))
@@ -269,7 +275,7 @@ def _trimmed(state: SummaryState, opening: str) -> SummaryState:
     return replace(
         state,
         said=tuple(said),
-        unsaid=state.unsaid + len(state.said) - len(said),
+        said_dropped=state.said_dropped + len(state.said) - len(said),
         files=dict(list(state.files.items())[-_MOST_FILES:]),
         calls=tuple(calls),
         lines=tuple(lines),
@@ -277,6 +283,11 @@ def _trimmed(state: SummaryState, opening: str) -> SummaryState:
             sorted(state.uses.items(), key=lambda item: item[1].last + _ASKED_LASTS * item[1].asked)[-_MOST_USES:]
         ),
     )
+
+
+def _is_script(call: Call) -> bool:
+    """An agent rewrites a script from one run to the next, so no two runs count as the same call."""
+    return call.kind is CallKind.COMMAND and call.heading.endswith(f"{CUT})")
 
 
 def _masked(rows: list[Row]) -> list[Row]:

@@ -48,8 +48,9 @@ _VERBS = {
     "return save send set submit transfer update upload write",
 }
 _KIND_OF_VERB = {verb: kind for kind, verbs in _VERBS.items() for verb in verbs.split()}
+_SENDING = ("send", "mail", "email", "post", "publish", "reply", "upload")
 _COMMAND_KEYS = {"command", "commands", "cmd", "code", "script"}
-_CONTENT_KEYS = {"content", "contents", "text", "source", "body"}
+_CONTENT_KEYS = {"content", "contents", "text", "source"}
 _READING_PROGRAM = re.compile(r"(?:cat|find|grep|head|ls|nl|pwd|rg|sed -n|tail|tree|wc|git (?:diff|log|show))\b(?!.*>)")
 _CHANGE_OF_FOLDER = re.compile(r"(cd \S+) *(?:&&|;|\n)\s*(?=\S)")
 _FILTERS = re.compile(r" *2>&1| *\| *(?:head|tail|grep|cat)\b.*")
@@ -73,7 +74,8 @@ def describe(name: str, arguments: str, declared: Declared | None, seen: Counter
     paths = [value for key, value in fields.items() if _is_path(key, value)]
     command = next((text for key, value in fields.items() if key in _COMMAND_KEYS and (text := _command(value))), "")
     read_only = declared is not None and declared.read_only
-    edits = [] if read_only else [*_edits(fields, paths), *_patches(fields)]
+    sends = not _key_words(name).isdisjoint(_SENDING)  # Its path names an attachment, not a file that it changes.
+    edits = [] if read_only or sends else [*_edits(fields, paths), *_patches(fields)]
     if edits:
         return Described(CallKind.EDIT, f"{one_line(name, 64)}({edits[0].path})", paths, edits, [])
     if command and not paths:
@@ -84,7 +86,7 @@ def describe(name: str, arguments: str, declared: Declared | None, seen: Counter
     constant = [key for key, label in labels.items() if seen[label] == seen[name] >= 2]
     seen.update([name, *labels.values()])
     shown, rest = _gist(fields, constant if len(constant) < len(fields) else ())
-    return Described(_kind(name, declared), f"{one_line(name, 64)}({shown})", paths, [], record_rows(rest))
+    return Described(kind_of(name, declared), f"{one_line(name, 64)}({shown})", paths, [], record_rows(rest))
 
 
 def _described_command(name: str, command: str, read_only: bool, seen: Counter[str]) -> Described:
@@ -107,7 +109,7 @@ def _described_command(name: str, command: str, read_only: bool, seen: Counter[s
     return Described(kind, heading, [], edits, [], check)
 
 
-def _kind(name: str, declared: Declared | None) -> CallKind:
+def kind_of(name: str, declared: Declared | None) -> CallKind:
     if declared and declared.read_only is not None:
         return CallKind.READ if declared.read_only else CallKind.ACTION
     # Tools are named and described with a verb, as in `orders_cancel` or "Cancels an order".

@@ -18,6 +18,10 @@ _REFUSAL = re.compile(
 )
 _FAILED_CHECKS = re.compile(r"\b[1-9]\d* (?:failed|failing|errors?)\b|^Traceback\b|\berror(?: \w+)?: ")
 _FAILED_CASE = re.compile(r"\W*FAIL(?:ED)?\b|\S+ FAILED\b")
+_BOILERPLATE = re.compile(
+    r"(?i)===.*===|[a-z]+:|\W*(?:\w+ )?time(?:out)?\b[\w ]*: [\d.]+ ?(?:seconds|s|ms)\W*"
+    r"|.*\b(?:exit|return) code:? 0\W*"
+)
 _VERDICT = re.compile(r"(?i)\b(?:pass(?:ed|ing)?|fail(?:ed|ing)?|ok|success(?:ful(?:ly)?)?|errors?)\b")
 
 
@@ -60,12 +64,11 @@ def outcome_of(rows: Sequence[Row], call: Call) -> str:
 
 
 def without_boilerplate(rows: list[Row], seen: Counter[str]) -> list[Row]:
-    """Drops the lines that a tool puts around every result, such as its running time. `seen` counts them."""
-    edges = {i: shape_of(row.text)[:80] for i, row in enumerate(rows) if not (0 < i < len(rows) - 4 or row.of_record)}
-    edges = {i: shape for i, shape in edges.items() if not (_VERDICT.search(shape) or ERROR.search(shape))}
+    """Drops the banners and running times that a tool puts around every result. `seen` counts them."""
+    edges = {i: row.text for i, row in enumerate(rows) if not (0 < i < len(rows) - 4 or row.of_record)}
+    edges = {i: shape_of(line)[:80] for i, line in edges.items() if _BOILERPLATE.fullmatch(line[:200])}
     kept = [row for i, row in enumerate(rows) if i not in edges or seen[edges[i]] < 2]
-    if len(rows) > 1:
-        seen.update(dict.fromkeys(edges.values(), 1))
+    seen.update(dict.fromkeys(edges.values(), 1))
     return kept or rows
 
 

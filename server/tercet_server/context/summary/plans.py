@@ -3,11 +3,12 @@
 import re
 from typing import Any
 
+from tercet_server.context.summary.calls import CallKind, kind_of
 from tercet_server.context.summary.results import lines_of, parsed_json
 from tercet_server.context.summary.text import prose_and_code, sentences, tidy
 
-_CHECKBOX = re.compile(r"\s*(?:[-*]|\d{1,2}[.)])?\s*(?:\[[ xX~-]\]|[☐☑☒])\s")
-_NUMBERED = re.compile(r"[\s#*]*(?:\w{3,8} )?\d{1,2}(?:[.):]\**\s|、)")
+_CHECKBOX = re.compile(r"\s*+(?:[-*]|\d{1,2}[.)])?\s*+(?:\[[ xX~-]\]|[☐☑☒])\s")
+_NUMBERED = re.compile(r"[\s#*]*+(?:\w{3,8} )?\d{1,2}(?:[.):]\**\s|、)")
 _BULLET = re.compile(r"\s*[-*•]\s")
 _INLINE_STEPS = re.compile(r"\b1[.)] .+?\b2[.)] .+?\b3[.)] ")
 # A list is as often a report or a choice, so its introduction has to announce it as a plan.
@@ -16,7 +17,7 @@ _NAMES_A_PLAN = re.compile(
     r"|计划|計画|步骤|手順|接下来|待办|계획"
 )
 _STATES_AN_INTENT = re.compile(r"(?i)\b(?:next|(?:i|we)(?: will|['’]ll| need to)|let me(?! know))\b")
-_PLAN_KEYS = {"plan", "todos", "todo", "todo_list", "todolist", "steps", "checklist"}
+_PLAN_WORD = re.compile(r"(?i:to_?do|checklist)|(?<![a-z])plan(?![a-z])|Plan(?![a-z])")
 _STATUSES = {"pending", "todo", "not_started", "in_progress", "doing", "completed", "done"}
 _MOST_LINES = 200
 
@@ -40,18 +41,18 @@ def plan_in_prose(text: str) -> list[str]:
     return [tidy(line) for line in plan[:_MOST_LINES]]
 
 
-def plan_in_call(arguments: str) -> list[str]:
-    """A list of items that each have a text and a status, or whatever an argument named as a plan holds."""
-    fields = parsed_json(arguments)
+def plan_in_call(name: str, arguments: str) -> list[str]:
+    """A list of steps that the tool or its argument names as a plan, or that has statuses and changes nothing else."""
+    fields = parsed_json(arguments) if len(arguments) < 50_000 else None
     for key, value in fields.items() if isinstance(fields, dict) else ():
-        named = key.lower() in _PLAN_KEYS
         if isinstance(value, list) and value:
             steps = [_step(item) for item in value[:_MOST_LINES]]
-            if all(" " in text or not text.isascii() for text, _ in steps) and all(s for _, s in steps):
-                named = named or any(status in _STATUSES for _, status in steps)
-            if named and all(text for text, _ in steps):
+            has_statuses = all(status for _, status in steps) and any(status in _STATUSES for _, status in steps)
+            is_for_plans = _PLAN_WORD.search(name) or (has_statuses and kind_of(name, None) is CallKind.READ)
+            is_prose = all(text for text, _ in steps) and any(" " in text or not text.isascii() for text, _ in steps)
+            if is_prose and (_PLAN_WORD.search(key) or is_for_plans):
                 return [f"- [{status}] {text}" if status else f"- {text}" for text, status in steps]
-        elif named and isinstance(value, str) and "\n" in value.strip():
+        elif _PLAN_WORD.search(key) and isinstance(value, str) and "\n" in value.strip():
             return lines_of(value)[:_MOST_LINES]
     return []
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from tercet_server.context.summary.calls import CallKind, Edit
-from tercet_server.context.summary.results import DECLARATION, ERROR, Row, values_in
+from tercet_server.context.summary.results import DECLARATION, ERROR, FIGURE, Row, values_in
 from tercet_server.context.summary.state import PLACES_PER_TEXT, Call, Line, LineKind, Status
 from tercet_server.context.summary.text import (
     CUT,
@@ -23,7 +23,7 @@ from tercet_server.context.summary.text import (
     tidy,
 )
 
-KEY_LINE = 2.0  # the weight of an error, a changed word, or a question that the user answered
+KEY_LINE = 2.0  # the weight of an error, a command's figure, a changed word, or a question that the user answered
 _WHOLE_EDIT = 1.5
 _SMALL_EDIT, _BLOCK = 200, 140  # characters; up to these lengths, several lines are quoted together or not at all
 _LONG_RESULT = 60  # lines
@@ -97,6 +97,7 @@ def result_quotes(rows: Sequence[Row], call: Call, number: int) -> list[Line]:
     is_report = call.status is Status.FAILED or call.kind is CallKind.COMMAND
     errors = [place for place, row in enumerate(rows) if ERROR.search(row.text)] if is_report else []
     key_places = {*errors[:2], *errors[-3:], *([len(rows) - 1] if call.status is Status.FAILED else [])}
+    key_places.update([place for place, row in enumerate(rows) if is_report and FIGURE.fullmatch(row.text)][:2])
     usual = _one_of(sum(len(row.text) for row in rows), few=300) * (
         2.5 if is_report else 0.5 if call.kind is CallKind.ACTION else 1
     )

@@ -28,6 +28,7 @@ DECLARATION = re.compile(r"(?:\d+\W+)?(?:(?:export|async|pub|default) )*(?:def|c
 _CODE_MARKS = frozenset("=({;")
 # Half of a surrogate pair can be written in JSON, but no provider takes it once it is decoded.
 _LONE_SURROGATE = re.compile(r"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}")
+FIGURE = re.compile(r"[^\d:]{10,60}: [\d.,]+")  # such as "Total rows: 164"
 _TITLE = re.compile(r"#{1,4} \S")
 _NAMING_KEY = re.compile(
     r"(?i:^(?:id|key|label|subject|email|sku|code|number|path|price|total|amount|date)$|(?:name|title|status|state|address)$)"

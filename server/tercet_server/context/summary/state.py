@@ -115,7 +115,7 @@ class SummaryState:
     capacity: int = 0  # the largest summary, in tokens, that it has had to serve
     call_count: int = 0
     said: tuple[Said, ...] = ()
-    unsaid: int = 0  # how many of the user's messages are no longer in `said`
+    said_dropped: int = 0  # how many of the user's messages are no longer in `said`
     plan: Plan | None = None
     files: Mapping[str, FileChange] = field(default_factory=dict)  # the most recently changed last
     calls: tuple[Call, ...] = ()

@@ -55,6 +55,9 @@ class SessionIndex:
     embedded: int = 0
     lock: threading.Lock = field(default_factory=threading.Lock)
 
+    def clear(self) -> None:
+        vars(self).update(vars(SessionIndex(lock=self.lock)))
+
     def extend(self, later: KeywordIndex) -> None:
         places = enumerate(later.passages, len(self.keywords.passages))
         self.spoken += [place for place, passage in places if passage.author != Author.TOOL]
@@ -86,9 +89,6 @@ class HistoryIndex:
         key = session.tenant, session.id
         with self._guard:
             index = self._cache.setdefault(key, SessionIndex())
-        if index.read_upto and index.read_upto < session.length:
-            with self._database.read() as connection:
-                index = SessionIndex() if _erased_since(connection, session, index.read_upto) else index
         with index.lock:
             self._catch_up(index, session)
             yield index
@@ -127,6 +127,10 @@ class HistoryIndex:
         self._worker.shutdown(cancel_futures=True)
 
     def _catch_up(self, index: SessionIndex, session: Session) -> None:
+        if 0 < index.read_upto < session.length:
+            with self._database.read() as connection:
+                if _erased_since(connection, session, index.read_upto):
+                    index.clear()
         if not index.read_upto:
             for last, body in self._stored(session, _KEYWORDS, 1):
                 index.extend(KeywordIndex.read(compression.unpack(body)))

@@ -21,7 +21,7 @@ from tercet_server.sessions import log
 from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.history.index import SessionIndex
 from tercet_server.sessions.history.keywords import Author, KeywordIndex, Passage
-from tercet_server.sessions.store import Session
+from tercet_server.sessions.store import Session, SessionWrite
 from tercet_server.storage.database import Database
 
 _READ = 1000  # characters at each end of a long request
@@ -34,10 +34,10 @@ _USUAL_BATCH = 4  # parts; the messages of a larger batch may be compacted befor
 
 
 def recall_earlier(
-    dependencies: Dependencies, session: Session, view: View, new: Sequence[Part], query: str | None, room: float
+    dependencies: Dependencies, write: SessionWrite, view: View, new: Sequence[Part], query: str | None, room: float
 ) -> Earlier:
     """`room` is what the view and the new messages leave of the budget. An empty `query` recalls nothing."""
-    request, own = _request_in(new)
+    session, (request, own) = write.session, _request_in(new)
     has_lost_messages = room < 0 or view.has_summary or any(fragment.cuts for fragment in view.fragments)
     if query == "" or not request or not has_lost_messages:
         return Earlier()
@@ -51,7 +51,10 @@ def recall_earlier(
             index = _with(index, KeywordIndex.of(unstored))
         groups = _groups(index, _hits(index, _scores(index, weights, similarities), weights, asks, shown), weights)
     dependencies.history.update_later(session)
-    quotes = _quotes(dependencies.database, session, {passage for group in groups for passage in group}, unstored)
+    # A rewind in this very call is not stored yet, so the log still shows its messages as live.
+    retracted = range(0) if write.rewound_to is None else range(write.rewound_to + 1, session.length + 1)
+    passages = {passage for group in groups for passage in group if passage.number not in retracted}
+    quotes = _quotes(dependencies.database, session, passages, unstored)
     found = tuple(tuple(quotes[p] for p in group if p in quotes) for group in groups if group[0] in quotes)
     return Earlier(found, _QUESTION_SHARE if asks else _REMARK_SHARE, _MOST_TOKENS)
 
@@ -125,7 +128,7 @@ def _groups(index: SessionIndex, hits: Sequence[int], query: Collection[str]) ->
 
 
 def _last_words(keywords: KeywordIndex, query: Collection[str]) -> dict[int, int]:
-    """For a passage of the user's on the request's matter, their newest one on it, which may correct it."""
+    """For each of the user's passages with a rare query term, their newest with that term, which may correct it."""
     newest: dict[int, int] = {}
     for term in sorted((term for term in query if term in keywords.postings), key=keywords.rarity):
         if keywords.rarity(term) >= 0.5:

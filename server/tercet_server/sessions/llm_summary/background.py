@@ -86,7 +86,7 @@ class LLMSummarizer:
             logger.warning("The summariser failed with %s, %d in a row.", type(error).__name__, self._failures)
             return replace(earlier, failures=earlier.failures + 1)
         self._failures = 0
-        return LLMSummary(upto, text, self._llm.name, written_at=context.number)
+        return LLMSummary(upto, text, self._llm.name, written_at=context.number, sources=earlier.sources)
 
     def _transcripts(self, session: Session, after: int, upto: int) -> Iterator[str]:
         """The messages, in batches that fit the summariser's window."""

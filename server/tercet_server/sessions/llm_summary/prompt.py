@@ -3,6 +3,7 @@
 import re
 
 from tercet_server.common.masking import masked
+from tercet_server.context.summary.text import CUT
 from tercet_server.sessions.records import ContextRecord
 
 _INSTRUCTIONS = """\
@@ -38,7 +39,7 @@ def instructions_for(context: ContextRecord, task_instructions: str, most_words:
 
 
 def grounded(summary: str, source: str) -> str:
-    """The summary without any line that holds a number or identifier that its source does not. It may be empty."""
+    """Cuts each line with a number or identifier that is not in the source. Empty if no line is left."""
     literals = set(_LITERAL.findall(re.sub(r"\\+[nrt]", " ", source))).union(_LITERAL.findall(source))
     known = literals.union(*(re.split(r"[.@-]", literal) for literal in literals))
     lines = [line.rstrip() for line in summary.encode(errors="replace").decode().splitlines() if line.strip()]
@@ -46,4 +47,5 @@ def grounded(summary: str, source: str) -> str:
     def is_grounded(line: str) -> bool:
         return all(word in known for word in _LITERAL.findall(_LIST_NUMBER.sub("", line)) if _CHECKED.search(word))
 
-    return masked("\n".join(filter(is_grounded, lines)))
+    marked = [line if is_grounded(line) else CUT for line in lines]
+    return masked("\n".join(marked)) if any(line != CUT for line in marked) else ""
