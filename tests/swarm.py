@@ -1,13 +1,18 @@
 """Agents that write without pause, and afterwards check every acknowledged write against what is stored."""
 
+import contextlib
 import hashlib
 import random
 import threading
 import time
 from collections import Counter
 
-from servers import eventually
+import httpx
+
+import talk
+from servers import Proxy, eventually
 from tercet import Client, Unavailable
+from upstream import Upstream
 
 AGENTS = 32
 _WORDS = ("invoice", "ledger", "schema", "replica", "index", "deploy", "rollback", "queue", "cache", "backup")
@@ -17,7 +22,7 @@ class Agent(threading.Thread):
     def __init__(self, memory, name, task_id, seed):
         super().__init__(name=name, daemon=True)
         self.memory, self.task, self.random = memory, memory.task(task_id), random.Random(f"{seed} {name}")
-        self.session = memory.session(name, task=task_id, spaces=["team"])
+        self.session = memory.session(name, task=task_id, spaces=["team"], subject=name, capture="people")
         self.messages, self.contexts, self.notes, self.facts = [], {}, {}, []
         self.acknowledged = self.refused = 0
         self.stopping, self.error = False, None
@@ -64,6 +69,55 @@ class Agent(threading.Thread):
         raise AssertionError("The server did not come back.")
 
 
+class Chat(threading.Thread):
+    """A client of the proxy. While the server is down its requests pass through, and the log catches up later."""
+
+    def __init__(self, url):
+        super().__init__(name="chat", daemon=True)
+        self.url, self.history, self.stopping, self.error = url, [], threading.Event(), None
+
+    def run(self):
+        try:
+            while not self.stopping.wait(0.2):
+                self.say()
+        except Exception as error:
+            self.error = error
+
+    def say(self):
+        self.history.append(talk.user(f"Question {len(self.history)}"))
+        request, key = {"model": "gpt-4o", "messages": self.history}, {"Authorization": "Bearer unused"}
+        reply = httpx.post(f"{self.url}/v1/chat/completions", json=request, headers=key, timeout=120, trust_env=False)
+        self.history.append(reply.raise_for_status().json()["choices"][0]["message"])
+
+
+@contextlib.contextmanager
+def chatting(server, found):
+    """Runs a chat through a proxy in front of the server, and then adds to `found` what its log lost or doubled."""
+    token = server.new_tenant_token()
+    flags = "--address", server.address, "--token", token, "--budget", 2000
+    with Upstream() as upstream, Proxy(server.log.parent, upstream.url, *flags) as proxy:
+        chat, admin = Chat(proxy.url), server.client(token)
+        chat.start()
+        try:
+            yield
+        finally:
+            chat.stopping.set()
+            chat.join()
+        if chat.error:
+            raise chat.error
+        recorded = proxy.requests("managed")
+        eventually(lambda: chat.say() or proxy.requests("managed") > recorded)
+    entries = [entry for session in admin.find_sessions() for entry in admin.transcript(session)]
+    asked = [message["content"] for message in chat.history[::2]]
+    _compare(found, asked, [entry.text for entry in entries if entry.role == "user" and not entry.rewound])
+    found.update(proxied=len(asked), altered=len(upstream.faults))
+
+
+def summarise(instructions, text):
+    """Stands in for a model under `--summariser python:swarm:summarise`, so that the background jobs run."""
+    return "The agents wrote to their ledgers."
+
+
 class Swarm:
     def __init__(self, server, *replicas, seed=0):
         self.token = server.new_tenant_token()
@@ -104,6 +158,8 @@ class Swarm:
         for agent in self.agents:
             log = [entry.message for entry in self.admin.transcript(agent.session) if entry.kind == "message"]
             _compare(found, map(str, agent.messages), map(str, log))
+            captured = self.admin.notes("people", subject=agent.name, include_ended=True)
+            _compare(found, [message["content"] for message in agent.messages], [note.text for note in captured])
             recorded = [context.id for context in self.admin.find_contexts(session=agent.session)]
             _compare(found, agent.contexts, recorded)
             found["doubled"] += len(set(recorded) - agent.contexts.keys())
