@@ -62,6 +62,14 @@ def test_reading_a_large_session_holds_only_a_part_of_it(tmp_path, storage_flags
         assert max(added.values()) < 80, added
 
 
+@pytest.mark.setups("embedded")
+@pytest.mark.parametrize("filler", ["x", "ü"])
+def test_a_phrase_is_found_where_two_pieces_of_a_long_message_meet(memory, filler):
+    session = memory.session("s")
+    session.append([talk.user(f"{filler * 99_995} Door Code {filler * 60_000}"), talk.user("Something else")])
+    assert [hit.ref for hit in session.search("door code") if "Door Code" in hit.text] == ["m1"]
+
+
 def test_a_tenant_with_many_calls_has_one_batch_at_the_embedder():
     class Embedder:
         def embed_passages(self, texts):

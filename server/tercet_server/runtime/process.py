@@ -4,6 +4,7 @@ import contextlib
 import gc
 import logging
 import signal
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -85,6 +86,8 @@ def serving(settings: Settings, with_console: bool = False, counted: metrics.Met
 
 def run(settings: Settings) -> None:
     logs.configure(settings)
+    # Beside a busy thread, a turn waits this long for the interpreter after each query. The default is 5 ms.
+    sys.setswitchinterval(0.0005)
     with serving(settings, with_console=True) as address:
         where = settings.token_file if settings.token_file.exists() else "the first replica's admin.token"
         wait_for_signal(f"Serving on {address}. The operator's token is in {where}.")

@@ -24,6 +24,7 @@ from tercet_server.storage.database import Database
 MAX_QUERY, MAX_HITS = 1000, 100
 AROUND = 150  # characters on each side of a match
 _MOST_READ = 1000  # messages that have all of a phrase's words, and are read to see if they have the phrase
+_PIECE = 50_000  # characters
 _MOST_COMPLETIONS = 200
 _CLEARLY_SIMILAR = 3  # standard deviations
 
@@ -55,9 +56,9 @@ def search_history(
     }
     # A query of only function words or marks has no terms to look up.
     for message in _newest_first(database, session, candidates) if words else log.newest_first(database, session):
-        give_way()
         for part in reversed(message.parts(format)):
-            if not part.sources and phrase.search(text := f"{part.text}\n{part.name} {part.call_id}".rstrip()):
+            text = f"{part.text}\n{part.name} {part.call_id}".rstrip()
+            if not part.sources and _has_phrase(text, spellings, phrase):
                 hits[str(part.ref)] = SessionHit(str(part.ref), _around(text, phrase), not message.live)
         if len(hits) >= limit:
             return list(hits.values())[:limit]
@@ -65,6 +66,20 @@ def search_history(
     for hit in (*_in_task(task_items, words, any_word), *_in_passages(database, session, best, any_word)):
         hits.setdefault(hit.ref, hit)
     return list(hits.values())[:limit]
+
+
+def _has_phrase(text: str, spellings: Sequence[str], phrase: re.Pattern[str]) -> bool:
+    """It takes a piece at a time, because no other thread runs during a pattern's search."""
+    overlap = max(map(len, spellings))
+    for start in range(0, len(text), _PIECE):
+        give_way()
+        piece = text[start : start + _PIECE + overlap]
+        # For ASCII this test rules out a match, at a small part of the pattern's cost.
+        if piece.isascii() and not any(spelling.lower() in piece.lower() for spelling in set(spellings)):
+            continue
+        if phrase.search(piece):
+            return True
+    return False
 
 
 def _forms(keywords: KeywordIndex, word: str) -> list[str]:
