@@ -107,6 +107,16 @@ def test_editing_the_last_message_under_a_changing_prompt_reads_no_old_message(s
     assert [port for port in ("8059", "9000", "9001", "9002") if f"port {port}" in shown] == ["9002"]
 
 
+def test_a_summary_that_arrives_after_its_note_was_erased_is_dropped(memory):
+    note = memory.remember("The door code is 4711", space="team")
+    context = memory.session("s", spaces=["team"]).assemble([user("What is the door code?")], budget=2000)
+    assert list(context.report.notes) == [note]
+    memory.erase(note=note)
+    reply = json.dumps([assistant("The user asked what the door code is.")])
+    request = pb.SubmitSummaryRequest(context_id=context.id, messages_json=reply)
+    assert memory._connection.call(request) == pb.SubmitSummaryResponse()
+
+
 def test_a_sessions_times_do_not_go_back_with_the_clock(server, memory):
     session = memory.session("s")
     session.assemble([user("One")], budget=1000)

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection, bindparam, select
 
-from tercet.errors import Unavailable
 from tercet_server.common.ids import IdKind
 from tercet_server.knowledge.tables import notes
 from tercet_server.tasks.tables import tasks
@@ -22,13 +21,14 @@ _STILL_THERE = {
 }
 
 
-def lock_sources(connection: Connection, tenant: str, sources: Iterable[str]) -> None:
+def lock_sources(connection: Connection, tenant: str, sources: Iterable[str]) -> bool:
     """Locks the sources until the commit, so that an erasure either came first and is seen, or sees this turn.
 
-    Call it before the session's row is locked: an erasure takes tasks, then notes, then sessions.
+    False if one is erased. Call it before the session's row is locked: an erasure takes tasks, notes, then sessions.
     """
     shown = set(sources)
     for kind, query in _STILL_THERE.items():
         ids = [source for source in shown if kind.names(source)]
         if ids and len(connection.execute(query, {"tenant": tenant, "ids": ids}).all()) < len(ids):
-            raise Unavailable("A task or note was erased during the call; try again.")
+            return False
+    return True

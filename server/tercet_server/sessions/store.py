@@ -162,7 +162,8 @@ class SessionWrite:
 
     def commit(self, connection: Connection) -> None:
         session = self.session
-        locking.lock_sources(connection, session.tenant, self._held)
+        if not locking.lock_sources(connection, session.tenant, self._held):
+            raise Unavailable("A task or note was erased during the call; try again.")
         row = {"of_tenant": session.tenant, "of_id": session.id, "of_length": session.length, "updated": self.time}
         row |= {"length": self.length, "hash": self._hash, "head": self.head, "version": self.version}
         row |= {"of_writer": session.writer, "writer": self.writer, "context": self._context}

@@ -33,7 +33,8 @@ def store_llm_summary(database: Database, session: Session, summary: LLMSummary)
         in_session(session), entries.c.number > summary.written_at, or_(rewound, entries.c.kind == EntryKind.ERASURE)
     )
     with database.write() as connection:
-        lock_sources(connection, session.tenant, summary.sources)
+        if not lock_sources(connection, session.tenant, summary.sources):
+            return False
         row = connection.execute(select(sessions.c.narrative).where(*this).with_for_update()).first()
         if not row or row.narrative != session.narrative or connection.execute(undone.limit(1)).first():
             logger.info("The summary for %s is no longer needed.", session.id)
