@@ -99,6 +99,7 @@ class KnowledgeCalls(Handle[Mode]):
 
     @operation
     def count_notes(self, space: str, **where: "Unpack[Filter]") -> Steps[int]:
+        """How many live notes in the space match the conditions."""
         request = wire.encode(pb.CountNotesRequest, space=space, filter=_filter(where))
         return (yield from ask(request, pb.NoteCount)).count
 
@@ -159,6 +160,7 @@ class KnowledgeCalls(Handle[Mode]):
 
     @operation
     def spaces(self) -> Steps[list[Space]]:
+        """The spaces that the token may use, by name."""
         return (yield from collect(pb.ListSpacesRequest(), "spaces", Space))
 
 

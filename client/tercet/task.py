@@ -38,6 +38,7 @@ class Task(Handle[Mode]):
 
     @operation
     def add_criterion(self, text: str, *, reason: str = "") -> Steps[str]:
+        """Adds a condition that must be met before the task is completed, and returns its id."""
         return (yield from self._apply(reason, _change("add_criterion", text=text)))
 
     @operation
@@ -60,6 +61,7 @@ class Task(Handle[Mode]):
 
     @operation
     def add_constraint(self, text: str, priority: str = "high", *, source: str = "", reason: str = "") -> Steps[str]:
+        """Adds a rule, and returns its id. `priority` is high, medium or low; a high one is in every context."""
         return (yield from self._apply(reason, _change("add_constraint", text=text, priority=priority, source=source)))
 
     @operation
@@ -74,6 +76,7 @@ class Task(Handle[Mode]):
 
     @operation
     def add_step(self, text: str, *, before: str | None = None, reason: str = "") -> Steps[str]:
+        """Adds a step at the end of the plan, or before the step whose id is `before`, and returns its id."""
         return (yield from self._apply(reason, _change("add_step", text=text, before=before)))
 
     @operation
@@ -106,6 +109,7 @@ class Task(Handle[Mode]):
     def record_decision(
         self, text: str, *, reason: str = "", rejected: Iterable[str] = (), replaces: str | None = None
     ) -> Steps[str]:
+        """Records a decision and returns its id. `replaces` is the id of a decision that no longer holds."""
         change = _change("record_decision", text=text, rejected=listed(rejected), replaces=replaces)
         return (yield from self._apply(reason, change))
 
