@@ -31,6 +31,21 @@ def test_a_returning_person_is_remembered_and_nobody_else_is_told(memory, format
     assert (note.source, note.metadata) == (f"{first.id}:m1", {"speaker": "user"})
 
 
+def test_a_question_that_is_asked_again_and_again_still_brings_its_note(memory):
+    memory.remember("Refunds take five working days.", space="faq")
+    for n in range(12):
+        request = asked(
+            memory, f"chat-{n}", "How long do refunds take?", subject="ann", capture="people", spaces=["faq"]
+        )
+        assert "five working days" in request
+
+
+def test_no_error_suggests_opening_another_persons_session(memory):
+    memory.session("chat", subject="ann")
+    with pytest.raises(Conflict, match="another subject; choose a new name"):
+        memory.session("chat", subject="bob")
+
+
 @pytest.mark.parametrize("format", talk.FORMATS)
 def test_only_what_the_user_and_the_agent_said_is_captured(memory, format):
     session = memory.session("chat", format=format, subject="ann", capture="people")

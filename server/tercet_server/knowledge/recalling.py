@@ -68,21 +68,28 @@ def _relevant(matches: Sequence[Match], floor: float | None) -> list[Match]:
     """With no floor from a policy, a match must also stand clear of those that any query finds by chance."""
     if floor is not None:
         return [match for match in matches if match.relevance >= floor]
-    by_relevance = sorted((match.relevance for match in matches), reverse=True)
-    chance = by_relevance[_CHANCE_RANK] if len(matches) > _CHANCE_RANK else 0
-    clear = min(chance + _LEAD_OVER_CHANCE, _ALWAYS_RELEVANT)
-    best = [m for m in matches if m.relevance >= max(clear, _BEST_FLOOR if m.behind == 0 else _FLOOR)]
-    best = [match for match in best if match.behind <= _MAX_BEHIND]
+    # Notes compete only with notes. A captured copy of the question would otherwise outscore the note that answers it.
+    best_notes = _standing_out([match for match in matches if not match.passage.session_id])
     # One message seldom tells a whole story, so when any is relevant the next best come too.
-    floor = _BEST_FLOOR if any(match.passage.session_id for match in best) else math.inf
+    floor = _BEST_FLOOR if any(match.passage.session_id for match in _standing_out(matches)) else math.inf
 
     def is_relevant(match: Match) -> bool:
         if not match.passage.session_id:
-            return match in best
+            return match in best_notes
         # Until a message is embedded, only the words that it shares with the query speak for it.
         return match.relevance >= (floor if match.passage.vectors else _BEST_FLOOR / 2)
 
     return list(filter(is_relevant, matches))
+
+
+def _standing_out(matches: Sequence[Match]) -> list[Match]:
+    """Those that are well above chance, and not far behind the best of them."""
+    by_relevance = sorted((match.relevance for match in matches), reverse=True)
+    chance = by_relevance[_CHANCE_RANK] if len(matches) > _CHANCE_RANK else 0
+    clear = min(chance + _LEAD_OVER_CHANCE, _ALWAYS_RELEVANT)
+    least_behind = min((match.behind for match in matches), default=0)
+    best = [m for m in matches if m.relevance >= max(clear, _BEST_FLOOR if m.behind == least_behind else _FLOOR)]
+    return [match for match in best if match.behind - least_behind <= _MAX_BEHIND]
 
 
 def _first(matches: Sequence[Match], places: int) -> list[Match]:

@@ -71,9 +71,11 @@ def open_session(dependencies: Dependencies, caller: Caller, options: SessionOpt
             given["spaces"] = _checked_spaces(caller, options.spaces, session.capture)
         for column, value in given.items():
             if getattr(session, column) != value:
+                # Resuming it without the subject would show one person another's conversation.
+                other_way = "" if column == "subject" else "leave that argument out to resume it, or "
                 raise Conflict(
                     f"The session already exists with another {column.removesuffix('_id')}; "
-                    "leave that argument out to resume it, or choose a new name."
+                    f"{other_way}choose a new name."
                 )
         if options.policy and policy != session.policy:
             connection.execute(sessions.update().filter_by(**key).values(policy=policy))
