@@ -55,6 +55,10 @@ class Server(Process):
     def http_url(self):
         return re.findall(r"HTTP API is at (https?://[\d.:]+)", self.log.read_text())[-1]
 
+    @property
+    def console_url(self):
+        return re.findall(r"console is at (http://[\d.:]+)", self.log.read_text())[-1]
+
     def client(self, token):
         return Client(self.address, token=token)
 

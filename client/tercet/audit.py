@@ -9,6 +9,7 @@ from tercet.audit_records import (
     Explanation,
     Holding,
     MessageHit,
+    Overview,
     SessionSummary,
     Told,
     TranscriptEntry,
@@ -133,6 +134,22 @@ class AuditCalls(Handle[Mode]):
             pb.GetToldRequest, agent=agent, at=at, rule=rule, session_id=id_of(session), task_id=id_of(task)
         )
         return wire.decode(Told, (yield from ask(request, pb.Told)))
+
+    @operation
+    def overview(
+        self,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        agent: str | None = None,
+        task: HasId | str | None = None,
+        subject: str | None = None,
+        session: HasId | str | None = None,
+    ) -> Steps[Overview]:
+        """The tokens that were sent and that would have been, cache reuse and the saving, by day, agent and model."""
+        filters = {"agent": agent, "task_id": id_of(task), "subject": subject, "session_id": id_of(session)}
+        request = wire.encode(pb.GetOverviewRequest, since=since, until=until, **filters)
+        return wire.decode(Overview, (yield from ask(request, pb.Overview)))
 
     @operation
     def verify(self, chain: HasId | str, head: str | None = None) -> Steps[Verification]:

@@ -145,6 +145,33 @@ class Told(Explanation):
 
 
 @dataclass(frozen=True)
+class Usage:
+    """`whole_tokens` would have been sent with the whole history. `saving` is a share of the input's cost."""
+
+    name: str
+    contexts: int
+    compactions: int
+    whole_tokens: int
+    tokens: int
+    reused_tokens: int
+    saving: float
+
+    @property
+    def reuse(self) -> float:
+        """The share of the tokens sent that the provider's cache could serve."""
+        return self.reused_tokens / self.tokens if self.tokens else 0
+
+
+@dataclass(frozen=True)
+class Overview:
+    total: Usage
+    by_day: list[Usage]
+    by_agent: list[Usage]
+    by_model: list[Usage]
+    time_zone: str
+
+
+@dataclass(frozen=True)
 class Verification:
     """The first `length` links are sound, and end in `head`. `broken_at` is the first altered or missing one."""
 

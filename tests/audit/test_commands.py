@@ -74,6 +74,16 @@ def test_told_answers_the_auditors_question(story, audit):
     assert "year first" in audit("told", "coder", "--at", "03/04/2027", status=2)
 
 
+def test_the_overview_is_tables_or_json(story, memory, audit):
+    sent = sum(context.tokens for context in story.contexts)
+    shown = audit("overview")
+    assert f"They held {sent:,} tokens" in shown
+    assert [line.split()[:2] for line in shown.splitlines() if line.startswith("coder")] == [["coder", "5"]]
+    assert json.loads(audit("overview", "--subject", "ann", "--json"))["total"] == vars(memory.overview().total)
+    assert "No context matches" in audit("overview", "--until", "2001-01-01")
+    assert "ends before it starts" in audit("overview", "--since", "1h", "--until", "2h", status=1)
+
+
 def test_verify_exits_by_what_it_finds(story, audit, tamper, tmp_path):
     kept = tmp_path / "heads.json"
     kept.write_text(audit("verify", "--json"), encoding="utf-16")  # as PowerShell saves it

@@ -82,6 +82,46 @@ def test_an_inherited_rule_is_found_by_its_words(memory):
     assert (rule.held, rule.history[0].task_id) == (True, parent.id)
 
 
+@pytest.mark.parametrize(
+    "asked", ['"Keep the old tables"', "“keep the old tables.”", "Keep the old tables.", "'old tables'"]
+)
+def test_quotation_marks_and_a_full_stop_do_not_hide_a_rule(story, memory, asked):
+    assert memory.told("coder", rule=asked).rule.id == story.rule
+    assert memory.told("coder", rule=f'"{story.rule}".').rule.id == story.rule
+
+
+def test_a_reworded_rule_gets_the_nearest_and_no_verdict(story, memory):
+    for asked, nearest in (("Do not drop an old table", story.rule), ("Always touch production", "Never touch")):
+        with pytest.raises(NotFound, match="the nearest") as refusal:
+            memory.told("coder", rule=asked)
+        assert nearest in str(refusal.value).splitlines()[1]
+
+
+def test_a_rule_that_was_added_again_is_judged_by_the_one_that_counted_then(story, memory):
+    again = story.task.add_constraint("Keep the old tables.")
+    story.session.assemble([say("six")])
+    found = [memory.told("coder", at, "old tables").rule for at in (*story.moments[1::2], story.moments[4], None)]
+    expected = [(story.rule, False), (story.rule, True), (story.rule, False), (again, True)]
+    assert [(rule.id, rule.held) for rule in found] == expected
+    assert "retired" in found[2].reason
+
+
+def test_the_audit_of_a_subtask_has_the_changes_to_the_constraints_that_it_inherits(memory, join):
+    parent = memory.create_task("Parent", constraints=["Use MySQL"])
+    session = memory.session("s", task=memory.create_task("Child", parent=parent))
+    by_lead = join("lead", role="admin").task(parent.id)
+    by_lead.retire_constraint(parent.state().constraints[0].id)
+    new = by_lead.add_constraint("Use PostgreSQL")
+    by_lead.set_fact("not inherited", 1)
+    session.assemble([say("go")], budget=1000)
+    by_lead.set_priority(new, "low")
+    told = memory.told("admin")
+    kinds = ["constraint_added", "constraint_retired", "task_created", "constraint_added"]
+    assert [event.kind for event in told.changes] == kinds
+    assert [event.kind for event in told.unseen] == ["constraint_reprioritised"]
+    assert told.changed_by == ["admin", "lead"]
+
+
 def test_sessions_are_found_by_every_mix_of_filters(story, memory):
     other, ours = memory.session("main", subject="bob"), story.session.id
 

@@ -1,11 +1,12 @@
+import contextlib
 import os
-import re
 import shutil
 from types import SimpleNamespace
 
 import pytest
 
 from talk import assistant, prose, round, system, user
+from web import signed_in
 
 CHROMIUM_FLAGS = (
     "--headless",
@@ -21,9 +22,16 @@ CHROMIUM_FLAGS = (
 
 @pytest.fixture(scope="package")
 def site(embedded_server):
-    """The server, with the console's URL as a user finds it: in the log."""
-    url = re.findall(r"console is at (http://[\d.:]+)", embedded_server.log.read_text())[-1]
-    return SimpleNamespace(url=url, client=embedded_server.client, operator=embedded_server.operator)
+    return SimpleNamespace(
+        url=embedded_server.console_url, client=embedded_server.client, operator=embedded_server.operator
+    )
+
+
+@pytest.fixture
+def visit(server):
+    """Gives a web client, signed in with the token if there is one."""
+    with contextlib.ExitStack() as stack:
+        yield lambda token=None: stack.enter_context(signed_in(server, token))
 
 
 @pytest.fixture(scope="package")
@@ -41,7 +49,9 @@ def run(site):
     task.set_fact(marked("key"), {"value": marked("value")})
     note = memory.remember(marked("数据库端口是5433"), space="team", key=marked("note"), metadata={"a": marked("meta")})
     session = memory.session(marked("name"), task=task, spaces=["team"])
-    contexts = [session.assemble([system(marked("prompt")), user(marked("request"))], budget=2500, query="数据库端口")]
+    memory.remember(marked("profile"), space="users", subject=marked("subject"), pinned=True)
+    opening = [system(marked("prompt")), user(marked("request"))]
+    contexts = [session.assemble(opening, budget=2500, model=marked("model"), query="数据库端口")]
     for n in range(14):
         result = prose(4000 if n == 0 else 250, n) + marked(f"result {n}")
         contexts.append(session.assemble(round("openai", n, result), query=""))

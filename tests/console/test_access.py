@@ -1,24 +1,6 @@
-import contextlib
 import uuid
 
-import httpx
-import pytest
-
 from talk import user
-
-
-@pytest.fixture
-def visit(site):
-    """Gives a web client, signed in with the token if there is one."""
-
-    def signed_in(token=None):
-        web = stack.enter_context(httpx.Client(base_url=site.url, trust_env=False))
-        if token:
-            assert web.post("/sign-in", data={"token": token}).status_code == 303
-        return web
-
-    with contextlib.ExitStack() as stack:
-        yield signed_in
 
 
 def session_pages(run):
@@ -34,7 +16,8 @@ def other_pages(run):
 def test_no_page_opens_without_a_token(visit, run):
     web = visit()
     assert web.post("/sign-in", data={"token": "tct_wrong"}).status_code == 403
-    for path in ("/", "/sessions", "/knowledge", "/told", *session_pages(run), *other_pages(run)):
+    lists = ("/", "/overview", "/sessions", "/people", "/person?subject=a", "/knowledge", "/told", "/search?q=a")
+    for path in (*lists, *session_pages(run), *other_pages(run)):
         assert web.get(path).headers["location"].startswith("/sign-in"), path
 
 
@@ -89,6 +72,18 @@ def test_bad_arguments_get_a_page_that_says_why(visit, run):
         f"{session}/refs/m1?page=-1": 400,
         "/contexts/ctx_x_y": 404,
         "/verify/nothing": 400,
+        f"{session}/refs/m3": 404,  # a context
+        f"{session}/refs/m2.9": 404,
+        f"{session}/refs/nothing": 404,
+        f"/tasks/{run.task.id}?context=ctx_x_1": 404,
+        "/overview?first=3/4/2027": 400,
+        "/overview?first=2027-02-01&last=2027-01-01": 400,
+        "/overview?last=9999-12-31": 400,
+        "/person": 400,
+        "/people?page=x": 400,
+        "/people?name=%00": 400,
+        "/search?q=%00": 400,
+        f"/search?q={'a' * 501}": 400,
         "/nowhere": 404,
     }
     assert {path: web.get(path).status_code for path in expected} == expected
@@ -110,7 +105,7 @@ def test_a_revoked_token_stops_at_once(visit, run):
     web = visit(run.memory.create_token("brief", role="auditor"))
     assert web.get("/").status_code == 200
     run.memory.revoke_token(next(token for token in run.memory.tokens() if token.agent == "brief"))
-    assert web.get("/").headers["location"].startswith("/sign-in")
+    assert "is revoked; ask an admin for a new one." in web.get("/", follow_redirects=True).text
 
 
 def test_what_is_erased_shows_as_a_tombstone(visit, site):

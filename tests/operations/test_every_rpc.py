@@ -58,6 +58,7 @@ def requests(held):
         "ExplainContext": (ALL, NOT_FOUND, context),
         "ListHoldings": (AUDITORS, NOT_FOUND, {"source": held.constraint}),
         "GetTold": (ALL, NOT_FOUND, {"agent": "admin", **session}),
+        "GetOverview": (ALL, NOT_FOUND, session),
         "VerifyChain": (ALL, NOT_FOUND, {"id": held.session}),
         "VerifyChains": (AUDITORS, OWN, {"subject": "ann"}),
         "CreateToken": (ADMINS, DENIED, {"agent": "eve", **tenant}),

@@ -9,6 +9,7 @@ from tercet.audit_records import ContextSummary, Holding, TranscriptEntry
 from tercet.cli import audit_answers
 from tercet.cli.listing import listing, since_option, subject_option, task_option, until_option
 from tercet.cli.options import with_client
+from tercet.cli.overview import overview
 from tercet.cli.sessions import find_sessions, session_id
 from tercet.cli.tasks import EVENT_COLUMNS, find_tasks, show_task
 from tercet.cli.times import VERSION_OR_TIME
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 newest_option = click.option("--newest-first", is_flag=True, help="Instead of oldest first.")
 
 
-@click.group(commands=[*audit_answers.COMMANDS, show_task])
+@click.group(commands=[*audit_answers.COMMANDS, overview, show_task])
 def audit() -> None:
     """Find out what agents were told, and who changed what."""
 

@@ -48,7 +48,8 @@ def told(client: "Client", agent: str, at: datetime | None, session: str | None,
     ):
         if events:
             _heading(title)
-            show(events, EVENT_COLUMNS, as_json=False)
+            inherited = any(event.task_id != answer.context.task_id for event in events)
+            show(events, ("task_id", *EVENT_COLUMNS) if inherited else EVENT_COLUMNS, as_json=False)
     _print_parts(answer)
 
 

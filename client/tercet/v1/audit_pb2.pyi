@@ -422,7 +422,9 @@ class ContextPart(google.protobuf.message.Message):
     ADDED_FIELD_NUMBER: builtins.int
     BLOCKS_FIELD_NUMBER: builtins.int
     kind: builtins.str
-    """"tools", "system", "opening", "progress", "summary", "round", "note", "section", "instruction" or "bridge"."""
+    """"tools", "system", "opening", "progress", "summary", "round", "note", "earlier", "section", "instruction", "notice"
+    or "bridge".
+    """
     zone: builtins.str
     tokens: builtins.int
     reason: builtins.str
@@ -594,7 +596,9 @@ class GetToldRequest(google.protobuf.message.Message):
     TASK_ID_FIELD_NUMBER: builtins.int
     agent: builtins.str
     rule: builtins.str
-    """A constraint's id, words that pick out one of the task's constraints, or a note's id. Optional."""
+    """A constraint's id, words that pick out one of the task's constraints, or a note's id. Optional.
+    Words that fit no constraint are NOT_FOUND, and words that fit several INVALID_ARGUMENT. Both list the nearest.
+    """
     session_id: builtins.str
     """These narrow the search, for an agent that works in several sessions at once."""
     task_id: builtins.str
@@ -637,7 +641,9 @@ class Told(google.protobuf.message.Message):
     def omissions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Omission]: ...
     @property
     def changed_by(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Everyone who had written to the task by the version that the context reflects."""
+        """Everyone who had written to the task by the version that the context reflects. Here and below, changes to the
+        constraints of the tasks above it count too.
+        """
 
     @property
     def changes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[tercet.v1.tasks_pb2.TaskEvent]:
@@ -898,3 +904,114 @@ class SearchMessagesResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["hits", b"hits"]) -> None: ...
 
 global___SearchMessagesResponse = SearchMessagesResponse
+
+@typing.final
+class GetOverviewRequest(google.protobuf.message.Message):
+    """Filters are combined. `since` is inclusive and `until` is not; both bound the context's time."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SINCE_FIELD_NUMBER: builtins.int
+    UNTIL_FIELD_NUMBER: builtins.int
+    AGENT_FIELD_NUMBER: builtins.int
+    TASK_ID_FIELD_NUMBER: builtins.int
+    SUBJECT_FIELD_NUMBER: builtins.int
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    agent: builtins.str
+    task_id: builtins.str
+    subject: builtins.str
+    session_id: builtins.str
+    @property
+    def since(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @property
+    def until(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        until: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        agent: builtins.str = ...,
+        task_id: builtins.str = ...,
+        subject: builtins.str = ...,
+        session_id: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["since", b"since", "until", b"until"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["agent", b"agent", "session_id", b"session_id", "since", b"since", "subject", b"subject", "task_id", b"task_id", "until", b"until"]) -> None: ...
+
+global___GetOverviewRequest = GetOverviewRequest
+
+@typing.final
+class Overview(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TOTAL_FIELD_NUMBER: builtins.int
+    BY_DAY_FIELD_NUMBER: builtins.int
+    BY_AGENT_FIELD_NUMBER: builtins.int
+    BY_MODEL_FIELD_NUMBER: builtins.int
+    TIME_ZONE_FIELD_NUMBER: builtins.int
+    time_zone: builtins.str
+    """The server's, in which the days begin and end."""
+    @property
+    def total(self) -> global___Usage: ...
+    @property
+    def by_day(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Usage]:
+        """Oldest first. A day with no context is left out."""
+
+    @property
+    def by_agent(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Usage]:
+        """These two have the most tokens first."""
+
+    @property
+    def by_model(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Usage]: ...
+    def __init__(
+        self,
+        *,
+        total: global___Usage | None = ...,
+        by_day: collections.abc.Iterable[global___Usage] | None = ...,
+        by_agent: collections.abc.Iterable[global___Usage] | None = ...,
+        by_model: collections.abc.Iterable[global___Usage] | None = ...,
+        time_zone: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["total", b"total"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["by_agent", b"by_agent", "by_day", b"by_day", "by_model", b"by_model", "time_zone", b"time_zone", "total", b"total"]) -> None: ...
+
+global___Overview = Overview
+
+@typing.final
+class Usage(google.protobuf.message.Message):
+    """Sums over contexts, each of which counts as one call to a model."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    CONTEXTS_FIELD_NUMBER: builtins.int
+    COMPACTIONS_FIELD_NUMBER: builtins.int
+    WHOLE_TOKENS_FIELD_NUMBER: builtins.int
+    TOKENS_FIELD_NUMBER: builtins.int
+    REUSED_TOKENS_FIELD_NUMBER: builtins.int
+    SAVING_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """The day as 2027-01-31, the agent or the model. Empty for the total, and for contexts that named no model."""
+    contexts: builtins.int
+    compactions: builtins.int
+    whole_tokens: builtins.int
+    """What the same requests would have held with each session's whole history, up to the model's window."""
+    tokens: builtins.int
+    reused_tokens: builtins.int
+    """Of `tokens`, those that repeat the start of the previous context, so that the provider's cache can serve them."""
+    saving: builtins.float
+    """The estimated share of the input's cost that was saved, with a prompt cache on both sides. It can be negative."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        contexts: builtins.int = ...,
+        compactions: builtins.int = ...,
+        whole_tokens: builtins.int = ...,
+        tokens: builtins.int = ...,
+        reused_tokens: builtins.int = ...,
+        saving: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["compactions", b"compactions", "contexts", b"contexts", "name", b"name", "reused_tokens", b"reused_tokens", "saving", b"saving", "tokens", b"tokens", "whole_tokens", b"whole_tokens"]) -> None: ...
+
+global___Usage = Usage

@@ -5,6 +5,7 @@ from tercet.v1 import audit_pb2 as pb
 from tercet_server.access.caller import AUDITORS, EVERYONE, Caller
 from tercet_server.api.routing import allow, page_of
 from tercet_server.audit.message_search import MessageQuery
+from tercet_server.audit.overview import OverviewFilter
 from tercet_server.audit.search import ContextFilter, SessionFilter
 from tercet_server.audit.told import Question
 from tercet_server.runtime.backend import Backend
@@ -33,7 +34,7 @@ class AuditHandlers:
 
     @allow(*EVERYONE)
     def search_messages(self, caller: Caller, request: pb.SearchMessagesRequest) -> pb.SearchMessagesResponse:
-        hits = self._audit.messages.search(caller, wire.decode(MessageQuery, request))
+        hits = self._audit.message_search.search(caller, wire.decode(MessageQuery, request))
         return wire.encode(pb.SearchMessagesResponse, hits=hits)
 
     @allow(*EVERYONE)
@@ -49,6 +50,10 @@ class AuditHandlers:
     @allow(*EVERYONE)
     def get_told(self, caller: Caller, request: pb.GetToldRequest) -> pb.Told:
         return wire.encode(pb.Told, self._audit.told(caller, wire.decode(Question, request)))
+
+    @allow(*EVERYONE)
+    def get_overview(self, caller: Caller, request: pb.GetOverviewRequest) -> pb.Overview:
+        return wire.encode(pb.Overview, self._audit.overview(caller, wire.decode(OverviewFilter, request)))
 
     @allow(*EVERYONE)
     def verify_chain(self, caller: Caller, request: pb.VerifyChainRequest) -> pb.Verification:

@@ -11,6 +11,7 @@ from tercet.errors import NotFound
 from tercet_server.access.caller import Caller
 from tercet_server.audit.search import CONTEXTS, context_summary, damaged
 from tercet_server.common.ids import IdKind
+from tercet_server.context.compaction.rewrite import BUILT_IN
 from tercet_server.context.turn import Rewrite
 from tercet_server.context.view import Cut, Fragment, FragmentKind
 from tercet_server.formats.base import ERASED, MessageFormat, Slot
@@ -18,6 +19,7 @@ from tercet_server.formats.parts import Kind, Stage
 from tercet_server.sessions import records, store
 from tercet_server.sessions.log import in_session
 from tercet_server.sessions.records import ContextRecord
+from tercet_server.sessions.store import Session
 from tercet_server.sessions.tables import entries
 
 REWRITES = {
@@ -58,12 +60,17 @@ _ABSENT = {
 _UNSHOWN_NOTE = "A note that did not fit, was no longer relevant, or had been withdrawn."
 
 
-def explain(connection: Connection, caller: Caller, context_id: str) -> Explanation:
+def find_context(connection: Connection, caller: Caller, context_id: str) -> tuple[Session, ContextSummary]:
     session_id, number = records.split_context_id(context_id)
     session = store.find(connection, caller, session_id, erased=True)
     if (row := connection.execute(CONTEXTS.where(in_session(session), entries.c.number == number)).first()) is None:
         raise NotFound(f"There is no context {context_id!r}.")
-    summary = context_summary(row)
+    return session, context_summary(row)
+
+
+def explain(connection: Connection, caller: Caller, context_id: str) -> Explanation:
+    session, summary = find_context(connection, caller, context_id)
+    session_id, number = records.split_context_id(context_id)
     try:
         context, _ = records.read(connection, session, number)
         if context is None:
@@ -89,7 +96,7 @@ def _parts(context: ContextRecord) -> list[ContextPart]:
             fragment.zone,
             list(fragment.sources),
             round(fragment.tokens * context.view.state.factor),
-            _reason(fragment),
+            _reason(fragment, context.view.state.summariser),
             i >= carried,
             [block for body in fragment.bodies for block in _blocks(fragment.slot, json.loads(body), context.format)],
         )
@@ -97,7 +104,9 @@ def _parts(context: ContextRecord) -> list[ContextPart]:
     ]
 
 
-def _reason(fragment: Fragment) -> str:
+def _reason(fragment: Fragment, summariser: str) -> str:
+    if fragment.kind is FragmentKind.SUMMARY and summariser not in ("", BUILT_IN):
+        return f"{_PRESENT[fragment.kind]} Part of it was written by a model ({summariser})."
     if fragment.kind is FragmentKind.SYSTEM and fragment.held:
         return _PINNED
     if fragment.kind is FragmentKind.TOOLS and not fragment.bodies:

@@ -6,6 +6,7 @@ from sqlalchemy import Connection, and_, func, select
 
 from tercet.audit_records import Holding
 from tercet.errors import InvalidInput, NotFound
+from tercet_server.erasure.tables import ErasureRow, erasures
 from tercet_server.sessions.records import context_id
 from tercet_server.sessions.tables import entries, holdings, sessions
 from tercet_server.storage.pages import Page, number_in_token, token_after
@@ -58,6 +59,12 @@ def _run(connection: Connection, start: Any, after: int, limit: int) -> list[Any
     span = entries.c.number >= max(start.number, after + 1), entries.c.number < func.coalesce(rewrite, 2**62)
     query = select(entries.c.number, entries.c.time).where(*here, *span).order_by(entries.c.number).limit(limit)
     return list(connection.execute(query))
+
+
+def erasure_of_note(connection: Connection, tenant: str, note_id: str) -> ErasureRow | None:
+    erased = select(texts.c.erasure).filter_by(tenant=tenant, owner=note_id)
+    row = connection.execute(select(erasures).where(erasures.c.tenant == tenant, erasures.c.id.in_(erased))).first()
+    return ErasureRow(*row) if row else None
 
 
 def check_source(connection: Connection, tenant: str, source: str) -> None:

@@ -6,6 +6,7 @@ from tercet.audit_records import (
     ContextSummary,
     Explanation,
     Holding,
+    Overview,
     SessionSummary,
     Told,
     TranscriptEntry,
@@ -13,10 +14,24 @@ from tercet.audit_records import (
 )
 from tercet.errors import InvalidInput
 from tercet_server.access.caller import Caller
-from tercet_server.audit import explanation, holdings, search, told, transcript, verification
+from tercet_server.audit import (
+    explanation,
+    holdings,
+    names,
+    neighbours,
+    overview,
+    search,
+    told,
+    transcript,
+    verification,
+)
 from tercet_server.audit.message_search import MessageSearch
+from tercet_server.audit.messages import Messages
+from tercet_server.audit.neighbours import Neighbours
+from tercet_server.audit.overview import OverviewFilter
 from tercet_server.audit.search import ContextFilter, SessionFilter
 from tercet_server.audit.told import Question
+from tercet_server.erasure.tables import ErasureRow
 from tercet_server.sessions import store
 from tercet_server.sessions.service import Sessions
 from tercet_server.storage.database import Database
@@ -30,7 +45,7 @@ _VERIFY_SECONDS = 5  # for one page, so that no call nears its deadline
 class Audit:
     def __init__(self, database: Database, sessions: Sessions, tasks: Tasks) -> None:
         self._database, self._sessions, self._tasks = database, sessions, tasks
-        self.messages = MessageSearch(database)
+        self.message_search, self.messages = MessageSearch(database), Messages(database, sessions, tasks)
 
     def session(self, caller: Caller, session_id: str) -> SessionSummary:
         return search.session_summary(self._sessions.find(caller, session_id, erased=True))
@@ -49,9 +64,41 @@ class Audit:
         with searching(self._database) as connection:
             return transcript.read(connection, store.find(connection, caller, session_id, erased=True), page, after)
 
+    def context(self, caller: Caller, context_id: str) -> ContextSummary:
+        with searching(self._database) as connection:
+            return explanation.find_context(connection, caller, context_id)[1]
+
     def explain(self, caller: Caller, context_id: str) -> Explanation:
         with searching(self._database) as connection:
             return explanation.explain(connection, caller, context_id)
+
+    def neighbours(self, caller: Caller, explained: Explanation) -> Neighbours:
+        with searching(self._database) as connection:
+            return neighbours.neighbours(connection, caller, explained)
+
+    def overview(self, caller: Caller, wanted: OverviewFilter) -> Overview:
+        with searching(self._database) as connection:
+            return overview.overview(connection, caller, wanted)
+
+    def sessions_named(self, caller: Caller, part: str, limit: int) -> list[SessionSummary]:
+        with searching(self._database) as connection:
+            return names.sessions_named(connection, caller, part, limit)
+
+    def ids_holding(self, caller: Caller, part: str, limit: int) -> list[str]:
+        with searching(self._database) as connection:
+            return names.ids_holding(connection, caller, part, limit)
+
+    def subjects(self, caller: Caller, part: str, page: Page) -> tuple[list[str], str]:
+        with searching(self._database) as connection:
+            return names.subjects(connection, caller, part, page)
+
+    def spaces_about(self, caller: Caller, subject: str) -> dict[str, int]:
+        with searching(self._database) as connection:
+            return names.spaces_about(connection, caller, subject)
+
+    def erasure_of_note(self, caller: Caller, note_id: str) -> ErasureRow | None:
+        with searching(self._database) as connection:
+            return holdings.erasure_of_note(connection, caller.tenant, note_id)
 
     def holdings(self, caller: Caller, source: str, held: bool | None, page: Page) -> tuple[list[Holding], str]:
         with searching(self._database) as connection:

@@ -1,16 +1,19 @@
 """The auditor's question: what was this agent told at that moment, who had changed it, and was the rule in it?"""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from tercet.audit_records import ContextSummary, Explanation, RuleFinding, Told
-from tercet.errors import InvalidInput, NotFound
+from tercet.errors import NotFound
 from tercet.task_records import TaskEvent
 from tercet_server.access.caller import Caller
 from tercet_server.audit.explanation import explain
 from tercet_server.audit.holdings import check_source
+from tercet_server.audit.rules import came_before, constraint_saying, wording
 from tercet_server.audit.search import ContextFilter, find_contexts
 from tercet_server.common import checks
 from tercet_server.sessions.records import split_context_id
@@ -19,12 +22,14 @@ from tercet_server.storage.pages import Page
 from tercet_server.storage.queries import unindexed
 from tercet_server.storage.schema import now
 from tercet_server.tasks.events import WITH_TEXTS, event_of
+from tercet_server.tasks.items import EventKind
 from tercet_server.tasks.search import EventFilter, find_events
 from tercet_server.tasks.state import task_row
 from tercet_server.tasks.tables import task_agents, task_events
 
 _EVENTS_SHOWN = 20
 _EVENT = task_events.c
+_CONSTRAINT_EVENTS = (EventKind.CONSTRAINT_ADDED, EventKind.CONSTRAINT_REPRIORITISED, EventKind.CONSTRAINT_RETIRED)
 
 
 @dataclass(frozen=True)
@@ -44,18 +49,33 @@ def answer(connection: Connection, caller: Caller, question: Question) -> Told:
     if not (found := find_contexts(connection, caller, wanted, Page(1))[0]):
         raise NotFound(f"The agent {agent!r} had been given no context by then. `tercet audit sessions` lists agents.")
     explained, context = explain(connection, caller, found[0].id), found[0]
+    lineage = _lineage(connection, caller.tenant, context.task_id)
     # By version and not by time: an event is stamped before its commit, and so may be missed by a later context.
     events = WITH_TEXTS.where(_EVENT.tenant == caller.tenant, _EVENT.task_id == (context.task_id or ""))
-    before = events.where(_EVENT.version <= context.task_version).order_by(_EVENT.version.desc())
-    after = events.where(_EVENT.version > context.task_version).order_by(_EVENT.version)
-    changes, later = ([event_of(row) for row in connection.execute(q.limit(_EVENTS_SHOWN))] for q in (before, after))
+    changes = _first(connection, events.where(_EVENT.version <= context.task_version).order_by(_EVENT.version.desc()))
+    later = _first(connection, events.where(_EVENT.version > context.task_version).order_by(_EVENT.version))
+    authors = _authors(connection, caller.tenant, changes[0]) if changes else []
+    if above := lineage[1:]:
+        # Of the tasks above its own, a context shows only the constraints.
+        inherited = (_EVENT.tenant == caller.tenant, _EVENT.task_id.in_(above), _EVENT.kind.in_(_CONSTRAINT_EVENTS))
+        events, reflected = WITH_TEXTS.where(*inherited), _EVENT.time <= context.time
+        changes += _first(connection, events.where(reflected).order_by(_EVENT.time.desc()))
+        later += _first(connection, events.where(~reflected).order_by(_EVENT.time))
+        wrote = select(_EVENT.author).where(*inherited, reflected).group_by(_EVENT.author)
+        authors += connection.scalars(wrote.order_by(func.min(_EVENT.time)))
+    unseen = [event for event in later if question.at is None or event.time < until]
+    rule = question.rule.strip()
     return Told(
         **vars(explained),
-        changed_by=_authors(connection, caller.tenant, changes[0]) if changes else [],
-        changes=changes,
-        unseen=[event for event in later if question.at is None or event.time < until],
-        rule=_finding(connection, caller.tenant, explained, question.rule.strip()) if question.rule.strip() else None,
+        changed_by=list(dict.fromkeys(authors)),
+        changes=sorted(changes, key=lambda event: event.time, reverse=True)[:_EVENTS_SHOWN],
+        unseen=sorted(unseen, key=lambda event: event.time)[:_EVENTS_SHOWN],
+        rule=_finding(connection, caller.tenant, explained, lineage, rule) if rule else None,
     )
+
+
+def _first(connection: Connection, events: Any) -> list[TaskEvent]:
+    return [event_of(row) for row in connection.execute(events.limit(_EVENTS_SHOWN))]
 
 
 def _authors(connection: Connection, tenant: str, last: TaskEvent) -> list[str]:
@@ -65,9 +85,9 @@ def _authors(connection: Connection, tenant: str, last: TaskEvent) -> list[str]:
     return list(connection.scalars(agents.order_by(first)))
 
 
-def _finding(connection: Connection, tenant: str, explained: Explanation, rule: str) -> RuleFinding:
-    context, lineage = explained.context, _lineage(connection, tenant, explained.context.task_id)
-    id = rule if rule.startswith(("con_", "note_")) else _constraint_saying(connection, tenant, lineage, rule)
+def _finding(connection: Connection, tenant: str, explained: Explanation, lineage: list[str], rule: str) -> RuleFinding:
+    context, given_id = explained.context, re.fullmatch(r"\W*((?:con|note)_\w+)\W*", rule)
+    id = given_id[1] if given_id else constraint_saying(connection, tenant, lineage, explained, rule)
     check_source(connection, tenant, id)
     history = _history(connection, tenant, id) if id.startswith("con_") else []
     part = next((part for part in explained.parts if id in part.sources), None)
@@ -81,7 +101,7 @@ def _finding(connection: Connection, tenant: str, explained: Explanation, rule: 
         reason = omission.reason
     else:
         reason = _why_not(history, lineage, context) if history else "It had not been recalled."
-    return RuleFinding(id, _wording(history[0]) if history else part.text if part else "", held, reason, history)
+    return RuleFinding(id, wording(history[0]) if history else part.text if part else "", held, reason, history)
 
 
 def _history(connection: Connection, tenant: str, constraint_id: str) -> list[TaskEvent]:
@@ -95,13 +115,9 @@ def _why_not(history: list[TaskEvent], lineage: list[str], context: ContextSumma
     if history[0].task_id not in lineage:
         return f"It belongs to {history[0].task_id}, which is not this session's task or one above it."
     last = history[-1]
-    if last.kind == "constraint_retired" and _seen(last, context):
+    if last.kind == "constraint_retired" and came_before(last, context):
         return f"It had been retired by {last.author}."
     return f"It was not in force yet: {history[0].author} added it after the context was assembled."
-
-
-def _seen(event: TaskEvent, context: ContextSummary) -> bool:
-    return event.version <= context.task_version if event.task_id == context.task_id else event.time <= context.time
 
 
 def _held_by_index(connection: Connection, tenant: str, context: ContextSummary, source: str) -> bool:
@@ -123,24 +139,3 @@ def _lineage(connection: Connection, tenant: str, task_id: str | None) -> list[s
         ids.append(task_id)
         task_id = task_row(connection, tenant, task_id).parent_id
     return ids
-
-
-def _constraint_saying(connection: Connection, tenant: str, lineage: list[str], words: str) -> str:
-    """Among all that the task and those above it have ever had."""
-    added = WITH_TEXTS.where(_EVENT.tenant == tenant, _EVENT.kind == "constraint_added").order_by(_EVENT.time)
-    rows = (row for task_id in lineage for row in connection.execute(added.where(_EVENT.task_id == task_id)))
-    wordings: dict[str, str] = {row.item: _wording(event_of(row)).casefold() for row in rows}
-    phrase = words.casefold()
-    ids = [id for id, text in wordings.items() if text == phrase]
-    ids = ids or [id for id, text in wordings.items() if all(word in text for word in phrase.split())]
-    if not ids:
-        raise NotFound("The task of that context has never had a constraint with those words; give fewer, or an id.")
-    if len(ids) > 1:
-        raise InvalidInput(
-            f"{len(ids)} constraints have those words; give more words, or an id: {', '.join(ids[:10])}."
-        )
-    return ids[0]
-
-
-def _wording(event: TaskEvent) -> str:
-    return str(event.data["text"]) if event.data else event.text

@@ -90,6 +90,7 @@ class State:
     signature: Mapping[str, str] = field(default_factory=dict)  # of what forces a rewrite when it changes
     sections: Mapping[str, str] = field(default_factory=dict)  # of each dynamic section as last shown
     task_version: int = 0
+    hidden_tokens: int = 0  # how many more local tokens the context would have with the whole history
     recalled_for: tuple[str, ...] = ()  # of the goal, steps and errors for which notes were last searched
     subtasks: Mapping[str, str] = field(default_factory=dict)  # of each subtask as last shown, by its id
     loaded_tools: tuple[str, ...] = ()

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tercet_server.context import savings
 from tercet_server.context.budget import in_model_tokens
 from tercet_server.context.summary.state import SummaryState
 from tercet_server.context.turn import Outcome, Rewrite, Turn
@@ -19,6 +20,7 @@ from tercet_server.sessions.store import SessionWrite, WorkingText
 def stage_context(
     write: SessionWrite, cached: SessionState, start: Start, turn: Turn, outcome: Outcome, target: Target
 ) -> ContextRecord:
+    outcome = savings.with_hidden_tokens(start.view, turn, outcome)
     parent, number = None if outcome.rewrite else cached.context, write.length + 1
     frame = _frame(write, cached.context, turn, outcome, target)
     if write.session.forked_from:
@@ -50,6 +52,10 @@ def stage_context(
         "rewrite": outcome.rewrite or "",
         "zones": scaled(outcome.view.by_zone, turn.factor),
     }
+    if whole := savings.whole_history(start.view, turn, outcome, frame.reused_tokens):
+        details |= {"whole": whole.tokens, "whole_reused": whole.reused_tokens}
+    if target.sizing.model:
+        details["model"] = target.sizing.model
     write.add_context(parent.number if parent else 0, write.text(records.written(context, text_id)), details)
     for fragment in outcome.added:
         for source in fragment.held:

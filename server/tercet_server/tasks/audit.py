@@ -47,8 +47,12 @@ class TaskAudit:
         with searching(self._database) as connection:
             return verification.verify(connection, caller.tenant, task_id, head)
 
-    def state(self, caller: Caller, task_id: str, at: Moment = None) -> TaskState:
-        lineage = self._lineage(caller, task_id, at)
+    def state(self, caller: Caller, task_id: str, at: Moment = None, above_at: datetime | None = None) -> TaskState:
+        """The tasks above it are taken at the same moment, unless `above_at` gives a later one.
+
+        A version lasts until the task's own next event, and meanwhile the constraints that it inherits can change.
+        """
+        lineage = self._lineage(caller, task_id, at, above_at)
         if not lineage:
             raise NotFound(f"The task {task_id} did not exist yet at that moment.")
         state, goal = lineage[0], lineage[0].goal
@@ -84,7 +88,7 @@ class TaskAudit:
                 differences.append(TaskDifference(id, kind_of(last.item), old, new, last.author, last.reason))
         return differences
 
-    def _lineage(self, caller: Caller, task_id: str, at: Moment) -> list[Snapshot]:
+    def _lineage(self, caller: Caller, task_id: str, at: Moment, above_at: datetime | None = None) -> list[Snapshot]:
         """Returns the task and its ancestors at one moment, or nothing if the task did not exist yet."""
         if at is None:
             return self._current(caller, task_id)
@@ -96,7 +100,8 @@ class TaskAudit:
             state = _past(connection, caller.tenant, task_id, at)
             while state:
                 lineage.append(state)
-                time, parent_id = at if isinstance(at, datetime) else lineage[0].time, state.goal.parent_id
+                time = above_at or (at if isinstance(at, datetime) else lineage[0].time)
+                parent_id = state.goal.parent_id
                 state = _past(connection, caller.tenant, parent_id, time) if parent_id else None
             return lineage
 

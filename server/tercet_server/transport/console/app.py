@@ -37,6 +37,7 @@ def create_app(backend: Backend, dispatcher: Dispatcher, port: int) -> Flask:
     app.config["TRUSTED_HOSTS"] = ["127.0.0.1", "localhost"]  # against DNS rebinding
     app.jinja_options = {"trim_blocks": True, "lstrip_blocks": True, "undefined": StrictUndefined}
     app.jinja_env.filters.update(formatting.FILTERS)
+    app.jinja_env.globals.update(formatting.FUNCTIONS)
     app.register_blueprint(signin.blueprint(dispatcher, port))
     app.register_blueprint(pages.blueprint)
     for endpoint, view in app.view_functions.items():

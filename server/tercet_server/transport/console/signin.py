@@ -16,6 +16,7 @@ from tercet_server.access.caller import EVERYONE
 from tercet_server.api.dispatch import Dispatcher
 
 _LIFETIME_SECONDS = 12 * 3600
+_ENDED = "Your sign-in has ended. It lasts 12 hours, or until the server restarts."
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
@@ -44,7 +45,10 @@ def blueprint(dispatcher: Dispatcher, port: int) -> Blueprint:
 
     @routes.get("/sign-in")
     def form() -> str:
-        return render_template("signin.html", problem="")
+        with lock:
+            token = signed_in.get(request.cookies.get(cookie, ""))
+        ended = _ENDED if cookie in request.cookies else ""
+        return render_template("signin.html", problem=_refusal(dispatcher, token) if token else ended)
 
     @routes.post("/sign-in")
     def enter() -> ResponseReturnValue:
@@ -53,10 +57,8 @@ def blueprint(dispatcher: Dispatcher, port: int) -> Blueprint:
             secrets.token_urlsafe(32),
             request.args.get("then", ""),
         )
-        try:
-            dispatcher.authenticate(token)
-        except Unauthenticated:
-            return render_template("signin.html", problem="That token is unknown, expired or revoked."), 403
+        if problem := _refusal(dispatcher, token):
+            return render_template("signin.html", problem=problem), 403
         with lock:
             signed_in[key] = token
         response = redirect(then if _OWN_PATH.fullmatch(then) else "/", 303)
@@ -72,3 +74,13 @@ def blueprint(dispatcher: Dispatcher, port: int) -> Blueprint:
         return response
 
     return routes
+
+
+def _refusal(dispatcher: Dispatcher, token: str) -> str:
+    """Why the token is not accepted, or "" if it is."""
+    try:
+        dispatcher.authenticate(token)
+    except Unauthenticated as error:
+        cause = str(error).partition(". ")[0]  # What follows it is advice for programs.
+        return f"{cause.removesuffix('.')}."
+    return ""
