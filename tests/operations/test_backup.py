@@ -1,6 +1,8 @@
 import asyncio
+import contextlib
 import gzip
 import json
+import sqlite3
 import stat
 
 import pytest
@@ -91,6 +93,13 @@ def test_a_tenant_moves_from_sqlite_to_a_running_postgresql(embedded_server, sha
     assert len(session.messages()) == 2
     assert session.assemble([talk.user("Go on")]).report.rewrite == ""
     assert "already holds" in tercet(*command).stderr
+
+
+def test_the_grant_of_all_spaces_is_loaded_as_sql_null(memory, tmp_path):
+    memory.export_tenant(tmp_path / "tenant.gz")
+    offline.import_tenant(Settings(data=tmp_path / "data"), tmp_path / "tenant.gz", quietly)
+    with contextlib.closing(sqlite3.connect(next((tmp_path / "data").glob("*.db")))) as database:
+        assert database.execute("select spaces from tokens").fetchall() == [(None,)]
 
 
 def edited(content, table, **columns):

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
-from sqlalchemy import Connection, LargeBinary, MetaData, Table
+from sqlalchemy import JSON, Connection, LargeBinary, MetaData, Table
 
 from tercet.errors import InvalidInput
 
@@ -31,6 +31,9 @@ def stored_tables(connection: Connection) -> list[Table]:
     """Reads the tables from the database itself, so that none is forgotten and an older schema works too."""
     found = MetaData()
     found.reflect(connection)
+    for column in (column for table in found.tables.values() for column in table.c):
+        if isinstance(column.type, JSON):
+            column.type.none_as_null = True  # Reflection loses this, and NULL would be loaded as JSON's null.
     return [table for table in found.sorted_tables if table.name != "alembic_version"]
 
 

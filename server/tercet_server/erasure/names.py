@@ -22,7 +22,7 @@ def remove_space_names(connection: Connection, tenant: str, subject: str) -> int
     granted = select(tokens.c.id, tokens.c.spaces).filter_by(tenant=tenant).where(tokens.c.spaces.is_not(None))
     changed = 0
     for id, names in connection.execute(granted).all():
-        # An import writes the grant of all spaces as JSON's null, which the query does not leave out.
+        # Version 0.1.0 restored the grant of all spaces as JSON's null, which the query does not leave out.
         if names and (kept := [name for name in names if not is_gone(name)]) != names:
             changed += connection.execute(tokens.update().filter_by(id=id).values(spaces=kept)).rowcount
 

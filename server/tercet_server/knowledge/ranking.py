@@ -1,6 +1,7 @@
 """Scores candidates. The score orders them. Relevance, which ignores the other candidates, decides what is shown."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ _COVERAGE_SHARE = 1 / 3  # of relevance. The vectors have the rest.
 _PERIOD_RELEVANCE = 0.5  # A note from the period that the query names gains this share of its relevance.
 _BACKGROUND_HANDICAP = 0.3
 _BM25_AS_SIMILARITY = 0.4  # Where there is no vector to compare, keywords stand in at this rate.
+_MOST_REPEATS = 4  # of one captured message
 
 Matrix = NDArray[np.float64]  # a row for each candidate, and a column for each of the query's texts
 
@@ -89,7 +91,16 @@ def rank(spaces: Sequence[Measured], query: Query, period: Period | None) -> lis
     best: dict[str, Match] = {}
     for match in sorted(matches, key=lambda match: (-match.score, -match.passage.number)):
         best.setdefault(match.passage.note_id, match)
-    return list(best.values())
+    return list(_with_few_repeats(best.values()))
+
+
+def _with_few_repeats(matches: Iterable[Match]) -> Iterator[Match]:
+    """A question that is asked every day would otherwise take every place, ahead of the note that answers it."""
+    repeats = Counter[tuple[str | None, str | None]]()
+    for match in matches:
+        repeats[words := (match.passage.subject, match.passage.terms)] += 1
+        if match.passage.session_id is None or repeats[words] <= _MOST_REPEATS:
+            yield match
 
 
 def _scored(space: Measured, bm25_scale: Matrix, query: Query, period: Period | None) -> tuple[Matrix, Matrix]:
