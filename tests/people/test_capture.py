@@ -33,11 +33,11 @@ def test_a_returning_person_is_remembered_and_nobody_else_is_told(memory, format
 
 def test_a_question_that_is_asked_again_and_again_still_brings_its_note(memory):
     memory.remember("Refunds take five working days.", space="faq")
+    question, options = "How long do refunds take?", {"subject": "ann", "capture": "people", "spaces": ["faq"]}
     for n in range(12):
-        request = asked(
-            memory, f"chat-{n}", "How long do refunds take?", subject="ann", capture="people", spaces=["faq"]
-        )
-        assert "five working days" in request
+        assert "five working days" in asked(memory, f"chat-{n}", question, **options)
+    memory.session("every-day", **options).append([user(question), assistant("Let me check.")] * 100)
+    assert "five working days" in asked(memory, "much-later", question, **options)
 
 
 def test_no_error_suggests_opening_another_persons_session(memory):
