@@ -1,6 +1,8 @@
 """PostgreSQL and a Chroma server of the tests' own, on free loopback ports."""
 
+import itertools
 import os
+import random
 import shutil
 import signal
 import socket
@@ -14,10 +16,21 @@ from pathlib import Path
 import psycopg
 
 
+# Linux gives out ports from 32768 up by itself, so one of those could be taken before the program listens on it.
+_PORTS = itertools.cycle(random.SystemRandom().sample(range(10_000, 32_768), 22_768))
+
+
 def free_port():
+    return next(port for port in _PORTS if can_bind(port))
+
+
+def can_bind(port):
     with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True
 
 
 def listens(port):
