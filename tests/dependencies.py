@@ -15,7 +15,6 @@ from pathlib import Path
 
 import psycopg
 
-
 # Linux gives out ports from 32768 up by itself, so one of those could be taken before the program listens on it.
 _PORTS = itertools.cycle(random.SystemRandom().sample(range(10_000, 32_768), 22_768))
 
