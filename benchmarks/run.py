@@ -2,8 +2,8 @@
 
     python benchmarks/run.py [GROUP ...]
 
-All groups take about half an hour on two cores. `audit.py`, `task_audit.py`, `spaces.py`, `memory.py` and `faults.py`
-build data of their own, and run on their own.
+All groups take about half an hour on two cores. `audit.py`, `task_audit.py`, `spaces.py`, `memory.py`, `load.py` and
+`faults.py` build data of their own, and run on their own.
 """
 
 import argparse
