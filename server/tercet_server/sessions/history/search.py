@@ -51,9 +51,8 @@ def search_history(
         best = [index.keywords.passages[i] for i in np.argsort(-scores, kind="stable")[: 3 * limit] if scores[i] > 0]
     history.update_later(session)
 
-    hits = {
-        ref: SessionHit(ref, _around(text, phrase), False) for ref, text in task_items.items() if phrase.search(text)
-    }
+    newest = reversed(list(task_items.items()))
+    hits = {ref: SessionHit(ref, _around(text, phrase), False) for ref, text in newest if phrase.search(text)}
     # A query of only function words or marks has no terms to look up.
     for message in _newest_first(database, session, candidates) if words else log.newest_first(database, session):
         for part in reversed(message.parts(format)):
