@@ -15,13 +15,15 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def batched_by_size(items: Iterable[T], size_of: Callable[[T], int], max_items: int) -> Iterator[list[T]]:
-    """Lists of at most `max_items` items and `BATCH_BYTES`. A larger item has a list to itself."""
+def batched_by_size(
+    items: Iterable[T], size_of: Callable[[T], int], max_items: int, max_bytes: int = BATCH_BYTES
+) -> Iterator[list[T]]:
+    """Lists of at most `max_items` items and `max_bytes`. A larger item has a list to itself."""
     batch: list[T] = []
     total = 0
     for item in items:
         size = size_of(item)
-        if batch and (len(batch) == max_items or total + size > BATCH_BYTES):
+        if batch and (len(batch) == max_items or total + size > max_bytes):
             yield batch
             batch, total = [], 0
         batch.append(item)

@@ -9,6 +9,7 @@ from tercet.errors import NotFound
 from tercet.task_records import Decision, Fact, Item, TaskStatus
 from tercet_server.access.caller import Caller
 from tercet_server.access.idempotency import NO_KEY
+from tercet_server.common.batching import batched_by_size
 from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.knowledge.service import Knowledge
 from tercet_server.knowledge.writing import MAX_CALL_BYTES, MAX_CALL_NOTES
@@ -47,16 +48,9 @@ def _note(state: Snapshot, item: Item, text: str) -> notes.Draft:
 
 
 def _batches(drafts: list[notes.Draft]) -> Iterator[list[notes.Draft]]:
-    batch: list[notes.Draft] = []
-    size = 0
-    for draft, weight in [(draft, notes.check(draft, "A promoted decision or fact")) for draft in drafts]:
-        if len(batch) == MAX_CALL_NOTES or size + weight > MAX_CALL_BYTES:
-            yield batch
-            batch, size = [], 0
-        batch.append(draft)
-        size += weight
-    if batch:
-        yield batch
+    sized = [(draft, notes.check(draft, "A promoted decision or fact")) for draft in drafts]
+    for batch in batched_by_size(sized, lambda pair: pair[1], MAX_CALL_NOTES, MAX_CALL_BYTES):
+        yield [draft for draft, _ in batch]
 
 
 def _follow_erasure(database: Database, knowledge: Knowledge, tenant: str, task_id: str) -> None:

@@ -86,7 +86,7 @@ class _Absorber:
             calls=tuple(self._calls.values()),
             lines=tuple(line for lines in self._lines.values() for line in lines),
             uses=self._uses,
-            seen=dict(Counter(self._seen).most_common(_MOST_SEEN)),
+            seen=dict(self._seen.most_common(_MOST_SEEN)),
         )
 
     def _is_new(self, part: Part) -> bool:
