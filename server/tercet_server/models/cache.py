@@ -14,7 +14,7 @@ import platformdirs
 from tercet.errors import InvalidInput
 from tercet_server.models.local import CARD, MIN_AGREEMENT, LocalEmbedder
 
-_FORMAT = 4  # raised when an export's contents change
+_FORMAT = 5  # raised when an export's contents change
 
 
 def load(model: str) -> LocalEmbedder:

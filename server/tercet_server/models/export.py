@@ -22,6 +22,7 @@ from onnxruntime.transformers.optimizer import optimize_model
 from sentence_transformers import SentenceTransformer
 
 from tercet_server.models import tokenizer
+from tercet_server.models.fused_attention import fuse_attention
 from tercet_server.models.local import CARD, GRAPH, INPUTS, MIN_AGREEMENT, Card, LocalEmbedder
 
 MAX_TOKENS = 512  # attention is quadratic, and a vector of more text than this finds little
@@ -71,6 +72,7 @@ def export(name: str, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         _progress("Converting it to ONNX; this happens once")
         _smooth(model, texts)
+        fuse_attention(model)
         plain = _trace(model, Path(scratch) / "plain.onnx")
         _save(_quantised(plain, model[0].auto_model.config), folder)
         if (agreement := _agreement(folder, texts, queries, documents)) < MIN_AGREEMENT:
