@@ -1,4 +1,4 @@
-FROM python:3.11-slim-bookworm AS build
+FROM python:3.14-slim AS build
 ARG MODEL
 ENV PATH=/opt/tercet/bin:$PATH XDG_CACHE_HOME=/opt/cache HF_HOME=/tmp/hub PIP_NO_CACHE_DIR=1
 WORKDIR /source
@@ -14,7 +14,7 @@ RUN pip install -c constraints.txt ".[server]" \
     && chmod -R a+rX /opt/cache \
     && pip uninstall -y torch
 
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim
 ARG MODEL
 RUN useradd --uid 10001 --create-home tercet && install -d -o tercet -m 700 /data
 COPY --from=build /opt /opt

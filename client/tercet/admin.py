@@ -11,14 +11,14 @@ from tercet.admin_records import Erasure, Token
 from tercet.arguments import listed
 from tercet.connection import SyncTransport
 from tercet.errors import InvalidInput
-from tercet.operation import Handle, HasId, Mode, Steps, ask, collect, id_of, operation
+from tercet.operation import Handle, HasId, Steps, Transport, ask, collect, id_of, operation
 from tercet.private_file import private_file
 from tercet.v1 import admin_pb2 as pb
 
 Progress = Callable[[int, int], None]  # bytes so far, and in all
 
 
-class AdminCalls(Handle[Mode]):
+class AdminCalls[Mode: Transport](Handle[Mode]):
     @operation
     def create_token(
         self,

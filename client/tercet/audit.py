@@ -16,11 +16,11 @@ from tercet.audit_records import (
     Verification,
 )
 from tercet.errors import InvalidInput, NotFound
-from tercet.operation import Handle, HasId, Mode, Steps, ask, collect, id_of, operation
+from tercet.operation import Handle, HasId, Steps, Transport, ask, collect, id_of, operation
 from tercet.v1 import audit_pb2 as pb
 
 
-class AuditCalls(Handle[Mode]):
+class AuditCalls[Mode: Transport](Handle[Mode]):
     @operation
     def find_sessions(
         self,

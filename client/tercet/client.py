@@ -6,12 +6,14 @@ from tercet.admin import AdminCalls
 from tercet.audit import AuditCalls
 from tercet.connection import AsyncTransport, SyncTransport
 from tercet.knowledge import KnowledgeCalls
-from tercet.operation import Mode
+from tercet.operation import Transport
 from tercet.sessions import SessionCalls
 from tercet.tasks import TaskCalls
 
 
-class _Calls(SessionCalls[Mode], TaskCalls[Mode], KnowledgeCalls[Mode], AuditCalls[Mode], AdminCalls[Mode]):
+class _Calls[Mode: Transport](
+    SessionCalls[Mode], TaskCalls[Mode], KnowledgeCalls[Mode], AuditCalls[Mode], AdminCalls[Mode]
+):
     _mode: type[Mode]
 
     def __init__(
@@ -42,7 +44,7 @@ class Client(_Calls[SyncTransport]):
 
     _mode = SyncTransport
 
-    def asynchronous(self) -> "AsyncClient":
+    def asynchronous(self) -> AsyncClient:
         """An `AsyncClient` for the same server and token, to be closed on its own."""
         twin = AsyncClient(self.address)
         twin._connection = self._connection.twin(AsyncTransport)
@@ -51,7 +53,7 @@ class Client(_Calls[SyncTransport]):
     def close(self) -> None:
         self._connection.close()
 
-    def __enter__(self) -> "Client":
+    def __enter__(self) -> Client:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -66,7 +68,7 @@ class AsyncClient(_Calls[AsyncTransport]):
     async def close(self) -> None:
         await self._connection.close()
 
-    async def __aenter__(self) -> "AsyncClient":
+    async def __aenter__(self) -> AsyncClient:
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import grpc
 from google.protobuf.message import Message
@@ -15,8 +15,6 @@ from google.protobuf.message import Message
 from tercet import errors
 from tercet.channel import Channel, is_loopback, likely_cause, tls_from_environment
 from tercet.defaults import DEFAULT_PORT, MAX_REQUEST_BYTES, data_folder
-
-C = TypeVar("C", bound="Connection")
 
 _RETRY_SECONDS = 8.0  # long enough to outlast a restart
 _ERRORS: dict[str, type[errors.TercetError]] = {
@@ -47,7 +45,7 @@ class Connection:
         self._reached = self._closed = False
         self._channels: dict[Any, Channel] = {}
 
-    def twin(self, kind: type[C]) -> C:
+    def twin[C: Connection](self, kind: type[C]) -> C:
         """This connection, or one of the other kind to the same server."""
         return self if isinstance(self, kind) else kind(self.address, self._token, self._timeout_seconds, self._tls)
 

@@ -14,7 +14,7 @@ from tercet.errors import Conflict
 from tercet.extras import needs
 
 _lock = threading.Lock()
-_servers: dict[Path, "_Server"] = {}
+_servers: dict[Path, _Server] = {}
 
 
 def local(path: str | os.PathLike[str], **settings: Any) -> Client:

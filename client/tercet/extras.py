@@ -1,7 +1,6 @@
 """Says which extra to install when one of its packages is missing."""
 
 import contextlib
-import sys
 from collections.abc import Iterator
 
 from tercet.errors import MissingExtra
@@ -10,8 +9,6 @@ from tercet.errors import MissingExtra
 @contextlib.contextmanager
 def needs(extra: str) -> Iterator[None]:
     """Wraps the imports that a plain install cannot make."""
-    if extra in ("server", "proxy") and sys.version_info < (3, 11):
-        raise MissingExtra("The server needs Python 3.11 or later. On this one, a client can reach one run elsewhere.")
     try:
         yield
     except MissingExtra:

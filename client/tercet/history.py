@@ -35,7 +35,7 @@ class SentHistory:
     numbers: list[int] = field(default_factory=list)
 
     @classmethod
-    def of(cls, logged: Iterable[LoggedMessage]) -> "SentHistory":
+    def of(cls, logged: Iterable[LoggedMessage]) -> SentHistory:
         sent = cls()
         for entry in logged:
             if entry.category == "prompt":

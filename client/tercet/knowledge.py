@@ -8,17 +8,17 @@ from tercet import wire
 from tercet.arguments import listed
 from tercet.errors import InvalidInput
 from tercet.notes import Draft, Filter, Hits, Note, NoteHit, Space, check
-from tercet.operation import Handle, Mode, Steps, ask, collect, operation
+from tercet.operation import Handle, Steps, Transport, ask, collect, operation
 from tercet.v1 import knowledge_pb2 as pb
 
 if TYPE_CHECKING:
-    from typing_extensions import Unpack
+    from typing import Unpack
 
 # A batch is embedded in seconds, well inside a call's deadline.
 _BATCH_NOTES, _BATCH_BYTES = 250, 100_000
 
 
-class KnowledgeCalls(Handle[Mode]):
+class KnowledgeCalls[Mode: Transport](Handle[Mode]):
     @operation
     def remember(
         self,
@@ -62,7 +62,7 @@ class KnowledgeCalls(Handle[Mode]):
         limit: int = 10,
         min_relevance: float = 0,
         neighbours: bool = False,
-        **where: "Unpack[Filter]",
+        **where: Unpack[Filter],
     ) -> Steps[Hits]:
         """The best live notes in a space, or in a list of spaces. Without `subject=`, it searches everyone's."""
         request = wire.encode(
@@ -86,7 +86,7 @@ class KnowledgeCalls(Handle[Mode]):
 
     @operation
     def notes(
-        self, space: str, *, include_ended: bool = False, limit: int | None = None, **where: "Unpack[Filter]"
+        self, space: str, *, include_ended: bool = False, limit: int | None = None, **where: Unpack[Filter]
     ) -> Steps[list[Note]]:
         """A space's live notes, in the order they were stored."""
         request = wire.encode(pb.ListNotesRequest, space=space, include_ended=include_ended, filter=_filter(where))
@@ -98,7 +98,7 @@ class KnowledgeCalls(Handle[Mode]):
         return (yield from collect(wire.encode(pb.ListNoteVersionsRequest, id=id), "notes", Note))
 
     @operation
-    def count_notes(self, space: str, **where: "Unpack[Filter]") -> Steps[int]:
+    def count_notes(self, space: str, **where: Unpack[Filter]) -> Steps[int]:
         """How many live notes in the space match the conditions."""
         request = wire.encode(pb.CountNotesRequest, space=space, filter=_filter(where))
         return (yield from ask(request, pb.NoteCount)).count
@@ -150,7 +150,7 @@ class KnowledgeCalls(Handle[Mode]):
         return (yield from ask(request, pb.NoteCount)).count
 
     @operation
-    def forget(self, id: str | None = None, *, space: str | None = None, **where: "Unpack[Filter]") -> Steps[int]:
+    def forget(self, id: str | None = None, *, space: str | None = None, **where: Unpack[Filter]) -> Steps[int]:
         """Ends recall of one note, of a space's notes that match, or of a whole space, and counts them.
 
         The text stays on record; `erase` destroys it.

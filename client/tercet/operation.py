@@ -7,25 +7,22 @@ handle it is a plain method, and from an asynchronous one a coroutine function.
 import functools
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
-from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import Any, Concatenate, NamedTuple, Protocol, cast, overload
 
 from google.protobuf.message import Message
 
 from tercet import wire
 from tercet.connection import AsyncTransport, SyncTransport
 
-P = ParamSpec("P")
-R = TypeVar("R")
-M = TypeVar("M", bound=Message)
-Mode = TypeVar("Mode", bound=SyncTransport | AsyncTransport, covariant=True)
+type Transport = SyncTransport | AsyncTransport
 
 # A step is a request to send, or a function of the caller's own to call.
-Steps = Generator[Message | Callable[[], Any], Any, R]
+type Steps[R] = Generator[Message | Callable[[], Any], Any, R]
 
 _PAGE_SIZE = 1000
 
 
-class Handle(Generic[Mode]):
+class Handle[Mode: Transport]:
     """Anything with operations."""
 
     def __init__(self, connection: Mode) -> None:
@@ -42,12 +39,12 @@ def id_of(thing: HasId | str | None) -> str | None:
     return getattr(thing, "id", thing)  # type: ignore[arg-type]
 
 
-def ask(request: Message, reply_type: type[M]) -> Steps[M]:
+def ask[M: Message](request: Message, reply_type: type[M]) -> Steps[M]:
     reply: M = yield request
     return reply
 
 
-def collect(request: Any, field: str, record_type: type[R], limit: int | None = None) -> Steps[list[R]]:
+def collect[R](request: Any, field: str, record_type: type[R], limit: int | None = None) -> Steps[list[R]]:
     """Follows a list's pages to its end, or to `limit` records."""
     records: list[R] = []
     while limit is None or len(records) < limit:
@@ -60,7 +57,7 @@ def collect(request: Any, field: str, record_type: type[R], limit: int | None = 
     return records
 
 
-class operation(Generic[P, R]):
+class operation[**P, R]:
     """Decorates a generator method of a `Handle`."""
 
     def __init__(self, steps: Callable[Concatenate[Any, P], Steps[R]]) -> None:
@@ -85,7 +82,7 @@ class operation(Generic[P, R]):
         return (self._awaiting if asynchronous else self._blocking).__get__(handle, owner)
 
 
-def run(steps: Steps[R], connection: SyncTransport) -> R:
+def run[R](steps: Steps[R], connection: SyncTransport) -> R:
     outcome: Any = None
     while not isinstance(step := _advance(steps, outcome), StopIteration):
         try:
@@ -95,7 +92,7 @@ def run(steps: Steps[R], connection: SyncTransport) -> R:
     return cast(R, step.value)
 
 
-async def run_async(steps: Steps[R], connection: AsyncTransport) -> R:
+async def run_async[R](steps: Steps[R], connection: AsyncTransport) -> R:
     outcome: Any = None
     while not isinstance(step := _advance(steps, outcome), StopIteration):
         try:
@@ -120,7 +117,7 @@ def _advance(steps: Steps[Any], outcome: Any) -> Message | Callable[[], Any] | S
         return end
 
 
-class Stream(Generic[R]):
+class Stream[R]:
     """A server's stream: use `for` on a `Client`'s, and `async for` on an `AsyncClient`'s.
 
     `read` turns a reply into records, and moves the request's cursor past them so that a broken stream resumes.

@@ -5,14 +5,14 @@ from typing import Any
 
 from tercet import wire
 from tercet.errors import InvalidInput
-from tercet.operation import Handle, Mode, Steps, ask, collect, operation
+from tercet.operation import Handle, Steps, Transport, ask, collect, operation
 from tercet.session_records import LoggedMessage, OpenCall, Original, SessionHit
 from tercet.v1 import sessions_pb2 as pb
 
 _PAST_THE_END = 2**31 - 1
 
 
-class SessionReader(Handle[Mode]):
+class SessionReader[Mode: Transport](Handle[Mode]):
     """The calls that need only the id, so they also reach another agent's session where the token may."""
 
     def __init__(self, connection: Mode, id: str) -> None:

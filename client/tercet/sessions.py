@@ -7,13 +7,15 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from google.protobuf.message import Message
+
 from tercet import wire
 from tercet.arguments import listed, listed_json
 from tercet.connection import AsyncTransport
 from tercet.errors import InvalidInput, ReplyCutOff, TercetError, Unavailable
 from tercet.history import SentHistory
 from tercet.model_call import OnEvent, call_model, cut_off_reply, describe
-from tercet.operation import Handle, HasId, M, Mode, Steps, ask, id_of, operation
+from tercet.operation import Handle, HasId, Steps, Transport, ask, id_of, operation
 from tercet.session_reader import SessionReader
 from tercet.session_records import Completion, Context, Policy, ToolResult
 from tercet.v1 import sessions_pb2 as pb
@@ -29,7 +31,7 @@ _ARGUMENTS = {
 }
 
 
-class SessionCalls(Handle[Mode]):
+class SessionCalls[Mode: Transport](Handle[Mode]):
     @operation
     def session(
         self,
@@ -42,7 +44,7 @@ class SessionCalls(Handle[Mode]):
         capture: str | None = None,
         all_subjects: bool | None = None,
         policy: Policy | None = None,
-    ) -> Steps["Session[Mode]"]:
+    ) -> Steps[Session[Mode]]:
         """Creates this agent's session of that name, or resumes it. Formats: openai (default), responses, anthropic.
 
         It is shown only what is about `subject` or about nobody, unless it has `all_subjects`. With `capture`, what is
@@ -71,7 +73,7 @@ class SessionCalls(Handle[Mode]):
         return Context((yield from ask(request, pb.ReplayContextResponse)).context)
 
 
-class Session(SessionReader[Mode]):
+class Session[Mode: Transport](SessionReader[Mode]):
     """A write raises `Conflict` if another handle has written to the session since this one last did."""
 
     def __init__(self, connection: Mode, name: str, opened: pb.OpenSessionResponse) -> None:
@@ -159,7 +161,7 @@ class Session(SessionReader[Mode]):
         yield from self._send(pb.AppendMessagesRequest(session_id=self.id), rewind_to=int(number))
 
     @operation
-    def fork(self, name: str, format: str | None = None) -> Steps["Session[Mode]"]:
+    def fork(self, name: str, format: str | None = None) -> Steps[Session[Mode]]:
         """A new session that goes on from this one, with the same refs.
 
         Another `format` moves the conversation to that provider. The first context's `report.cuts` then names what
@@ -291,7 +293,7 @@ class Session(SessionReader[Mode]):
         return wire.decode(ToolResult, (yield from ask(request, pb.RunToolResponse)))
 
 
-def _encode(request_type: type[M], **fields: Any) -> M:
+def _encode[M: Message](request_type: type[M], **fields: Any) -> M:
     """An error names the argument that the caller gave, rather than its field."""
     try:
         return wire.encode(request_type, **fields)

@@ -18,7 +18,7 @@ class StreamedReply(ABC):
         self.error: Json | None = None  # what the provider reported in place of the rest
 
     @staticmethod
-    def of(format: str) -> "StreamedReply":
+    def of(format: str) -> StreamedReply:
         kinds: dict[str, type[StreamedReply]] = {"openai": _Chat, "responses": _Responses, "anthropic": _Anthropic}
         return kinds[format]()
 

@@ -8,14 +8,14 @@ from tercet import wire
 from tercet.arguments import listed
 from tercet.audit import verify_chain
 from tercet.audit_records import Verification
-from tercet.operation import Handle, Mode, Steps, Stream, ask, collect, operation
+from tercet.operation import Handle, Steps, Stream, Transport, ask, collect, operation
 from tercet.task_records import TaskDifference, TaskEvent, TaskState
 from tercet.v1 import tasks_pb2 as pb
 
 Moment = int | datetime | None  # a version, a time, or now
 
 
-class Task(Handle[Mode]):
+class Task[Mode: Transport](Handle[Mode]):
     """A handle that holds only the id, so each call sees the task as it is. Each change records its `reason`."""
 
     def __init__(self, connection: Mode, id: str, version: int | None = None) -> None:
@@ -25,7 +25,7 @@ class Task(Handle[Mode]):
     def __repr__(self) -> str:
         return f"Task({self.id!r})"
 
-    def if_version(self, version: int) -> "Task[Mode]":
+    def if_version(self, version: int) -> Task[Mode]:
         """A handle whose changes raise Conflict unless the task is at `version`."""
         return Task(self._connection, self.id, version)
 

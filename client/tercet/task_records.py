@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from enum import Enum
+from enum import StrEnum
 from typing import Any
 
 
-class _Choice(str, Enum):
-    """Members are plain strings to whoever prints or compares them, like `StrEnum` from Python 3.11."""
+class _Choice(StrEnum):
+    """A member prints as a plain string, also inside a record."""
 
-    __str__ = str.__str__
     __repr__ = str.__repr__
 
 

@@ -7,13 +7,13 @@ from typing import Any
 from tercet import wire
 from tercet.arguments import listed
 from tercet.errors import InvalidInput
-from tercet.operation import Handle, Mode, Steps, ask, collect, id_of, operation
+from tercet.operation import Handle, Steps, Transport, ask, collect, id_of, operation
 from tercet.task import Task
 from tercet.task_records import TaskEvent, TaskSummary
 from tercet.v1 import tasks_pb2 as pb
 
 
-class TaskCalls(Handle[Mode]):
+class TaskCalls[Mode: Transport](Handle[Mode]):
     @operation
     def create_task(
         self,

@@ -8,21 +8,18 @@ import functools
 import json
 import typing
 from collections.abc import Callable, Mapping
-from datetime import datetime, timedelta, timezone
-from typing import Any, TypeVar
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from google.protobuf.message import Message
 
 from tercet import jsontext
 from tercet.errors import InvalidInput
 
-M = TypeVar("M", bound=Message)
-R = TypeVar("R")
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def encode(message_type: type[M], record: object = None, /, **fields: Any) -> M:
+def encode[M: Message](message_type: type[M], record: object = None, /, **fields: Any) -> M:
     """Builds a message from a dataclass, from keywords, or both. A time with no zone is local time."""
     values = {**vars(record), **fields} if record else fields
     try:
@@ -35,7 +32,7 @@ def _culprit(message_type: type[Message], values: Mapping[str, Any]) -> str:
     for name, value in values.items():
         try:
             message_type(**_arguments(message_type.DESCRIPTOR, {name: value}))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return f"`{name}`"
     return "The request"
 
@@ -58,7 +55,7 @@ def _arguments(descriptor: Any, values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _nested(descriptor: Any, value: Any) -> Any:
     if isinstance(value, datetime):
-        since = value.astimezone(timezone.utc) - _EPOCH
+        since = value.astimezone(UTC) - _EPOCH
         return {"seconds": since.days * 86_400 + since.seconds, "nanos": since.microseconds * 1000}
     if isinstance(value, (list, tuple)):
         return [_nested(descriptor, item) for item in value]
@@ -67,7 +64,7 @@ def _nested(descriptor: Any, value: Any) -> Any:
     return value
 
 
-def decode(record_type: type[R], message: Message) -> R:
+def decode[R](record_type: type[R], message: Message) -> R:
     """Builds a dataclass from the message's fields of the same names. A field that admits None is None when unset."""
     readers = _readers(record_type, type(message))  # type: ignore[arg-type]
     return record_type(**{name: read(message) for name, read in readers})

@@ -128,7 +128,7 @@ def test_a_history_that_ignores_the_models_replies_keeps_its_prefix(agent, upstr
     for n in range(4):
         replayer.ask(history)
         history += talk.round(format, n, "ok", text="Next.")
-    assert all(map(extends, upstream.received[1:], upstream.received))
+    assert all(map(extends, upstream.received[1:], upstream.received, strict=False))
     assert "Fine." not in upstream.received[-1].text
 
 

@@ -4,6 +4,7 @@ import gzip
 import json
 import ssl
 import threading
+from compression import zstd
 
 import httpx
 import pytest
@@ -12,7 +13,6 @@ import provider
 import talk
 from provider import Say
 from servers import Proxy, Server, certificate, eventually, free_port, tercet
-from tercet_server.common.zstd import zstd
 from upstream import PATHS, Raw, sse
 
 every_format = pytest.mark.parametrize("format", talk.FORMATS)

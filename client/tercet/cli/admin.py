@@ -34,7 +34,7 @@ def tokens() -> None:
 @json_option
 @with_client
 def create_token(
-    memory: "Client",
+    memory: Client,
     agent: str,
     role: str,
     spaces: tuple[str, ...],
@@ -51,7 +51,7 @@ def create_token(
 @tenant_option
 @json_option
 @with_client
-def list_tokens(memory: "Client", tenant: str | None, as_json: bool) -> None:
+def list_tokens(memory: Client, tenant: str | None, as_json: bool) -> None:
     """List the tenant's tokens."""
     _show_tokens(memory.tokens(tenant), as_json)
 
@@ -60,7 +60,7 @@ def list_tokens(memory: "Client", tenant: str | None, as_json: bool) -> None:
 @click.argument("id_or_secret")
 @json_option
 @with_client
-def revoke_token(memory: "Client", id_or_secret: str, as_json: bool) -> None:
+def revoke_token(memory: Client, id_or_secret: str, as_json: bool) -> None:
     """End a token at once."""
     _show_tokens([memory.revoke_token(id_or_secret)], as_json)
 
@@ -107,7 +107,7 @@ def _retention_rules(_context: click.Context, _option: click.Parameter, rules: t
 @click.option("--yes", is_flag=True, help="Do not ask first. A script must pass this.")
 @json_option
 @with_client
-def erase(memory: "Client", dry_run: bool, yes: bool, as_json: bool, **scope: Any) -> None:
+def erase(memory: Client, dry_run: bool, yes: bool, as_json: bool, **scope: Any) -> None:
     """Destroy something for good, with what Tercet derived from it."""
     if not (dry_run or yes):
         counts = _counted(_matched(memory.erase(**scope, dry_run=True)))
@@ -141,7 +141,7 @@ def _counted(erasure: Any) -> str:
 @tenant_option
 @json_option
 @with_client
-def erasures(memory: "Client", limit: int | None, tenant: str | None, as_json: bool) -> None:
+def erasures(memory: Client, limit: int | None, tenant: str | None, as_json: bool) -> None:
     """List the erasures on record, newest first."""
     show(memory.erasures(tenant, limit), ("id", "time", "author", "kind", "target", *_COUNTS), as_json)
 

@@ -48,7 +48,7 @@ audit.add_command(_renamed(find_sessions, "sessions"))
 @newest_option
 @with_client
 @listing(TaskEvent, "task_id", *EVENT_COLUMNS)
-def events(client: "Client", **filters: Any) -> list[TaskEvent]:
+def events(client: Client, **filters: Any) -> list[TaskEvent]:
     """List the changes to tasks."""
     return client.find_events(**filters)
 
@@ -59,7 +59,7 @@ def events(client: "Client", **filters: Any) -> list[TaskEvent]:
 @click.argument("end", type=VERSION_OR_TIME, required=False)
 @with_client
 @listing(TaskDifference, "item", "before", "after", "author", "reason")
-def diff(client: "Client", task: str, start: Any, end: Any, limit: int | None) -> list[TaskDifference]:
+def diff(client: Client, task: str, start: Any, end: Any, limit: int | None) -> list[TaskDifference]:
     """Show how a task differs between two versions or times. END is now by default."""
     return client.task(task).diff(start, end)[:limit]
 
@@ -74,7 +74,7 @@ def diff(client: "Client", task: str, start: Any, end: Any, limit: int | None) -
 @newest_option
 @with_client
 @listing(ContextSummary, "id", "time", "agent", "tokens", "reused_tokens", "task_version", "rewrite")
-def contexts(client: "Client", session: str | None, **filters: Any) -> list[ContextSummary]:
+def contexts(client: Client, session: str | None, **filters: Any) -> list[ContextSummary]:
     """List the contexts of a session, task, agent or subject."""
     return client.find_contexts(session=session and session_id(client, session, filters["agent"]), **filters)
 
@@ -84,7 +84,7 @@ def contexts(client: "Client", session: str | None, **filters: Any) -> list[Cont
 @click.option("--subject", help="Instead, those of all sessions about this person.")
 @with_client
 @listing(TranscriptEntry, "number", "time", "role", "context_id", "rewound", "text")
-def transcript(client: "Client", session: str | None, subject: str | None, limit: int | None) -> list[TranscriptEntry]:
+def transcript(client: Client, session: str | None, subject: str | None, limit: int | None) -> list[TranscriptEntry]:
     """List all that happened in a session, each reply beside the context that it answered."""
     if bool(session) == bool(subject):
         raise click.UsageError("Give either a session's id or name, or --subject.")
@@ -100,7 +100,7 @@ def transcript(client: "Client", session: str | None, subject: str | None, limit
 @click.option("--held/--omitted", default=None, help="Only those that held it, or only those that left it out.")
 @with_client
 @listing(Holding, "context_id", "time", "agent", "held")
-def holdings(client: "Client", source: str, **filters: Any) -> list[Holding]:
+def holdings(client: Client, source: str, **filters: Any) -> list[Holding]:
     """List the contexts that held a constraint or a note, or left it out. SOURCE is its id."""
     return client.holdings(source, **filters)
 

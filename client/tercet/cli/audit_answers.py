@@ -30,7 +30,7 @@ _BROKEN_CHAIN = 3  # click exits with 1 for an error and 2 for wrong usage
 @click.option("--task", metavar="TASK", help="Only on this task.")
 @json_option
 @with_client
-def told(client: "Client", agent: str, at: datetime | None, session: str | None, as_json: bool, **more: Any) -> None:
+def told(client: Client, agent: str, at: datetime | None, session: str | None, as_json: bool, **more: Any) -> None:
     """Show what an agent had been told at a moment, who had changed its task, and whether a rule was in it."""
     at = at and at.replace(microsecond=at.microsecond or 999_999)  # a time copied from a table covers its second
     answer = client.told(agent, at, session=session and session_id(client, session, agent), **more)
@@ -57,7 +57,7 @@ def told(client: "Client", agent: str, at: datetime | None, session: str | None,
 @click.argument("context")
 @json_option
 @with_client
-def explain(client: "Client", context: str, as_json: bool) -> None:
+def explain(client: Client, context: str, as_json: bool) -> None:
     """Show each part of a context with its sources, tokens and reason, and what was left out."""
     explained = client.explain(context)
     if as_json:
@@ -71,7 +71,7 @@ def explain(client: "Client", context: str, as_json: bool) -> None:
 @click.argument("context")
 @click.option("--json", "as_json", is_flag=True, help="Print the exact bytes, for scripts.")
 @with_client
-def replay(client: "Client", context: str, as_json: bool) -> None:
+def replay(client: Client, context: str, as_json: bool) -> None:
     """Print the request that a context was."""
     replayed = client.replay(context)
     if as_json and not sys.stdout.isatty():
@@ -92,7 +92,7 @@ def replay(client: "Client", context: str, as_json: bool) -> None:
 @json_option
 @with_client
 def verify(
-    client: "Client", chain: str | None, head: str | None, against: Path | None, subject: str | None, as_json: bool
+    client: Client, chain: str | None, head: str | None, against: Path | None, subject: str | None, as_json: bool
 ) -> None:
     """Check the hash chain of the session or task CHAIN, or of all. Exits with 3 if one is broken."""
     if (chain is not None and (against or subject)) or (head is not None and not chain):
@@ -116,7 +116,7 @@ def verify(
 def _kept_heads(path: Path) -> dict[str, str]:
     try:
         return {str(result["id"]): str(result["head"]) for result in json.loads(path.read_bytes())}
-    except (ValueError, TypeError, KeyError, RecursionError):
+    except ValueError, TypeError, KeyError, RecursionError:
         raise InvalidInput(f"{path} is not what `tercet audit verify --json` prints.") from None
 
 

@@ -22,7 +22,7 @@ _old_file = click.argument("file", type=click.Path(exists=True, dir_okay=False, 
 @_new_file
 @json_option
 @with_client
-def backup(memory: "Client", file: Path, as_json: bool) -> None:
+def backup(memory: Client, file: Path, as_json: bool) -> None:
     """Write all tenants of a running server to FILE. The operator only."""
     with progress_bar("Bytes") as progress:
         size = memory.backup(file, progress=progress)
@@ -51,7 +51,7 @@ def restore(file: Path, data: Path, database: str | None, as_json: bool) -> None
 @click.option("--subject", required=True, help="The person.")
 @json_option
 @with_client
-def export_subject(memory: "Client", file: Path, subject: str, as_json: bool) -> None:
+def export_subject(memory: Client, file: Path, subject: str, as_json: bool) -> None:
     """Write what is stored about a person to FILE, as text for them to read."""
     with progress_bar("Bytes") as progress:
         size = memory.export_subject(file, subject, progress=progress)
@@ -69,7 +69,7 @@ def tenant() -> None:
 @click.option("--subject", help="Only the rows about this person. `tercet export` writes a file for them to read.")
 @json_option
 @with_client
-def export(memory: "Client", file: Path, tenant: str | None, subject: str | None, as_json: bool) -> None:
+def export(memory: Client, file: Path, tenant: str | None, subject: str | None, as_json: bool) -> None:
     """Write a tenant of a running server to FILE, as gzipped JSON Lines."""
     with progress_bar("Bytes") as progress:
         size = memory.export_tenant(file, tenant, subject=subject, progress=progress)

@@ -6,7 +6,6 @@ import re
 import shutil
 import socket
 import ssl
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,7 +77,7 @@ def _unreachable(address: str, tls: bool | str) -> str:
         return f"The address {address!r} must be HOST:PORT, such as 127.0.0.1:7411."
     try:
         plain = socket.create_connection((match[1], int(match[2])), _WAIT_SECONDS)
-    except (socket.gaierror, UnicodeError):
+    except socket.gaierror, UnicodeError:
         return f"The host name {match[1]!r} is not known."
     except ConnectionRefusedError:
         return f"Nothing listens at {address}. Start `tercet serve` and wait for 'Serving', or set TERCET_ADDRESS."
@@ -101,8 +100,6 @@ def _unreachable(address: str, tls: bool | str) -> str:
 
 
 def _packages() -> Finding:
-    if sys.version_info < (3, 11):
-        return Finding("packages", "warning", "To run the server here, use Python 3.11 or later.")
     missing = []
     for requirement in importlib.metadata.requires("tercet") or ():
         if match := re.match(r"([\w.-]+).*extra == .server.", requirement):

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @encoding_option
 @json_option
 @with_client
-def ingest(memory: "Client", paths: tuple[Path, ...], space: str, encoding: str, as_json: bool) -> None:
+def ingest(memory: Client, paths: tuple[Path, ...], space: str, encoding: str, as_json: bool) -> None:
     """Load files into a space.
 
     Reads Markdown, text, source code, HTML, CSV, JSON, notebooks, PDF, Word, Excel and PowerPoint.

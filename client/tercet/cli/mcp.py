@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @click.option("--all-subjects", is_flag=True, help="Let the client see every person's notes and conversations.")
 @with_client
 def mcp(
-    client: "Client",
+    client: Client,
     spaces: tuple[str, ...],
     task: str | None,
     name: str | None,

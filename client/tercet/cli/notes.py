@@ -41,7 +41,7 @@ def notes() -> None:
 @meta_option
 @expires_option
 @with_client
-def add(memory: "Client", text: str, **options: Any) -> None:
+def add(memory: Client, text: str, **options: Any) -> None:
     """Remember TEXT, and print the note's id."""
     click.echo(memory.remember(text, **options))
 
@@ -54,7 +54,7 @@ def add(memory: "Client", text: str, **options: Any) -> None:
 @json_option
 @with_client
 @with_filter
-def search(memory: "Client", query: str, where: Any, as_json: bool, **options: Any) -> None:
+def search(memory: Client, query: str, where: Any, as_json: bool, **options: Any) -> None:
     """Recall the best notes for QUERY."""
     hits = memory.recall(query, **options, **where)
     for name in hits.missing_spaces:
@@ -73,7 +73,7 @@ def search(memory: "Client", query: str, where: Any, as_json: bool, **options: A
 @json_option
 @with_client
 @with_filter
-def list_(memory: "Client", where: Any, as_json: bool, **options: Any) -> None:
+def list_(memory: Client, where: Any, as_json: bool, **options: Any) -> None:
     """List a space's notes, oldest first."""
     _list(memory.notes(**options, **where), ("id", "time", "author", "state", "key", "text"), as_json)
 
@@ -82,7 +82,7 @@ def list_(memory: "Client", where: Any, as_json: bool, **options: Any) -> None:
 @click.argument("id")
 @json_option
 @with_client
-def show_(memory: "Client", id: str, as_json: bool) -> None:
+def show_(memory: Client, id: str, as_json: bool) -> None:
     """Print one note."""
     note = memory.note(id)
     about = "".join(f"{name}: {value}\n" for name, value in vars(note).items() if value and name != "text")
@@ -93,7 +93,7 @@ def show_(memory: "Client", id: str, as_json: bool) -> None:
 @click.argument("id")
 @json_option
 @with_client
-def history(memory: "Client", id: str, as_json: bool) -> None:
+def history(memory: Client, id: str, as_json: bool) -> None:
     """List every version of a note."""
     _list(memory.note_history(id), ("id", "stored_at", "author", "state", "text"), as_json)
 
@@ -109,7 +109,7 @@ def history(memory: "Client", id: str, as_json: bool) -> None:
 @click.option("--pin/--unpin", "pinned", default=None, help="Show it in every context, or only when it is recalled.")
 @with_client
 @with_filter
-def update(memory: "Client", id: str | None, space: str | None, text: str | None, where: Any, **change: Any) -> None:
+def update(memory: Client, id: str | None, space: str | None, text: str | None, where: Any, **change: Any) -> None:
     """Supersede the note ID with a changed one, and print its id; or do so to many, and count them."""
     if id and not space and not where:
         click.echo(memory.update_note(id, text=text, **change).id)
@@ -124,7 +124,7 @@ def update(memory: "Client", id: str | None, space: str | None, text: str | None
 @click.option("--space", help="Instead of ID: every note in it that matches.")
 @with_client
 @with_filter
-def forget(memory: "Client", id: str | None, space: str | None, where: Any) -> None:
+def forget(memory: Client, id: str | None, space: str | None, where: Any) -> None:
     """End recall of the note ID, or of many. Their text stays on record."""
     click.echo(f"Forgot {memory.forget(id, space=space, **where):,} notes.")
 
@@ -132,7 +132,7 @@ def forget(memory: "Client", id: str | None, space: str | None, where: Any) -> N
 @notes.command()
 @json_option
 @with_client
-def spaces(memory: "Client", as_json: bool) -> None:
+def spaces(memory: Client, as_json: bool) -> None:
     """List the spaces, and count their notes."""
     show(memory.spaces(), ("name", "notes", "model"), as_json)
 
@@ -142,7 +142,7 @@ def spaces(memory: "Client", as_json: bool) -> None:
 @click.option("--output", "-o", type=click.File("wb", lazy=True, atomic=True), default="-", help="[default: stdout]")
 @with_client
 @with_filter
-def export(memory: "Client", space: str, output: IO[bytes], where: Any) -> None:
+def export(memory: Client, space: str, output: IO[bytes], where: Any) -> None:
     """Write a space's live notes as JSON Lines."""
     from tercet.ingest.jsonlines import export_line
 
@@ -157,7 +157,7 @@ def export(memory: "Client", space: str, output: IO[bytes], where: Any) -> None:
 @space_option
 @encoding_option
 @with_client
-def import_(memory: "Client", file: Path, space: str, encoding: str) -> None:
+def import_(memory: Client, file: Path, space: str, encoding: str) -> None:
     """Read an export into a space. Running it again stores nothing twice."""
     from tercet.ingest import jsonlines
     from tercet.ingest.text import check_encoding

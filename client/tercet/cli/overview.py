@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @subject_option
 @json_option
 @with_client
-def overview(client: "Client", since: datetime | None, until: datetime | None, as_json: bool, **filters: Any) -> None:
+def overview(client: Client, since: datetime | None, until: datetime | None, as_json: bool, **filters: Any) -> None:
     """Show the tokens sent and saved in a period, by day, agent and model."""
     last_day = (until - timedelta(microseconds=1)).astimezone().date() if until else date.today()
     since = since or datetime.combine(last_day - timedelta(days=6), time())

@@ -97,7 +97,7 @@ def _settings(
     tls: bool,
     ca: Path | None,
     **listener: Any,
-) -> "ProxySettings":
+) -> ProxySettings:
     from tercet_server.runtime.proxying import ProxySettings
     from tercet_server.runtime.settings import Settings
     from tercet_server.transport.proxy.link import ServerAddress

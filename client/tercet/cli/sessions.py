@@ -36,7 +36,7 @@ def sessions() -> None:
 @until_option
 @with_client
 @listing(SessionSummary, "id", "agent", "name", "format", "task_id", "entries", "updated", "erasure")
-def find_sessions(client: "Client", **filters: Any) -> list[SessionSummary]:
+def find_sessions(client: Client, **filters: Any) -> list[SessionSummary]:
     """List sessions by their creation, newest first."""
     return client.find_sessions(**filters)
 
@@ -46,7 +46,7 @@ def find_sessions(client: "Client", **filters: Any) -> list[SessionSummary]:
 @click.option("--last", type=click.IntRange(min=1), metavar="N", help="Only the newest N messages.")
 @json_option
 @with_client
-def show_log(client: "Client", session: str, last: int | None, as_json: bool) -> None:
+def show_log(client: Client, session: str, last: int | None, as_json: bool) -> None:
     """Show the log, with the start of each message. --json gives the messages as they were sent."""
     opened, newest = _open(client, session), slice(-last if last else None, None)
     if as_json:
@@ -66,7 +66,7 @@ def show_log(client: "Client", session: str, last: int | None, as_json: bool) ->
 @click.option("--phrase", help="Only the lines that hold this.")
 @json_option
 @with_client
-def read(client: "Client", session: str, ref: str, phrase: str | None, as_json: bool) -> None:
+def read(client: Client, session: str, ref: str, phrase: str | None, as_json: bool) -> None:
     """Print the whole original behind a ref, such as m12."""
     original = _open(client, session).read(ref, phrase=phrase)
     if as_json:
@@ -83,7 +83,7 @@ def read(client: "Client", session: str, ref: str, phrase: str | None, as_json: 
 @click.option("--limit", type=click.IntRange(1, 100), default=10, show_default=True)
 @json_option
 @with_client
-def search(client: "Client", session: str, query: str, limit: int, as_json: bool) -> None:
+def search(client: Client, session: str, query: str, limit: int, as_json: bool) -> None:
     """Search all that was ever in the log."""
     show(_open(client, session).search(query, limit), ("ref", "rewound", "text"), as_json)
 
@@ -92,7 +92,7 @@ def search(client: "Client", session: str, query: str, limit: int, as_json: bool
 @session_argument
 @json_option
 @with_client
-def open_calls(client: "Client", session: str, as_json: bool) -> None:
+def open_calls(client: Client, session: str, as_json: bool) -> None:
     """List the tool calls that have no result."""
     show(_open(client, session).open_calls(), ("id", "name", "ref", "arguments"), as_json)
 
@@ -102,7 +102,7 @@ def open_calls(client: "Client", session: str, as_json: bool) -> None:
 @click.option("--limit", type=click.IntRange(min=1), default=100, show_default=True)
 @json_option
 @with_client
-def contexts(client: "Client", session: str, limit: int, as_json: bool) -> None:
+def contexts(client: Client, session: str, limit: int, as_json: bool) -> None:
     """List the newest contexts. `tercet audit` replays and explains them."""
     found = client.find_contexts(session=session_id(client, session), newest_first=True, limit=limit)
     show(found, ("id", "time", "tokens", "limit", "reused_tokens", "rewrite"), as_json)
@@ -118,14 +118,14 @@ def contexts(client: "Client", session: str, limit: int, as_json: bool) -> None:
 @click.option("--limit", type=click.IntRange(1, 100), default=10, show_default=True)
 @json_option
 @with_client
-def search_all(client: "Client", query: str, as_json: bool, **filters: Any) -> None:
+def search_all(client: Client, query: str, as_json: bool, **filters: Any) -> None:
     """Search the messages of all sessions. `tercet sessions read` opens a hit."""
     hits = client.search(query, **filters)
     rows = [vars(hit) | {"text": " ".join(hit.text.split())} for hit in hits]
     show(hits if as_json else rows, ("session_id", "ref", "time", "subject", "role", "text"), as_json)
 
 
-def session_id(client: "Client", given: str, agent: str | None = None) -> str:
+def session_id(client: Client, given: str, agent: str | None = None) -> str:
     """The id of the session with this id or name. An id comes first, so no session's name can stand in for it."""
     if _ID.fullmatch(given):
         return given
@@ -138,7 +138,7 @@ def session_id(client: "Client", given: str, agent: str | None = None) -> str:
     return found[0].id
 
 
-def _open(client: "Client", given: str) -> "SessionReader[SyncTransport]":
+def _open(client: Client, given: str) -> SessionReader[SyncTransport]:
     """Unlike `Client.session`, this reaches other agents' sessions, and creates none for a mistyped name."""
     from tercet.session_reader import SessionReader
 

@@ -32,7 +32,7 @@ def _one_of(*choices: str) -> Any:
 
 
 def _command(method: str, summary: str, *parameters: Callable[[Any], Any]) -> click.Command:
-    def run(client: "Client", task: str, if_version: int | None, as_json: bool, **arguments: Any) -> None:
+    def run(client: Client, task: str, if_version: int | None, as_json: bool, **arguments: Any) -> None:
         handle = client.task(task)
         result = getattr(handle if if_version is None else handle.if_version(if_version), method)(**arguments)
         if not isinstance(result, list):

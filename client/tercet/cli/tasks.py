@@ -42,7 +42,7 @@ def tasks() -> None:
 @reason_option
 @json_option
 @with_client
-def create(client: "Client", as_json: bool, **arguments: Any) -> None:
+def create(client: Client, as_json: bool, **arguments: Any) -> None:
     """Create a task, and print its id."""
     print_id(client.create_task(**arguments).id, as_json)
 
@@ -57,7 +57,7 @@ def create(client: "Client", as_json: bool, **arguments: Any) -> None:
 @until_option
 @with_client
 @listing(TaskSummary, "id", "status", "author", "created", "updated", "goal")
-def find_tasks(client: "Client", **filters: Any) -> list[TaskSummary]:
+def find_tasks(client: Client, **filters: Any) -> list[TaskSummary]:
     """List tasks by their creation, newest first. With TEXT, those whose history has all its words."""
     return client.find_tasks(**filters)
 
@@ -67,7 +67,7 @@ def find_tasks(client: "Client", **filters: Any) -> list[TaskSummary]:
 @click.option("--at", type=VERSION_OR_TIME, help="As it stood at this version or time.")
 @json_option
 @with_client
-def show_task(client: "Client", task: str, at: Any, as_json: bool) -> None:
+def show_task(client: Client, task: str, at: Any, as_json: bool) -> None:
     """Show a task."""
     state = client.task(task).state(at)
     if as_json:
@@ -98,7 +98,7 @@ def show_task(client: "Client", task: str, at: Any, as_json: bool) -> None:
 @task_argument
 @json_option
 @with_client
-def history(client: "Client", task: str, as_json: bool) -> None:
+def history(client: Client, task: str, as_json: bool) -> None:
     """List a task's events, oldest first."""
     show(client.task(task).history(), EVENT_COLUMNS, as_json)
 
@@ -108,7 +108,7 @@ def history(client: "Client", task: str, as_json: bool) -> None:
 @click.option("--after", type=click.IntRange(min=0), default=0, help="Resume after this version.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 @with_client
-def watch(client: "Client", task: str, after: int, as_json: bool) -> None:
+def watch(client: Client, task: str, after: int, as_json: bool) -> None:
     """Print a task's events, then each new one as it happens. Stop with Ctrl-C."""
     for event in client.task(task).watch(after):
         reason = f" ({event.reason})" if event.reason else ""

@@ -1,7 +1,7 @@
 """Times and versions as people type them."""
 
 import re
-from datetime import date, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import click
@@ -20,14 +20,14 @@ class _Time(click.ParamType):  # type: ignore[type-arg]  # generic only in recen
             if age := _AGE.fullmatch("0s" if text == "now" else text):
                 span = timedelta(**{_UNITS[age[2][0]]: int(age[1])})
                 ahead = self.spans_lie_ahead and not text.endswith("ago")
-                return datetime.now(timezone.utc) + (span if ahead else -span)
+                return datetime.now(UTC) + (span if ahead else -span)
             text = re.sub(r"^(?=\d\d?:)", "today ", text)
             text = re.sub(r"^(today|yesterday)", lambda m: str(date.today() - timedelta(m[1] == "yesterday")), text)
             text = re.sub(r" (\d:)", r" 0\1", text)
             # Only year-first dates are taken: 03/04/2027 is March to some and April to others.
             text = re.sub(r"^(\d{4})[/.-](\d\d?)[/.-](\d\d?)", lambda m: f"{m[1]}-{m[2]:0>2}-{m[3]:0>2}", text.upper())
             return datetime.fromisoformat(re.sub(r" ?(Z|UTC)$", "+00:00", text)).astimezone()
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             self.fail(
                 f"{value!r} is not a time. Put the year first, as in 2027-01-31 or '2027-01-31 14:05' "
                 "(local, unless it ends in Z or an offset), or give 14:05, yesterday or a span such as 30m or 7d.",

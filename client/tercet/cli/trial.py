@@ -51,7 +51,7 @@ def trial(
         _print(result)
 
 
-def _print(result: "Trial") -> None:
+def _print(result: Trial) -> None:
     calls, total = result.calls, sum(result.spent.values())
     click.echo(_headline(result))
     click.echo(f"Messages: {result.messages:,} ({result.format} format). Model calls: {len(calls):,}.")
@@ -91,7 +91,7 @@ def _print(result: "Trial") -> None:
     )
 
 
-def _headline(result: "Trial") -> str:
+def _headline(result: Trial) -> str:
     percent = round(100 * (1 - result.cost / result.whole_cost))
     if percent < 0:
         return f"With caching, Tercet would have added {-percent}% to the input cost. Try a larger --budget."

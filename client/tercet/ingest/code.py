@@ -13,7 +13,7 @@ def python(text: str) -> Iterable[Section]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The file's invalid escapes are not ours to report.
             module = ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):  # Another Python's syntax is still code.
+    except SyntaxError, ValueError, RecursionError, MemoryError:  # Another Python's syntax is still code.
         return any_language(text)
     lines = text.split("\n")
     return _definitions(lines, module.body, 0, len(lines), "")

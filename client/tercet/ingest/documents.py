@@ -105,7 +105,7 @@ def _opened(path: Path) -> Iterator[io.BytesIO]:
                     raise InvalidInput("it unpacks to more than 1 GiB; split it")
         file.seek(0)
         yield file
-    except (InvalidInput, MissingExtra):
+    except InvalidInput, MissingExtra:
         raise
     except Exception as error:  # The converters share no narrower type.
         raise InvalidInput(f"it is damaged or needs a password ({error})") from None

@@ -41,7 +41,7 @@ def notebook(text: str) -> Iterator[Section]:
             outputs = (out.get("text") or out.get("data", {}).get("text/plain", "") for out in cell.get("outputs", ()))
             parts = ["".join(cell["source"]), *("".join(output)[:_MAX_OUTPUT_CHARACTERS] for output in outputs)]
             blocks += [f"````\n{part.rstrip()}\n````" for part in parts if part.strip()]
-    except (LookupError, TypeError, AttributeError):
+    except LookupError, TypeError, AttributeError:
         raise InvalidInput("it is not a Jupyter notebook of format 4") from None
     return markdown.sections("\n\n".join(blocks).replace("\r\n", "\n"))
 

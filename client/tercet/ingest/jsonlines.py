@@ -43,7 +43,7 @@ def drafts(path: Path, encoding: str = "utf-8") -> list[Draft]:
 def _time(text: Any, what: str) -> datetime:
     try:
         return datetime.fromisoformat(str(text).strip().upper().replace("Z", "+00:00")).astimezone()
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise InvalidInput(f"{what} is not a time such as 2030-01-31 or 2030-01-31T09:00:00Z.") from None
 
 

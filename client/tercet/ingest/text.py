@@ -19,5 +19,5 @@ def read_text(path: Path, encoding: str = "utf-8") -> str:
 def check_encoding(encoding: str) -> None:
     try:
         io.TextIOWrapper(io.BytesIO(), encoding).close()
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise InvalidInput(f"--encoding {encoding} is not known; give a name such as cp1252, gbk or utf-16.") from None

@@ -24,7 +24,7 @@ with needs("agents"):
 
 _TRIES = 20  # each conflict means that another writer got through
 _LOG_TOOLS = ("tercet_read", "tercet_search", "tercet_record_evidence")  # These take or give refs of the shown log.
-_RUNNING: ContextVar["TercetSession"] = ContextVar("tercet_session")
+_RUNNING: ContextVar[TercetSession] = ContextVar("tercet_session")
 
 
 class TercetSession(SessionABC):
@@ -124,7 +124,7 @@ class TercetSession(SessionABC):
             session = self._session or await self._refresh()
             try:
                 context = await self._assemble(session, agent.name, given.input, options)
-            except (Conflict, NotFound):  # another worker has served this session meanwhile, or it was erased
+            except Conflict, NotFound:  # another worker has served this session meanwhile, or it was erased
                 self._sides.clear()
                 context = await self._assemble(await self._refresh(), agent.name, given.input, options)
         return ModelInputData(context.messages, context.system)

@@ -97,7 +97,7 @@ class TercetMiddleware(AgentMiddleware[Any, Any, Any]):
         key = self._key(conversation, request)
         try:
             yield from self._attempt(key, request, handler, connection, responses)
-        except (Conflict, NotFound):
+        except Conflict, NotFound:
             if responses:
                 raise
             # Another worker has served this thread meanwhile, or its session was erased.

@@ -20,451 +20,523 @@ ABORTED (stale or conflicting write), OUT_OF_RANGE (budget too small; the traile
 budget that fits), RESOURCE_EXHAUSTED (past a limit of size or rate) and UNAVAILABLE. A refused call stores nothing.
 """
 
-import builtins
-import collections.abc
-import google.protobuf.descriptor
-import google.protobuf.internal.containers
-import google.protobuf.message
-import google.protobuf.timestamp_pb2
-import typing
+from collections import abc as _abc
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
+import builtins as _builtins
+import sys
+import typing as _typing
 
-DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
+else:
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
-@typing.final
-class CreateTokenRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+DESCRIPTOR: _descriptor.FileDescriptor
 
-    AGENT_FIELD_NUMBER: builtins.int
-    ROLE_FIELD_NUMBER: builtins.int
-    TENANT_FIELD_NUMBER: builtins.int
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    SPACES_FIELD_NUMBER: builtins.int
-    EXPIRES_AT_FIELD_NUMBER: builtins.int
-    agent: builtins.str
+@_typing.final
+class CreateTokenRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AGENT_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    SPACES_FIELD_NUMBER: _builtins.int
+    EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
     """The author of every write made with the token."""
-    role: builtins.str
+    role: _builtins.str
     """"agent" (the default), "admin" or "auditor"."""
-    tenant: builtins.str
+    tenant: _builtins.str
     """A tenant that is new is created."""
-    request_id: builtins.str
+    request_id: _builtins.str
     """A retry gives the same secret, if it is made with the same token."""
-    @property
-    def spaces(self) -> global___SpaceGrant:
+    @_builtins.property
+    def spaces(self) -> Global___SpaceGrant:
         """For the role "agent": the only spaces that it may use. Unset grants all; set and empty grants none."""
 
-    @property
-    def expires_at(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def expires_at(self) -> _timestamp_pb2.Timestamp:
         """Unset for a token that lasts until it is revoked."""
 
     def __init__(
         self,
         *,
-        agent: builtins.str = ...,
-        role: builtins.str = ...,
-        tenant: builtins.str = ...,
-        request_id: builtins.str = ...,
-        spaces: global___SpaceGrant | None = ...,
-        expires_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        agent: _builtins.str = ...,
+        role: _builtins.str = ...,
+        tenant: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+        spaces: Global___SpaceGrant | None = ...,
+        expires_at: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["expires_at", b"expires_at", "spaces", b"spaces"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "expires_at", b"expires_at", "request_id", b"request_id", "role", b"role", "spaces", b"spaces", "tenant", b"tenant"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["expires_at", b"expires_at", "spaces", b"spaces"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "expires_at", b"expires_at", "request_id", b"request_id", "role", b"role", "spaces", b"spaces", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___CreateTokenRequest = CreateTokenRequest
+Global___CreateTokenRequest: _TypeAlias = CreateTokenRequest  # noqa: Y015
 
-@typing.final
-class SpaceGrant(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class SpaceGrant(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NAMES_FIELD_NUMBER: builtins.int
-    @property
-    def names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    NAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """At most 1,000."""
 
     def __init__(
         self,
         *,
-        names: collections.abc.Iterable[builtins.str] | None = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["names", b"names"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___SpaceGrant = SpaceGrant
+Global___SpaceGrant: _TypeAlias = SpaceGrant  # noqa: Y015
 
-@typing.final
-class CreateTokenResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class CreateTokenResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SECRET_FIELD_NUMBER: builtins.int
-    ID_FIELD_NUMBER: builtins.int
-    secret: builtins.str
-    id: builtins.str
+    SECRET_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    secret: _builtins.str
+    id: _builtins.str
     def __init__(
         self,
         *,
-        secret: builtins.str = ...,
-        id: builtins.str = ...,
+        secret: _builtins.str = ...,
+        id: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id", "secret", b"secret"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "secret", b"secret"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___CreateTokenResponse = CreateTokenResponse
+Global___CreateTokenResponse: _TypeAlias = CreateTokenResponse  # noqa: Y015
 
-@typing.final
-class Token(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class Token(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    TENANT_FIELD_NUMBER: builtins.int
-    AGENT_FIELD_NUMBER: builtins.int
-    ROLE_FIELD_NUMBER: builtins.int
-    OPERATOR_FIELD_NUMBER: builtins.int
-    SPACES_JSON_FIELD_NUMBER: builtins.int
-    CREATED_FIELD_NUMBER: builtins.int
-    EXPIRES_AT_FIELD_NUMBER: builtins.int
-    REVOKED_AT_FIELD_NUMBER: builtins.int
-    STATE_FIELD_NUMBER: builtins.int
-    id: builtins.str
-    tenant: builtins.str
-    agent: builtins.str
-    role: builtins.str
-    operator: builtins.bool
-    spaces_json: builtins.str
+    ID_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
+    OPERATOR_FIELD_NUMBER: _builtins.int
+    SPACES_JSON_FIELD_NUMBER: _builtins.int
+    CREATED_FIELD_NUMBER: _builtins.int
+    EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    REVOKED_AT_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    tenant: _builtins.str
+    agent: _builtins.str
+    role: _builtins.str
+    operator: _builtins.bool
+    spaces_json: _builtins.str
     """A list of the granted spaces, or empty where all are granted."""
-    state: builtins.str
+    state: _builtins.str
     """"live", "expired" or "revoked"."""
-    @property
-    def created(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
-    @property
-    def expires_at(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
-    @property
-    def revoked_at(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def created(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def expires_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def revoked_at(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        tenant: builtins.str = ...,
-        agent: builtins.str = ...,
-        role: builtins.str = ...,
-        operator: builtins.bool = ...,
-        spaces_json: builtins.str = ...,
-        created: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        expires_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        revoked_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        state: builtins.str = ...,
+        id: _builtins.str = ...,
+        tenant: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        role: _builtins.str = ...,
+        operator: _builtins.bool = ...,
+        spaces_json: _builtins.str = ...,
+        created: _timestamp_pb2.Timestamp | None = ...,
+        expires_at: _timestamp_pb2.Timestamp | None = ...,
+        revoked_at: _timestamp_pb2.Timestamp | None = ...,
+        state: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["created", b"created", "expires_at", b"expires_at", "revoked_at", b"revoked_at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "created", b"created", "expires_at", b"expires_at", "id", b"id", "operator", b"operator", "revoked_at", b"revoked_at", "role", b"role", "spaces_json", b"spaces_json", "state", b"state", "tenant", b"tenant"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "expires_at", b"expires_at", "revoked_at", b"revoked_at"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "created", b"created", "expires_at", b"expires_at", "id", b"id", "operator", b"operator", "revoked_at", b"revoked_at", "role", b"role", "spaces_json", b"spaces_json", "state", b"state", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Token = Token
+Global___Token: _TypeAlias = Token  # noqa: Y015
 
-@typing.final
-class ListTokensRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListTokensRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TENANT_FIELD_NUMBER: builtins.int
-    PAGE_SIZE_FIELD_NUMBER: builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    tenant: builtins.str
-    page_size: builtins.int
-    page_token: builtins.str
+    TENANT_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    tenant: _builtins.str
+    page_size: _builtins.int
+    page_token: _builtins.str
     def __init__(
         self,
         *,
-        tenant: builtins.str = ...,
-        page_size: builtins.int = ...,
-        page_token: builtins.str = ...,
+        tenant: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "tenant", b"tenant"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListTokensRequest = ListTokensRequest
+Global___ListTokensRequest: _TypeAlias = ListTokensRequest  # noqa: Y015
 
-@typing.final
-class ListTokensResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListTokensResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TOKENS_FIELD_NUMBER: builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    next_page_token: builtins.str
-    @property
-    def tokens(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Token]: ...
+    TOKENS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def tokens(self) -> _containers.RepeatedCompositeFieldContainer[Global___Token]: ...
     def __init__(
         self,
         *,
-        tokens: collections.abc.Iterable[global___Token] | None = ...,
-        next_page_token: builtins.str = ...,
+        tokens: _abc.Iterable[Global___Token] | None = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "tokens", b"tokens"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "tokens", b"tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListTokensResponse = ListTokensResponse
+Global___ListTokensResponse: _TypeAlias = ListTokensResponse  # noqa: Y015
 
-@typing.final
-class RevokeTokenRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class RevokeTokenRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TOKEN_FIELD_NUMBER: builtins.int
-    token: builtins.str
+    TOKEN_FIELD_NUMBER: _builtins.int
+    token: _builtins.str
     """The token's id, or its secret."""
     def __init__(
         self,
         *,
-        token: builtins.str = ...,
+        token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["token", b"token"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["token", b"token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___RevokeTokenRequest = RevokeTokenRequest
+Global___RevokeTokenRequest: _TypeAlias = RevokeTokenRequest  # noqa: Y015
 
-@typing.final
-class EraseRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class EraseRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NOTE_FIELD_NUMBER: builtins.int
-    SESSION_FIELD_NUMBER: builtins.int
-    TASK_FIELD_NUMBER: builtins.int
-    SPACE_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    TENANT_FIELD_NUMBER: builtins.int
-    MESSAGE_FIELD_NUMBER: builtins.int
-    RETENTION_FIELD_NUMBER: builtins.int
-    DRY_RUN_FIELD_NUMBER: builtins.int
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    note: builtins.str
+    NOTE_FIELD_NUMBER: _builtins.int
+    SESSION_FIELD_NUMBER: _builtins.int
+    TASK_FIELD_NUMBER: _builtins.int
+    SPACE_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    TENANT_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    RETENTION_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    note: _builtins.str
     """An id. The note goes with all its versions."""
-    session: builtins.str
+    session: _builtins.str
     """An id, or a name: the caller's own session of that name, else the only one in the tenant."""
-    task: builtins.str
+    task: _builtins.str
     """An id. Its subtasks and the notes promoted from them go too. Sessions on it go on without a task."""
-    space: builtins.str
+    space: _builtins.str
     """A name."""
-    subject: builtins.str
+    subject: _builtins.str
     """Every session, task and note about this person, and what their sessions wrote into shared tasks."""
-    tenant: builtins.str
+    tenant: _builtins.str
     """All that the tenant holds. Its tokens are revoked, but for the caller's and the operator's."""
-    message: builtins.str
+    message: _builtins.str
     """"SESSION:m12", where SESSION is an id or a name. The session goes on, with "[erased]" in the message's place."""
-    dry_run: builtins.bool
+    dry_run: _builtins.bool
     """Only count what would go."""
-    request_id: builtins.str
-    @property
-    def retention(self) -> global___RetentionRules:
+    request_id: _builtins.str
+    @_builtins.property
+    def retention(self) -> Global___RetentionRules:
         """What these rules find too old, once."""
 
     def __init__(
         self,
         *,
-        note: builtins.str = ...,
-        session: builtins.str = ...,
-        task: builtins.str = ...,
-        space: builtins.str = ...,
-        subject: builtins.str = ...,
-        tenant: builtins.str = ...,
-        message: builtins.str = ...,
-        retention: global___RetentionRules | None = ...,
-        dry_run: builtins.bool = ...,
-        request_id: builtins.str = ...,
+        note: _builtins.str = ...,
+        session: _builtins.str = ...,
+        task: _builtins.str = ...,
+        space: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        tenant: _builtins.str = ...,
+        message: _builtins.str = ...,
+        retention: Global___RetentionRules | None = ...,
+        dry_run: _builtins.bool = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["message", b"message", "note", b"note", "retention", b"retention", "scope", b"scope", "session", b"session", "space", b"space", "subject", b"subject", "task", b"task", "tenant", b"tenant"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["dry_run", b"dry_run", "message", b"message", "note", b"note", "request_id", b"request_id", "retention", b"retention", "scope", b"scope", "session", b"session", "space", b"space", "subject", b"subject", "task", b"task", "tenant", b"tenant"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["scope", b"scope"]) -> typing.Literal["note", "session", "task", "space", "subject", "tenant", "message", "retention"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["message", b"message", "note", b"note", "retention", b"retention", "scope", b"scope", "session", b"session", "space", b"space", "subject", b"subject", "task", b"task", "tenant", b"tenant"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "message", b"message", "note", b"note", "request_id", b"request_id", "retention", b"retention", "scope", b"scope", "session", b"session", "space", b"space", "subject", b"subject", "task", b"task", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_scope: _TypeAlias = _typing.Literal["note", "session", "task", "space", "subject", "tenant", "message", "retention"]  # noqa: Y015
+    _WhichOneofArgType_scope: _TypeAlias = _typing.Literal["scope", b"scope"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_scope) -> _WhichOneofReturnType_scope | None: ...
 
-global___EraseRequest = EraseRequest
+Global___EraseRequest: _TypeAlias = EraseRequest  # noqa: Y015
 
-@typing.final
-class RetentionRules(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class RetentionRules(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class DaysEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class DaysEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.float
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.float = ...,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    DAYS_FIELD_NUMBER: builtins.int
-    @property
-    def days(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+    DAYS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def days(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """By "sessions", "tasks", "notes" or "notes:SPACE". A space's own rule comes first, and infinity keeps all."""
 
     def __init__(
         self,
         *,
-        days: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        days: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["days", b"days"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["days", b"days"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___RetentionRules = RetentionRules
+Global___RetentionRules: _TypeAlias = RetentionRules  # noqa: Y015
 
-@typing.final
-class Erasure(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class Erasure(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    KIND_FIELD_NUMBER: builtins.int
-    TARGET_FIELD_NUMBER: builtins.int
-    AUTHOR_FIELD_NUMBER: builtins.int
-    TIME_FIELD_NUMBER: builtins.int
-    SESSIONS_FIELD_NUMBER: builtins.int
-    TASKS_FIELD_NUMBER: builtins.int
-    NOTES_FIELD_NUMBER: builtins.int
-    FRAGMENTS_FIELD_NUMBER: builtins.int
-    TOKENS_FIELD_NUMBER: builtins.int
-    MESSAGES_FIELD_NUMBER: builtins.int
-    TASK_ITEMS_FIELD_NUMBER: builtins.int
-    id: builtins.str
+    ID_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    AUTHOR_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    SESSIONS_FIELD_NUMBER: _builtins.int
+    TASKS_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    FRAGMENTS_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    MESSAGES_FIELD_NUMBER: _builtins.int
+    TASK_ITEMS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
     """Empty for a dry run, and where a subject or retention rules matched nothing. Neither is put on record."""
-    kind: builtins.str
+    kind: _builtins.str
     """The scope's field."""
-    target: builtins.str
+    target: _builtins.str
     """The id of the note, session, message, task or space. Empty for the other kinds: a person's name is not kept."""
-    author: builtins.str
-    sessions: builtins.int
+    author: _builtins.str
+    sessions: _builtins.int
     """How many were erased. Each version of a note counts."""
-    tasks: builtins.int
-    notes: builtins.int
-    fragments: builtins.int
+    tasks: _builtins.int
+    notes: _builtins.int
+    fragments: _builtins.int
     """Texts in the contexts of sessions that live on, which showed an erased task or note."""
-    tokens: builtins.int
+    tokens: _builtins.int
     """Tokens that were revoked, or lost the grant of a space named after the person."""
-    messages: builtins.int
+    messages: _builtins.int
     """In sessions that live on: the message itself, and results of the ready-made tools that held erased text."""
-    task_items: builtins.int
+    task_items: _builtins.int
     """A person's steps, decisions, facts and evidence in tasks that live on."""
-    @property
-    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        kind: builtins.str = ...,
-        target: builtins.str = ...,
-        author: builtins.str = ...,
-        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        sessions: builtins.int = ...,
-        tasks: builtins.int = ...,
-        notes: builtins.int = ...,
-        fragments: builtins.int = ...,
-        tokens: builtins.int = ...,
-        messages: builtins.int = ...,
-        task_items: builtins.int = ...,
+        id: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        target: _builtins.str = ...,
+        author: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        sessions: _builtins.int = ...,
+        tasks: _builtins.int = ...,
+        notes: _builtins.int = ...,
+        fragments: _builtins.int = ...,
+        tokens: _builtins.int = ...,
+        messages: _builtins.int = ...,
+        task_items: _builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["author", b"author", "fragments", b"fragments", "id", b"id", "kind", b"kind", "messages", b"messages", "notes", b"notes", "sessions", b"sessions", "target", b"target", "task_items", b"task_items", "tasks", b"tasks", "time", b"time", "tokens", b"tokens"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "fragments", b"fragments", "id", b"id", "kind", b"kind", "messages", b"messages", "notes", b"notes", "sessions", b"sessions", "target", b"target", "task_items", b"task_items", "tasks", b"tasks", "time", b"time", "tokens", b"tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Erasure = Erasure
+Global___Erasure: _TypeAlias = Erasure  # noqa: Y015
 
-@typing.final
-class ListErasuresRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListErasuresRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TENANT_FIELD_NUMBER: builtins.int
-    PAGE_SIZE_FIELD_NUMBER: builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    tenant: builtins.str
-    page_size: builtins.int
-    page_token: builtins.str
+    TENANT_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    tenant: _builtins.str
+    page_size: _builtins.int
+    page_token: _builtins.str
     def __init__(
         self,
         *,
-        tenant: builtins.str = ...,
-        page_size: builtins.int = ...,
-        page_token: builtins.str = ...,
+        tenant: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "tenant", b"tenant"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListErasuresRequest = ListErasuresRequest
+Global___ListErasuresRequest: _TypeAlias = ListErasuresRequest  # noqa: Y015
 
-@typing.final
-class ListErasuresResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListErasuresResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ERASURES_FIELD_NUMBER: builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    next_page_token: builtins.str
-    @property
-    def erasures(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Erasure]: ...
+    ERASURES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def erasures(self) -> _containers.RepeatedCompositeFieldContainer[Global___Erasure]: ...
     def __init__(
         self,
         *,
-        erasures: collections.abc.Iterable[global___Erasure] | None = ...,
-        next_page_token: builtins.str = ...,
+        erasures: _abc.Iterable[Global___Erasure] | None = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["erasures", b"erasures", "next_page_token", b"next_page_token"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["erasures", b"erasures", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListErasuresResponse = ListErasuresResponse
+Global___ListErasuresResponse: _TypeAlias = ListErasuresResponse  # noqa: Y015
 
-@typing.final
-class ExportTenantRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ExportTenantRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TENANT_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    tenant: builtins.str
-    subject: builtins.str
+    TENANT_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    tenant: _builtins.str
+    subject: _builtins.str
     """Only the rows about this person, for a program to read. Such a file cannot be imported."""
     def __init__(
         self,
         *,
-        tenant: builtins.str = ...,
-        subject: builtins.str | None = ...,
+        tenant: _builtins.str = ...,
+        subject: _builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_subject", b"_subject", "subject", b"subject"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_subject", b"_subject", "subject", b"subject", "tenant", b"tenant"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_subject", b"_subject"]) -> typing.Literal["subject"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "subject", b"subject"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_subject", b"_subject", "subject", b"subject", "tenant", b"tenant"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__subject: _TypeAlias = _typing.Literal["subject"]  # noqa: Y015
+    _WhichOneofArgType__subject: _TypeAlias = _typing.Literal["_subject", b"_subject"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__subject) -> _WhichOneofReturnType__subject | None: ...
 
-global___ExportTenantRequest = ExportTenantRequest
+Global___ExportTenantRequest: _TypeAlias = ExportTenantRequest  # noqa: Y015
 
-@typing.final
-class CreateBackupRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class CreateBackupRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
     def __init__(
         self,
     ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___CreateBackupRequest = CreateBackupRequest
+Global___CreateBackupRequest: _TypeAlias = CreateBackupRequest  # noqa: Y015
 
-@typing.final
-class ExportSubjectRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ExportSubjectRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SUBJECT_FIELD_NUMBER: builtins.int
-    subject: builtins.str
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    subject: _builtins.str
     """One about whom nothing is stored is NOT_FOUND."""
     def __init__(
         self,
         *,
-        subject: builtins.str = ...,
+        subject: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["subject", b"subject"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["subject", b"subject"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ExportSubjectRequest = ExportSubjectRequest
+Global___ExportSubjectRequest: _TypeAlias = ExportSubjectRequest  # noqa: Y015
 
-@typing.final
-class FileChunk(google.protobuf.message.Message):
+@_typing.final
+class FileChunk(_message.Message):
     """A stream that is asked for again starts again, with a newer moment."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    OFFSET_FIELD_NUMBER: builtins.int
-    CONTENT_FIELD_NUMBER: builtins.int
-    TOTAL_BYTES_FIELD_NUMBER: builtins.int
-    offset: builtins.int
-    content: builtins.bytes
-    total_bytes: builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    CONTENT_FIELD_NUMBER: _builtins.int
+    TOTAL_BYTES_FIELD_NUMBER: _builtins.int
+    offset: _builtins.int
+    content: _builtins.bytes
+    total_bytes: _builtins.int
     """The size of the whole file."""
     def __init__(
         self,
         *,
-        offset: builtins.int = ...,
-        content: builtins.bytes = ...,
-        total_bytes: builtins.int = ...,
+        offset: _builtins.int = ...,
+        content: _builtins.bytes = ...,
+        total_bytes: _builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["content", b"content", "offset", b"offset", "total_bytes", b"total_bytes"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "offset", b"offset", "total_bytes", b"total_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___FileChunk = FileChunk
+Global___FileChunk: _TypeAlias = FileChunk  # noqa: Y015

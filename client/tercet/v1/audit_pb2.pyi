@@ -6,1012 +6,1129 @@ What agents were told, and why. The rules at the top of admin.proto hold here to
 The queries on tasks and their events are in tasks.proto, and ReplayContext is in sessions.proto.
 """
 
-import builtins
-import collections.abc
-import google.protobuf.descriptor
-import google.protobuf.internal.containers
-import google.protobuf.message
-import google.protobuf.timestamp_pb2
-import tercet.v1.tasks_pb2
-import typing
+from collections import abc as _abc
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
+from tercet.v1 import tasks_pb2 as _tasks_pb2
+import builtins as _builtins
+import sys
+import typing as _typing
 
-DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
+else:
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
-@typing.final
-class ListSessionsRequest(google.protobuf.message.Message):
+DESCRIPTOR: _descriptor.FileDescriptor
+
+@_typing.final
+class ListSessionsRequest(_message.Message):
     """Filters are combined. `since` is inclusive and `until` is not; both bound the session's creation."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    AGENT_FIELD_NUMBER: builtins.int
-    NAME_FIELD_NUMBER: builtins.int
-    TASK_ID_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    SINCE_FIELD_NUMBER: builtins.int
-    UNTIL_FIELD_NUMBER: builtins.int
-    PAGE_SIZE_FIELD_NUMBER: builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    agent: builtins.str
-    name: builtins.str
-    task_id: builtins.str
-    subject: builtins.str
-    page_size: builtins.int
-    page_token: builtins.str
-    @property
-    def since(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
-    @property
-    def until(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    AGENT_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
+    name: _builtins.str
+    task_id: _builtins.str
+    subject: _builtins.str
+    page_size: _builtins.int
+    page_token: _builtins.str
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        agent: builtins.str = ...,
-        name: builtins.str = ...,
-        task_id: builtins.str = ...,
-        subject: builtins.str = ...,
-        since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        until: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        page_size: builtins.int = ...,
-        page_token: builtins.str = ...,
+        agent: _builtins.str = ...,
+        name: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["since", b"since", "until", b"until"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "name", b"name", "page_size", b"page_size", "page_token", b"page_token", "since", b"since", "subject", b"subject", "task_id", b"task_id", "until", b"until"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "name", b"name", "page_size", b"page_size", "page_token", b"page_token", "since", b"since", "subject", b"subject", "task_id", b"task_id", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListSessionsRequest = ListSessionsRequest
+Global___ListSessionsRequest: _TypeAlias = ListSessionsRequest  # noqa: Y015
 
-@typing.final
-class SessionSummary(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class SessionSummary(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    AGENT_FIELD_NUMBER: builtins.int
-    NAME_FIELD_NUMBER: builtins.int
-    FORMAT_FIELD_NUMBER: builtins.int
-    TASK_ID_FIELD_NUMBER: builtins.int
-    SPACES_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    CREATED_FIELD_NUMBER: builtins.int
-    UPDATED_FIELD_NUMBER: builtins.int
-    ENTRIES_FIELD_NUMBER: builtins.int
-    HEAD_FIELD_NUMBER: builtins.int
-    ERASURE_FIELD_NUMBER: builtins.int
-    CAPTURE_FIELD_NUMBER: builtins.int
-    ALL_SUBJECTS_FIELD_NUMBER: builtins.int
-    id: builtins.str
-    agent: builtins.str
-    name: builtins.str
-    format: builtins.str
-    task_id: builtins.str
-    subject: builtins.str
-    entries: builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    SPACES_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    CREATED_FIELD_NUMBER: _builtins.int
+    UPDATED_FIELD_NUMBER: _builtins.int
+    ENTRIES_FIELD_NUMBER: _builtins.int
+    HEAD_FIELD_NUMBER: _builtins.int
+    ERASURE_FIELD_NUMBER: _builtins.int
+    CAPTURE_FIELD_NUMBER: _builtins.int
+    ALL_SUBJECTS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    agent: _builtins.str
+    name: _builtins.str
+    format: _builtins.str
+    task_id: _builtins.str
+    subject: _builtins.str
+    entries: _builtins.int
     """How many messages, contexts and rewinds its chain has, and the hash of the last."""
-    head: builtins.str
-    erasure: builtins.str
+    head: _builtins.str
+    erasure: _builtins.str
     """The id of the erasure that destroyed its text."""
-    capture: builtins.str
-    all_subjects: builtins.bool
-    @property
-    def spaces(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
-    @property
-    def created(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
-    @property
-    def updated(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    capture: _builtins.str
+    all_subjects: _builtins.bool
+    @_builtins.property
+    def spaces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def created(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def updated(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        agent: builtins.str = ...,
-        name: builtins.str = ...,
-        format: builtins.str = ...,
-        task_id: builtins.str = ...,
-        spaces: collections.abc.Iterable[builtins.str] | None = ...,
-        subject: builtins.str = ...,
-        created: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        updated: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        entries: builtins.int = ...,
-        head: builtins.str = ...,
-        erasure: builtins.str = ...,
-        capture: builtins.str = ...,
-        all_subjects: builtins.bool = ...,
+        id: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        name: _builtins.str = ...,
+        format: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        spaces: _abc.Iterable[_builtins.str] | None = ...,
+        subject: _builtins.str = ...,
+        created: _timestamp_pb2.Timestamp | None = ...,
+        updated: _timestamp_pb2.Timestamp | None = ...,
+        entries: _builtins.int = ...,
+        head: _builtins.str = ...,
+        erasure: _builtins.str = ...,
+        capture: _builtins.str = ...,
+        all_subjects: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["created", b"created", "updated", b"updated"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "all_subjects", b"all_subjects", "capture", b"capture", "created", b"created", "entries", b"entries", "erasure", b"erasure", "format", b"format", "head", b"head", "id", b"id", "name", b"name", "spaces", b"spaces", "subject", b"subject", "task_id", b"task_id", "updated", b"updated"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "updated", b"updated"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "all_subjects", b"all_subjects", "capture", b"capture", "created", b"created", "entries", b"entries", "erasure", b"erasure", "format", b"format", "head", b"head", "id", b"id", "name", b"name", "spaces", b"spaces", "subject", b"subject", "task_id", b"task_id", "updated", b"updated"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___SessionSummary = SessionSummary
+Global___SessionSummary: _TypeAlias = SessionSummary  # noqa: Y015
 
-@typing.final
-class ListSessionsResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListSessionsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SESSIONS_FIELD_NUMBER: builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    next_page_token: builtins.str
-    @property
-    def sessions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SessionSummary]: ...
+    SESSIONS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def sessions(self) -> _containers.RepeatedCompositeFieldContainer[Global___SessionSummary]: ...
     def __init__(
         self,
         *,
-        sessions: collections.abc.Iterable[global___SessionSummary] | None = ...,
-        next_page_token: builtins.str = ...,
+        sessions: _abc.Iterable[Global___SessionSummary] | None = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "sessions", b"sessions"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "sessions", b"sessions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListSessionsResponse = ListSessionsResponse
+Global___ListSessionsResponse: _TypeAlias = ListSessionsResponse  # noqa: Y015
 
-@typing.final
-class ListContextsRequest(google.protobuf.message.Message):
+@_typing.final
+class ListContextsRequest(_message.Message):
     """Name at least one of the session, task, agent and subject."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    TASK_ID_FIELD_NUMBER: builtins.int
-    AGENT_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    SINCE_FIELD_NUMBER: builtins.int
-    UNTIL_FIELD_NUMBER: builtins.int
-    NEWEST_FIRST_FIELD_NUMBER: builtins.int
-    PAGE_SIZE_FIELD_NUMBER: builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    session_id: builtins.str
-    task_id: builtins.str
-    agent: builtins.str
-    subject: builtins.str
-    newest_first: builtins.bool
-    page_size: builtins.int
-    page_token: builtins.str
-    @property
-    def since(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
-    @property
-    def until(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    NEWEST_FIRST_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    task_id: _builtins.str
+    agent: _builtins.str
+    subject: _builtins.str
+    newest_first: _builtins.bool
+    page_size: _builtins.int
+    page_token: _builtins.str
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        session_id: builtins.str = ...,
-        task_id: builtins.str = ...,
-        agent: builtins.str = ...,
-        subject: builtins.str = ...,
-        since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        until: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        newest_first: builtins.bool = ...,
-        page_size: builtins.int = ...,
-        page_token: builtins.str = ...,
+        session_id: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        newest_first: _builtins.bool = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["since", b"since", "until", b"until"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id", "since", b"since", "subject", b"subject", "task_id", b"task_id", "until", b"until"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id", "since", b"since", "subject", b"subject", "task_id", b"task_id", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListContextsRequest = ListContextsRequest
+Global___ListContextsRequest: _TypeAlias = ListContextsRequest  # noqa: Y015
 
-@typing.final
-class ContextSummary(google.protobuf.message.Message):
+@_typing.final
+class ContextSummary(_message.Message):
     """The figures are those of the context's Report, and outlive an erasure."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class ByZoneEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class ByZoneEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.int
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.int = ...,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    ID_FIELD_NUMBER: builtins.int
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    AGENT_FIELD_NUMBER: builtins.int
-    TIME_FIELD_NUMBER: builtins.int
-    TASK_ID_FIELD_NUMBER: builtins.int
-    TASK_VERSION_FIELD_NUMBER: builtins.int
-    TOKENS_FIELD_NUMBER: builtins.int
-    LIMIT_FIELD_NUMBER: builtins.int
-    REUSED_TOKENS_FIELD_NUMBER: builtins.int
-    REWRITE_FIELD_NUMBER: builtins.int
-    BY_ZONE_FIELD_NUMBER: builtins.int
-    ERASURE_FIELD_NUMBER: builtins.int
-    id: builtins.str
-    session_id: builtins.str
-    agent: builtins.str
-    task_id: builtins.str
-    task_version: builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    TASK_VERSION_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    REUSED_TOKENS_FIELD_NUMBER: _builtins.int
+    REWRITE_FIELD_NUMBER: _builtins.int
+    BY_ZONE_FIELD_NUMBER: _builtins.int
+    ERASURE_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    session_id: _builtins.str
+    agent: _builtins.str
+    task_id: _builtins.str
+    task_version: _builtins.int
     """The newest of the task's events that it reflects."""
-    tokens: builtins.int
-    limit: builtins.int
-    reused_tokens: builtins.int
-    rewrite: builtins.str
-    erasure: builtins.str
-    @property
-    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
-    @property
-    def by_zone(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]: ...
+    tokens: _builtins.int
+    limit: _builtins.int
+    reused_tokens: _builtins.int
+    rewrite: _builtins.str
+    erasure: _builtins.str
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def by_zone(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        session_id: builtins.str = ...,
-        agent: builtins.str = ...,
-        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        task_id: builtins.str = ...,
-        task_version: builtins.int = ...,
-        tokens: builtins.int = ...,
-        limit: builtins.int = ...,
-        reused_tokens: builtins.int = ...,
-        rewrite: builtins.str = ...,
-        by_zone: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
-        erasure: builtins.str = ...,
+        id: _builtins.str = ...,
+        session_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        task_id: _builtins.str = ...,
+        task_version: _builtins.int = ...,
+        tokens: _builtins.int = ...,
+        limit: _builtins.int = ...,
+        reused_tokens: _builtins.int = ...,
+        rewrite: _builtins.str = ...,
+        by_zone: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        erasure: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "by_zone", b"by_zone", "erasure", b"erasure", "id", b"id", "limit", b"limit", "reused_tokens", b"reused_tokens", "rewrite", b"rewrite", "session_id", b"session_id", "task_id", b"task_id", "task_version", b"task_version", "time", b"time", "tokens", b"tokens"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "by_zone", b"by_zone", "erasure", b"erasure", "id", b"id", "limit", b"limit", "reused_tokens", b"reused_tokens", "rewrite", b"rewrite", "session_id", b"session_id", "task_id", b"task_id", "task_version", b"task_version", "time", b"time", "tokens", b"tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ContextSummary = ContextSummary
+Global___ContextSummary: _TypeAlias = ContextSummary  # noqa: Y015
 
-@typing.final
-class ListContextsResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListContextsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CONTEXTS_FIELD_NUMBER: builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    next_page_token: builtins.str
-    @property
-    def contexts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ContextSummary]: ...
+    CONTEXTS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def contexts(self) -> _containers.RepeatedCompositeFieldContainer[Global___ContextSummary]: ...
     def __init__(
         self,
         *,
-        contexts: collections.abc.Iterable[global___ContextSummary] | None = ...,
-        next_page_token: builtins.str = ...,
+        contexts: _abc.Iterable[Global___ContextSummary] | None = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["contexts", b"contexts", "next_page_token", b"next_page_token"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["contexts", b"contexts", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListContextsResponse = ListContextsResponse
+Global___ListContextsResponse: _TypeAlias = ListContextsResponse  # noqa: Y015
 
-@typing.final
-class ListTranscriptRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListTranscriptRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    PAGE_SIZE_FIELD_NUMBER: builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    AFTER_FIELD_NUMBER: builtins.int
-    session_id: builtins.str
-    page_size: builtins.int
-    page_token: builtins.str
-    after: builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    page_size: _builtins.int
+    page_token: _builtins.str
+    after: _builtins.int
     """Starts after the entry with this number. A reply that comes before the first context listed names no context."""
     def __init__(
         self,
         *,
-        session_id: builtins.str = ...,
-        page_size: builtins.int = ...,
-        page_token: builtins.str = ...,
-        after: builtins.int = ...,
+        session_id: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+        after: _builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["after", b"after", "page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListTranscriptRequest = ListTranscriptRequest
+Global___ListTranscriptRequest: _TypeAlias = ListTranscriptRequest  # noqa: Y015
 
-@typing.final
-class TranscriptEntry(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class TranscriptEntry(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    NUMBER_FIELD_NUMBER: builtins.int
-    KIND_FIELD_NUMBER: builtins.int
-    TIME_FIELD_NUMBER: builtins.int
-    ROLE_FIELD_NUMBER: builtins.int
-    TEXT_FIELD_NUMBER: builtins.int
-    MESSAGE_JSON_FIELD_NUMBER: builtins.int
-    CONTEXT_ID_FIELD_NUMBER: builtins.int
-    REWOUND_FIELD_NUMBER: builtins.int
-    HASH_FIELD_NUMBER: builtins.int
-    ERASURE_FIELD_NUMBER: builtins.int
-    session_id: builtins.str
-    number: builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    MESSAGE_JSON_FIELD_NUMBER: _builtins.int
+    CONTEXT_ID_FIELD_NUMBER: _builtins.int
+    REWOUND_FIELD_NUMBER: _builtins.int
+    HASH_FIELD_NUMBER: _builtins.int
+    ERASURE_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    number: _builtins.int
     """Message 12 has the ref "m12"."""
-    kind: builtins.str
+    kind: _builtins.str
     """"message", "context", "rewind", or "erasure" where some of its texts were erased."""
-    role: builtins.str
+    role: _builtins.str
     """A message's: "system", "user", "assistant" or "tool". Empty once erased."""
-    text: builtins.str
+    text: _builtins.str
     """A message as plain text, with credentials and card numbers masked. For another kind, a line that describes it."""
-    message_json: builtins.str
+    message_json: _builtins.str
     """The message as it was sent."""
-    context_id: builtins.str
+    context_id: _builtins.str
     """A context's own id. For a reply, that of the context which it directly follows, and so answers."""
-    rewound: builtins.bool
+    rewound: _builtins.bool
     """A later rewind took this message out of the log."""
-    hash: builtins.str
-    erasure: builtins.str
-    @property
-    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    hash: _builtins.str
+    erasure: _builtins.str
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        session_id: builtins.str = ...,
-        number: builtins.int = ...,
-        kind: builtins.str = ...,
-        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        role: builtins.str = ...,
-        text: builtins.str = ...,
-        message_json: builtins.str = ...,
-        context_id: builtins.str = ...,
-        rewound: builtins.bool = ...,
-        hash: builtins.str = ...,
-        erasure: builtins.str = ...,
+        session_id: _builtins.str = ...,
+        number: _builtins.int = ...,
+        kind: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        role: _builtins.str = ...,
+        text: _builtins.str = ...,
+        message_json: _builtins.str = ...,
+        context_id: _builtins.str = ...,
+        rewound: _builtins.bool = ...,
+        hash: _builtins.str = ...,
+        erasure: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["context_id", b"context_id", "erasure", b"erasure", "hash", b"hash", "kind", b"kind", "message_json", b"message_json", "number", b"number", "rewound", b"rewound", "role", b"role", "session_id", b"session_id", "text", b"text", "time", b"time"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_id", b"context_id", "erasure", b"erasure", "hash", b"hash", "kind", b"kind", "message_json", b"message_json", "number", b"number", "rewound", b"rewound", "role", b"role", "session_id", b"session_id", "text", b"text", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___TranscriptEntry = TranscriptEntry
+Global___TranscriptEntry: _TypeAlias = TranscriptEntry  # noqa: Y015
 
-@typing.final
-class ListTranscriptResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListTranscriptResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ENTRIES_FIELD_NUMBER: builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    next_page_token: builtins.str
-    @property
-    def entries(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TranscriptEntry]: ...
+    ENTRIES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def entries(self) -> _containers.RepeatedCompositeFieldContainer[Global___TranscriptEntry]: ...
     def __init__(
         self,
         *,
-        entries: collections.abc.Iterable[global___TranscriptEntry] | None = ...,
-        next_page_token: builtins.str = ...,
+        entries: _abc.Iterable[Global___TranscriptEntry] | None = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["entries", b"entries", "next_page_token", b"next_page_token"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["entries", b"entries", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListTranscriptResponse = ListTranscriptResponse
+Global___ListTranscriptResponse: _TypeAlias = ListTranscriptResponse  # noqa: Y015
 
-@typing.final
-class ExplainContextRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ExplainContextRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CONTEXT_ID_FIELD_NUMBER: builtins.int
-    context_id: builtins.str
+    CONTEXT_ID_FIELD_NUMBER: _builtins.int
+    context_id: _builtins.str
     def __init__(
         self,
         *,
-        context_id: builtins.str = ...,
+        context_id: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["context_id", b"context_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_id", b"context_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ExplainContextRequest = ExplainContextRequest
+Global___ExplainContextRequest: _TypeAlias = ExplainContextRequest  # noqa: Y015
 
-@typing.final
-class Explanation(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class Explanation(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CONTEXT_FIELD_NUMBER: builtins.int
-    PARTS_FIELD_NUMBER: builtins.int
-    OMISSIONS_FIELD_NUMBER: builtins.int
-    @property
-    def context(self) -> global___ContextSummary: ...
-    @property
-    def parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ContextPart]:
+    CONTEXT_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    OMISSIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def context(self) -> Global___ContextSummary: ...
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___ContextPart]:
         """In the order in which the model read them. An erased session's context has one, of the kind "erased"."""
 
-    @property
-    def omissions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Omission]: ...
+    @_builtins.property
+    def omissions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Omission]: ...
     def __init__(
         self,
         *,
-        context: global___ContextSummary | None = ...,
-        parts: collections.abc.Iterable[global___ContextPart] | None = ...,
-        omissions: collections.abc.Iterable[global___Omission] | None = ...,
+        context: Global___ContextSummary | None = ...,
+        parts: _abc.Iterable[Global___ContextPart] | None = ...,
+        omissions: _abc.Iterable[Global___Omission] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["context", b"context"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["context", b"context", "omissions", b"omissions", "parts", b"parts"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["context", b"context"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "omissions", b"omissions", "parts", b"parts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Explanation = Explanation
+Global___Explanation: _TypeAlias = Explanation  # noqa: Y015
 
-@typing.final
-class ContextPart(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ContextPart(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    KIND_FIELD_NUMBER: builtins.int
-    ZONE_FIELD_NUMBER: builtins.int
-    SOURCES_FIELD_NUMBER: builtins.int
-    TOKENS_FIELD_NUMBER: builtins.int
-    REASON_FIELD_NUMBER: builtins.int
-    ADDED_FIELD_NUMBER: builtins.int
-    BLOCKS_FIELD_NUMBER: builtins.int
-    kind: builtins.str
+    KIND_FIELD_NUMBER: _builtins.int
+    ZONE_FIELD_NUMBER: _builtins.int
+    SOURCES_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    ADDED_FIELD_NUMBER: _builtins.int
+    BLOCKS_FIELD_NUMBER: _builtins.int
+    kind: _builtins.str
     """"tools", "system", "opening", "progress", "summary", "round", "note", "earlier", "section", "instruction", "notice"
     or "bridge".
     """
-    zone: builtins.str
-    tokens: builtins.int
-    reason: builtins.str
-    added: builtins.bool
+    zone: _builtins.str
+    tokens: _builtins.int
+    reason: _builtins.str
+    added: _builtins.bool
     """False where it was carried over by extending the previous context."""
-    @property
-    def sources(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def sources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Refs, and ids of tasks, constraints and notes."""
 
-    @property
-    def blocks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TextBlock]: ...
+    @_builtins.property
+    def blocks(self) -> _containers.RepeatedCompositeFieldContainer[Global___TextBlock]: ...
     def __init__(
         self,
         *,
-        kind: builtins.str = ...,
-        zone: builtins.str = ...,
-        sources: collections.abc.Iterable[builtins.str] | None = ...,
-        tokens: builtins.int = ...,
-        reason: builtins.str = ...,
-        added: builtins.bool = ...,
-        blocks: collections.abc.Iterable[global___TextBlock] | None = ...,
+        kind: _builtins.str = ...,
+        zone: _builtins.str = ...,
+        sources: _abc.Iterable[_builtins.str] | None = ...,
+        tokens: _builtins.int = ...,
+        reason: _builtins.str = ...,
+        added: _builtins.bool = ...,
+        blocks: _abc.Iterable[Global___TextBlock] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["added", b"added", "blocks", b"blocks", "kind", b"kind", "reason", b"reason", "sources", b"sources", "tokens", b"tokens", "zone", b"zone"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "blocks", b"blocks", "kind", b"kind", "reason", b"reason", "sources", b"sources", "tokens", b"tokens", "zone", b"zone"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ContextPart = ContextPart
+Global___ContextPart: _TypeAlias = ContextPart  # noqa: Y015
 
-@typing.final
-class TextBlock(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class TextBlock(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ROLE_FIELD_NUMBER: builtins.int
-    KIND_FIELD_NUMBER: builtins.int
-    NAME_FIELD_NUMBER: builtins.int
-    TEXT_FIELD_NUMBER: builtins.int
-    role: builtins.str
+    ROLE_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    role: _builtins.str
     """Empty for the tools' schemas."""
-    kind: builtins.str
+    kind: _builtins.str
     """"text", "reasoning", "call", "result", "media" and the like."""
-    name: builtins.str
+    name: _builtins.str
     """A call's tool."""
-    text: builtins.str
+    text: _builtins.str
     def __init__(
         self,
         *,
-        role: builtins.str = ...,
-        kind: builtins.str = ...,
-        name: builtins.str = ...,
-        text: builtins.str = ...,
+        role: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        name: _builtins.str = ...,
+        text: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["kind", b"kind", "name", b"name", "role", b"role", "text", b"text"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "name", b"name", "role", b"role", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___TextBlock = TextBlock
+Global___TextBlock: _TypeAlias = TextBlock  # noqa: Y015
 
-@typing.final
-class Omission(google.protobuf.message.Message):
+@_typing.final
+class Omission(_message.Message):
     """Something that a context shortened or left out: a Cut, with its reason."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SOURCE_FIELD_NUMBER: builtins.int
-    STAGE_FIELD_NUMBER: builtins.int
-    TOKENS_FIELD_NUMBER: builtins.int
-    REASON_FIELD_NUMBER: builtins.int
-    source: builtins.str
-    stage: builtins.str
-    tokens: builtins.int
-    reason: builtins.str
+    SOURCE_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
+    stage: _builtins.str
+    tokens: _builtins.int
+    reason: _builtins.str
     def __init__(
         self,
         *,
-        source: builtins.str = ...,
-        stage: builtins.str = ...,
-        tokens: builtins.int = ...,
-        reason: builtins.str = ...,
+        source: _builtins.str = ...,
+        stage: _builtins.str = ...,
+        tokens: _builtins.int = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["reason", b"reason", "source", b"source", "stage", b"stage", "tokens", b"tokens"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "source", b"source", "stage", b"stage", "tokens", b"tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Omission = Omission
+Global___Omission: _TypeAlias = Omission  # noqa: Y015
 
-@typing.final
-class ListHoldingsRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListHoldingsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SOURCE_FIELD_NUMBER: builtins.int
-    HELD_FIELD_NUMBER: builtins.int
-    PAGE_SIZE_FIELD_NUMBER: builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    source: builtins.str
+    SOURCE_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
     """The id of a constraint or a note."""
-    held: builtins.bool
+    held: _builtins.bool
     """Only the contexts that held it, or only those that left it out."""
-    page_size: builtins.int
-    page_token: builtins.str
+    page_size: _builtins.int
+    page_token: _builtins.str
     def __init__(
         self,
         *,
-        source: builtins.str = ...,
-        held: builtins.bool | None = ...,
-        page_size: builtins.int = ...,
-        page_token: builtins.str = ...,
+        source: _builtins.str = ...,
+        held: _builtins.bool | None = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_held", b"_held", "held", b"held"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_held", b"_held", "held", b"held", "page_size", b"page_size", "page_token", b"page_token", "source", b"source"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_held", b"_held"]) -> typing.Literal["held"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_held", b"_held", "held", b"held"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_held", b"_held", "held", b"held", "page_size", b"page_size", "page_token", b"page_token", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__held: _TypeAlias = _typing.Literal["held"]  # noqa: Y015
+    _WhichOneofArgType__held: _TypeAlias = _typing.Literal["_held", b"_held"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__held) -> _WhichOneofReturnType__held | None: ...
 
-global___ListHoldingsRequest = ListHoldingsRequest
+Global___ListHoldingsRequest: _TypeAlias = ListHoldingsRequest  # noqa: Y015
 
-@typing.final
-class Holding(google.protobuf.message.Message):
+@_typing.final
+class Holding(_message.Message):
     """Contexts that extend one another are listed together, and these runs by the time of their first."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CONTEXT_ID_FIELD_NUMBER: builtins.int
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    AGENT_FIELD_NUMBER: builtins.int
-    TIME_FIELD_NUMBER: builtins.int
-    HELD_FIELD_NUMBER: builtins.int
-    context_id: builtins.str
-    session_id: builtins.str
-    agent: builtins.str
-    held: builtins.bool
+    CONTEXT_ID_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    context_id: _builtins.str
+    session_id: _builtins.str
+    agent: _builtins.str
+    held: _builtins.bool
     """False where a constraint in force or a recalled note was left out. A context that had no claim to it is not listed."""
-    @property
-    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        context_id: builtins.str = ...,
-        session_id: builtins.str = ...,
-        agent: builtins.str = ...,
-        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        held: builtins.bool = ...,
+        context_id: _builtins.str = ...,
+        session_id: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        held: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "context_id", b"context_id", "held", b"held", "session_id", b"session_id", "time", b"time"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "context_id", b"context_id", "held", b"held", "session_id", b"session_id", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Holding = Holding
+Global___Holding: _TypeAlias = Holding  # noqa: Y015
 
-@typing.final
-class ListHoldingsResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListHoldingsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    HOLDINGS_FIELD_NUMBER: builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    next_page_token: builtins.str
-    @property
-    def holdings(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Holding]: ...
+    HOLDINGS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def holdings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Holding]: ...
     def __init__(
         self,
         *,
-        holdings: collections.abc.Iterable[global___Holding] | None = ...,
-        next_page_token: builtins.str = ...,
+        holdings: _abc.Iterable[Global___Holding] | None = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["holdings", b"holdings", "next_page_token", b"next_page_token"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["holdings", b"holdings", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListHoldingsResponse = ListHoldingsResponse
+Global___ListHoldingsResponse: _TypeAlias = ListHoldingsResponse  # noqa: Y015
 
-@typing.final
-class GetToldRequest(google.protobuf.message.Message):
+@_typing.final
+class GetToldRequest(_message.Message):
     """NOT_FOUND if the agent had had no context by then."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    AGENT_FIELD_NUMBER: builtins.int
-    AT_FIELD_NUMBER: builtins.int
-    RULE_FIELD_NUMBER: builtins.int
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    TASK_ID_FIELD_NUMBER: builtins.int
-    agent: builtins.str
-    rule: builtins.str
+    AGENT_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
+    RULE_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
+    rule: _builtins.str
     """A constraint's id, words that pick out one of the task's constraints, or a note's id. Optional.
     Words that fit no constraint are NOT_FOUND, and words that fit several INVALID_ARGUMENT. Both list the nearest.
     """
-    session_id: builtins.str
+    session_id: _builtins.str
     """These narrow the search, for an agent that works in several sessions at once."""
-    task_id: builtins.str
-    @property
-    def at(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    task_id: _builtins.str
+    @_builtins.property
+    def at(self) -> _timestamp_pb2.Timestamp:
         """Default: now."""
 
     def __init__(
         self,
         *,
-        agent: builtins.str = ...,
-        at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        rule: builtins.str = ...,
-        session_id: builtins.str = ...,
-        task_id: builtins.str = ...,
+        agent: _builtins.str = ...,
+        at: _timestamp_pb2.Timestamp | None = ...,
+        rule: _builtins.str = ...,
+        session_id: _builtins.str = ...,
+        task_id: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["at", b"at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "at", b"at", "rule", b"rule", "session_id", b"session_id", "task_id", b"task_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["at", b"at"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "at", b"at", "rule", b"rule", "session_id", b"session_id", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___GetToldRequest = GetToldRequest
+Global___GetToldRequest: _TypeAlias = GetToldRequest  # noqa: Y015
 
-@typing.final
-class Told(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class Told(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CONTEXT_FIELD_NUMBER: builtins.int
-    PARTS_FIELD_NUMBER: builtins.int
-    OMISSIONS_FIELD_NUMBER: builtins.int
-    CHANGED_BY_FIELD_NUMBER: builtins.int
-    CHANGES_FIELD_NUMBER: builtins.int
-    UNSEEN_FIELD_NUMBER: builtins.int
-    RULE_FIELD_NUMBER: builtins.int
-    @property
-    def context(self) -> global___ContextSummary:
+    CONTEXT_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    OMISSIONS_FIELD_NUMBER: _builtins.int
+    CHANGED_BY_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
+    UNSEEN_FIELD_NUMBER: _builtins.int
+    RULE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def context(self) -> Global___ContextSummary:
         """The agent's newest context at or before the moment."""
 
-    @property
-    def parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ContextPart]: ...
-    @property
-    def omissions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Omission]: ...
-    @property
-    def changed_by(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___ContextPart]: ...
+    @_builtins.property
+    def omissions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Omission]: ...
+    @_builtins.property
+    def changed_by(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Everyone who had written to the task by the version that the context reflects. Here and below, changes to the
         constraints of the tasks above it count too.
         """
 
-    @property
-    def changes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[tercet.v1.tasks_pb2.TaskEvent]:
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedCompositeFieldContainer[_tasks_pb2.TaskEvent]:
         """The last 20 of those events, newest first."""
 
-    @property
-    def unseen(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[tercet.v1.tasks_pb2.TaskEvent]:
+    @_builtins.property
+    def unseen(self) -> _containers.RepeatedCompositeFieldContainer[_tasks_pb2.TaskEvent]:
         """The first 20 events after them, up to the moment. The agent had not been told of these yet."""
 
-    @property
-    def rule(self) -> global___RuleFinding: ...
+    @_builtins.property
+    def rule(self) -> Global___RuleFinding: ...
     def __init__(
         self,
         *,
-        context: global___ContextSummary | None = ...,
-        parts: collections.abc.Iterable[global___ContextPart] | None = ...,
-        omissions: collections.abc.Iterable[global___Omission] | None = ...,
-        changed_by: collections.abc.Iterable[builtins.str] | None = ...,
-        changes: collections.abc.Iterable[tercet.v1.tasks_pb2.TaskEvent] | None = ...,
-        unseen: collections.abc.Iterable[tercet.v1.tasks_pb2.TaskEvent] | None = ...,
-        rule: global___RuleFinding | None = ...,
+        context: Global___ContextSummary | None = ...,
+        parts: _abc.Iterable[Global___ContextPart] | None = ...,
+        omissions: _abc.Iterable[Global___Omission] | None = ...,
+        changed_by: _abc.Iterable[_builtins.str] | None = ...,
+        changes: _abc.Iterable[_tasks_pb2.TaskEvent] | None = ...,
+        unseen: _abc.Iterable[_tasks_pb2.TaskEvent] | None = ...,
+        rule: Global___RuleFinding | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["context", b"context", "rule", b"rule"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["changed_by", b"changed_by", "changes", b"changes", "context", b"context", "omissions", b"omissions", "parts", b"parts", "rule", b"rule", "unseen", b"unseen"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "rule", b"rule"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed_by", b"changed_by", "changes", b"changes", "context", b"context", "omissions", b"omissions", "parts", b"parts", "rule", b"rule", "unseen", b"unseen"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Told = Told
+Global___Told: _TypeAlias = Told  # noqa: Y015
 
-@typing.final
-class RuleFinding(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class RuleFinding(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    TEXT_FIELD_NUMBER: builtins.int
-    HELD_FIELD_NUMBER: builtins.int
-    REASON_FIELD_NUMBER: builtins.int
-    HISTORY_FIELD_NUMBER: builtins.int
-    id: builtins.str
-    text: builtins.str
-    held: builtins.bool
+    ID_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    HELD_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    text: _builtins.str
+    held: _builtins.bool
     """Whether it was in the context, by the context's own record."""
-    reason: builtins.str
-    @property
-    def history(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[tercet.v1.tasks_pb2.TaskEvent]:
+    reason: _builtins.str
+    @_builtins.property
+    def history(self) -> _containers.RepeatedCompositeFieldContainer[_tasks_pb2.TaskEvent]:
         """A constraint's events, oldest first, later ones included; the first 100."""
 
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        text: builtins.str = ...,
-        held: builtins.bool = ...,
-        reason: builtins.str = ...,
-        history: collections.abc.Iterable[tercet.v1.tasks_pb2.TaskEvent] | None = ...,
+        id: _builtins.str = ...,
+        text: _builtins.str = ...,
+        held: _builtins.bool = ...,
+        reason: _builtins.str = ...,
+        history: _abc.Iterable[_tasks_pb2.TaskEvent] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["held", b"held", "history", b"history", "id", b"id", "reason", b"reason", "text", b"text"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["held", b"held", "history", b"history", "id", b"id", "reason", b"reason", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___RuleFinding = RuleFinding
+Global___RuleFinding: _TypeAlias = RuleFinding  # noqa: Y015
 
-@typing.final
-class VerifyChainRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class VerifyChainRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    HEAD_FIELD_NUMBER: builtins.int
-    id: builtins.str
+    ID_FIELD_NUMBER: _builtins.int
+    HEAD_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
     """A session's or a task's."""
-    head: builtins.str
+    head: _builtins.str
     """A head that was kept elsewhere. The chain must pass through it."""
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        head: builtins.str = ...,
+        id: _builtins.str = ...,
+        head: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["head", b"head", "id", b"id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["head", b"head", "id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___VerifyChainRequest = VerifyChainRequest
+Global___VerifyChainRequest: _TypeAlias = VerifyChainRequest  # noqa: Y015
 
-@typing.final
-class Verification(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class Verification(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    OK_FIELD_NUMBER: builtins.int
-    LENGTH_FIELD_NUMBER: builtins.int
-    HEAD_FIELD_NUMBER: builtins.int
-    BROKEN_AT_FIELD_NUMBER: builtins.int
-    PROBLEM_FIELD_NUMBER: builtins.int
-    id: builtins.str
-    ok: builtins.bool
-    length: builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    OK_FIELD_NUMBER: _builtins.int
+    LENGTH_FIELD_NUMBER: _builtins.int
+    HEAD_FIELD_NUMBER: _builtins.int
+    BROKEN_AT_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    ok: _builtins.bool
+    length: _builtins.int
     """How many entries or events, from the first, are sound, and the hash of the last of them."""
-    head: builtins.str
-    broken_at: builtins.int
+    head: _builtins.str
+    broken_at: _builtins.int
     """The first altered or missing one, where one can be named."""
-    problem: builtins.str
+    problem: _builtins.str
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        ok: builtins.bool = ...,
-        length: builtins.int = ...,
-        head: builtins.str = ...,
-        broken_at: builtins.int | None = ...,
-        problem: builtins.str = ...,
+        id: _builtins.str = ...,
+        ok: _builtins.bool = ...,
+        length: _builtins.int = ...,
+        head: _builtins.str = ...,
+        broken_at: _builtins.int | None = ...,
+        problem: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_broken_at", b"_broken_at", "broken_at", b"broken_at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_broken_at", b"_broken_at", "broken_at", b"broken_at", "head", b"head", "id", b"id", "length", b"length", "ok", b"ok", "problem", b"problem"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_broken_at", b"_broken_at"]) -> typing.Literal["broken_at"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_broken_at", b"_broken_at", "broken_at", b"broken_at"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_broken_at", b"_broken_at", "broken_at", b"broken_at", "head", b"head", "id", b"id", "length", b"length", "ok", b"ok", "problem", b"problem"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__broken_at: _TypeAlias = _typing.Literal["broken_at"]  # noqa: Y015
+    _WhichOneofArgType__broken_at: _TypeAlias = _typing.Literal["_broken_at", b"_broken_at"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__broken_at) -> _WhichOneofReturnType__broken_at | None: ...
 
-global___Verification = Verification
+Global___Verification: _TypeAlias = Verification  # noqa: Y015
 
-@typing.final
-class VerifyChainsRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class VerifyChainsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SUBJECT_FIELD_NUMBER: builtins.int
-    PAGE_SIZE_FIELD_NUMBER: builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    subject: builtins.str
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    subject: _builtins.str
     """Only the sessions and tasks about this person."""
-    page_size: builtins.int
-    page_token: builtins.str
+    page_size: _builtins.int
+    page_token: _builtins.str
     def __init__(
         self,
         *,
-        subject: builtins.str = ...,
-        page_size: builtins.int = ...,
-        page_token: builtins.str = ...,
+        subject: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "subject", b"subject"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "subject", b"subject"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___VerifyChainsRequest = VerifyChainsRequest
+Global___VerifyChainsRequest: _TypeAlias = VerifyChainsRequest  # noqa: Y015
 
-@typing.final
-class VerifyChainsResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class VerifyChainsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    VERIFICATIONS_FIELD_NUMBER: builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    next_page_token: builtins.str
-    @property
-    def verifications(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Verification]: ...
+    VERIFICATIONS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def verifications(self) -> _containers.RepeatedCompositeFieldContainer[Global___Verification]: ...
     def __init__(
         self,
         *,
-        verifications: collections.abc.Iterable[global___Verification] | None = ...,
-        next_page_token: builtins.str = ...,
+        verifications: _abc.Iterable[Global___Verification] | None = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "verifications", b"verifications"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "verifications", b"verifications"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___VerifyChainsResponse = VerifyChainsResponse
+Global___VerifyChainsResponse: _TypeAlias = VerifyChainsResponse  # noqa: Y015
 
-@typing.final
-class SearchMessagesRequest(google.protobuf.message.Message):
+@_typing.final
+class SearchMessagesRequest(_message.Message):
     """Filters are combined. System prompts, reasoning, rewound messages and secrets are not searched."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    QUERY_FIELD_NUMBER: builtins.int
-    LIMIT_FIELD_NUMBER: builtins.int
-    AGENT_FIELD_NUMBER: builtins.int
-    TASK_ID_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    SINCE_FIELD_NUMBER: builtins.int
-    UNTIL_FIELD_NUMBER: builtins.int
-    FOR_SESSION_FIELD_NUMBER: builtins.int
-    query: builtins.str
+    QUERY_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    FOR_SESSION_FIELD_NUMBER: _builtins.int
+    query: _builtins.str
     """Plain words, at most 1,000 characters. Their inflections match too."""
-    limit: builtins.int
+    limit: _builtins.int
     """Default 10, at most 100."""
-    agent: builtins.str
-    task_id: builtins.str
-    subject: builtins.str
-    for_session: builtins.str
+    agent: _builtins.str
+    task_id: _builtins.str
+    subject: _builtins.str
+    for_session: _builtins.str
     """Set it when the hits go to a session's model. Only sessions with the same subject as that one, or like it with
     none, are then searched, unless it has `all_subjects`.
     """
-    @property
-    def since(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
         """They bound the message's time. `since` is inclusive and `until` is not."""
 
-    @property
-    def until(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        query: builtins.str = ...,
-        limit: builtins.int = ...,
-        agent: builtins.str = ...,
-        task_id: builtins.str = ...,
-        subject: builtins.str = ...,
-        since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        until: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        for_session: builtins.str = ...,
+        query: _builtins.str = ...,
+        limit: _builtins.int = ...,
+        agent: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        for_session: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["since", b"since", "until", b"until"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "for_session", b"for_session", "limit", b"limit", "query", b"query", "since", b"since", "subject", b"subject", "task_id", b"task_id", "until", b"until"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "for_session", b"for_session", "limit", b"limit", "query", b"query", "since", b"since", "subject", b"subject", "task_id", b"task_id", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___SearchMessagesRequest = SearchMessagesRequest
+Global___SearchMessagesRequest: _TypeAlias = SearchMessagesRequest  # noqa: Y015
 
-@typing.final
-class MessageHit(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class MessageHit(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TEXT_FIELD_NUMBER: builtins.int
-    REF_FIELD_NUMBER: builtins.int
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    SESSION_NAME_FIELD_NUMBER: builtins.int
-    AGENT_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    TASK_ID_FIELD_NUMBER: builtins.int
-    ROLE_FIELD_NUMBER: builtins.int
-    TIME_FIELD_NUMBER: builtins.int
-    text: builtins.str
+    TEXT_FIELD_NUMBER: _builtins.int
+    REF_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    SESSION_NAME_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
     """The passage that matches best, with credentials and card numbers masked."""
-    ref: builtins.str
+    ref: _builtins.str
     """ReadRef opens it in the session `session_id`."""
-    session_id: builtins.str
-    session_name: builtins.str
-    agent: builtins.str
-    subject: builtins.str
-    task_id: builtins.str
-    role: builtins.str
+    session_id: _builtins.str
+    session_name: _builtins.str
+    agent: _builtins.str
+    subject: _builtins.str
+    task_id: _builtins.str
+    role: _builtins.str
     """"user", "assistant", "tool" or "system"."""
-    @property
-    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        text: builtins.str = ...,
-        ref: builtins.str = ...,
-        session_id: builtins.str = ...,
-        session_name: builtins.str = ...,
-        agent: builtins.str = ...,
-        subject: builtins.str = ...,
-        task_id: builtins.str = ...,
-        role: builtins.str = ...,
-        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        text: _builtins.str = ...,
+        ref: _builtins.str = ...,
+        session_id: _builtins.str = ...,
+        session_name: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        role: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "ref", b"ref", "role", b"role", "session_id", b"session_id", "session_name", b"session_name", "subject", b"subject", "task_id", b"task_id", "text", b"text", "time", b"time"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "ref", b"ref", "role", b"role", "session_id", b"session_id", "session_name", b"session_name", "subject", b"subject", "task_id", b"task_id", "text", b"text", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___MessageHit = MessageHit
+Global___MessageHit: _TypeAlias = MessageHit  # noqa: Y015
 
-@typing.final
-class SearchMessagesResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class SearchMessagesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    HITS_FIELD_NUMBER: builtins.int
-    @property
-    def hits(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___MessageHit]: ...
+    HITS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def hits(self) -> _containers.RepeatedCompositeFieldContainer[Global___MessageHit]: ...
     def __init__(
         self,
         *,
-        hits: collections.abc.Iterable[global___MessageHit] | None = ...,
+        hits: _abc.Iterable[Global___MessageHit] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["hits", b"hits"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hits", b"hits"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___SearchMessagesResponse = SearchMessagesResponse
+Global___SearchMessagesResponse: _TypeAlias = SearchMessagesResponse  # noqa: Y015
 
-@typing.final
-class GetOverviewRequest(google.protobuf.message.Message):
+@_typing.final
+class GetOverviewRequest(_message.Message):
     """Filters are combined. `since` is inclusive and `until` is not; both bound the context's time."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SINCE_FIELD_NUMBER: builtins.int
-    UNTIL_FIELD_NUMBER: builtins.int
-    AGENT_FIELD_NUMBER: builtins.int
-    TASK_ID_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    agent: builtins.str
-    task_id: builtins.str
-    subject: builtins.str
-    session_id: builtins.str
-    @property
-    def since(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
-    @property
-    def until(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    agent: _builtins.str
+    task_id: _builtins.str
+    subject: _builtins.str
+    session_id: _builtins.str
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        until: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        agent: builtins.str = ...,
-        task_id: builtins.str = ...,
-        subject: builtins.str = ...,
-        session_id: builtins.str = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        agent: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        session_id: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["since", b"since", "until", b"until"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "session_id", b"session_id", "since", b"since", "subject", b"subject", "task_id", b"task_id", "until", b"until"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "session_id", b"session_id", "since", b"since", "subject", b"subject", "task_id", b"task_id", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___GetOverviewRequest = GetOverviewRequest
+Global___GetOverviewRequest: _TypeAlias = GetOverviewRequest  # noqa: Y015
 
-@typing.final
-class Overview(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class Overview(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TOTAL_FIELD_NUMBER: builtins.int
-    BY_DAY_FIELD_NUMBER: builtins.int
-    BY_AGENT_FIELD_NUMBER: builtins.int
-    BY_MODEL_FIELD_NUMBER: builtins.int
-    TIME_ZONE_FIELD_NUMBER: builtins.int
-    time_zone: builtins.str
+    TOTAL_FIELD_NUMBER: _builtins.int
+    BY_DAY_FIELD_NUMBER: _builtins.int
+    BY_AGENT_FIELD_NUMBER: _builtins.int
+    BY_MODEL_FIELD_NUMBER: _builtins.int
+    TIME_ZONE_FIELD_NUMBER: _builtins.int
+    time_zone: _builtins.str
     """The server's, in which the days begin and end."""
-    @property
-    def total(self) -> global___Usage: ...
-    @property
-    def by_day(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Usage]:
+    @_builtins.property
+    def total(self) -> Global___Usage: ...
+    @_builtins.property
+    def by_day(self) -> _containers.RepeatedCompositeFieldContainer[Global___Usage]:
         """Oldest first. A day with no context is left out."""
 
-    @property
-    def by_agent(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Usage]:
+    @_builtins.property
+    def by_agent(self) -> _containers.RepeatedCompositeFieldContainer[Global___Usage]:
         """These two have the most tokens first."""
 
-    @property
-    def by_model(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Usage]: ...
+    @_builtins.property
+    def by_model(self) -> _containers.RepeatedCompositeFieldContainer[Global___Usage]: ...
     def __init__(
         self,
         *,
-        total: global___Usage | None = ...,
-        by_day: collections.abc.Iterable[global___Usage] | None = ...,
-        by_agent: collections.abc.Iterable[global___Usage] | None = ...,
-        by_model: collections.abc.Iterable[global___Usage] | None = ...,
-        time_zone: builtins.str = ...,
+        total: Global___Usage | None = ...,
+        by_day: _abc.Iterable[Global___Usage] | None = ...,
+        by_agent: _abc.Iterable[Global___Usage] | None = ...,
+        by_model: _abc.Iterable[Global___Usage] | None = ...,
+        time_zone: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["total", b"total"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["by_agent", b"by_agent", "by_day", b"by_day", "by_model", b"by_model", "time_zone", b"time_zone", "total", b"total"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["total", b"total"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_agent", b"by_agent", "by_day", b"by_day", "by_model", b"by_model", "time_zone", b"time_zone", "total", b"total"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Overview = Overview
+Global___Overview: _TypeAlias = Overview  # noqa: Y015
 
-@typing.final
-class Usage(google.protobuf.message.Message):
+@_typing.final
+class Usage(_message.Message):
     """Sums over contexts, each of which counts as one call to a model."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: builtins.int
-    CONTEXTS_FIELD_NUMBER: builtins.int
-    COMPACTIONS_FIELD_NUMBER: builtins.int
-    WHOLE_TOKENS_FIELD_NUMBER: builtins.int
-    TOKENS_FIELD_NUMBER: builtins.int
-    REUSED_TOKENS_FIELD_NUMBER: builtins.int
-    SAVING_FIELD_NUMBER: builtins.int
-    name: builtins.str
+    NAME_FIELD_NUMBER: _builtins.int
+    CONTEXTS_FIELD_NUMBER: _builtins.int
+    COMPACTIONS_FIELD_NUMBER: _builtins.int
+    WHOLE_TOKENS_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    REUSED_TOKENS_FIELD_NUMBER: _builtins.int
+    SAVING_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
     """The day as 2027-01-31, the agent or the model. Empty for the total, and for contexts that named no model."""
-    contexts: builtins.int
-    compactions: builtins.int
-    whole_tokens: builtins.int
+    contexts: _builtins.int
+    compactions: _builtins.int
+    whole_tokens: _builtins.int
     """What the same requests would have held with each session's whole history, up to the model's window."""
-    tokens: builtins.int
-    reused_tokens: builtins.int
+    tokens: _builtins.int
+    reused_tokens: _builtins.int
     """Of `tokens`, those that repeat the start of the previous context, so that the provider's cache can serve them."""
-    saving: builtins.float
+    saving: _builtins.float
     """The estimated share of the input's cost that was saved, with a prompt cache on both sides. It can be negative."""
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
-        contexts: builtins.int = ...,
-        compactions: builtins.int = ...,
-        whole_tokens: builtins.int = ...,
-        tokens: builtins.int = ...,
-        reused_tokens: builtins.int = ...,
-        saving: builtins.float = ...,
+        name: _builtins.str = ...,
+        contexts: _builtins.int = ...,
+        compactions: _builtins.int = ...,
+        whole_tokens: _builtins.int = ...,
+        tokens: _builtins.int = ...,
+        reused_tokens: _builtins.int = ...,
+        saving: _builtins.float = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["compactions", b"compactions", "contexts", b"contexts", "name", b"name", "reused_tokens", b"reused_tokens", "saving", b"saving", "tokens", b"tokens", "whole_tokens", b"whole_tokens"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["compactions", b"compactions", "contexts", b"contexts", "name", b"name", "reused_tokens", b"reused_tokens", "saving", b"saving", "tokens", b"tokens", "whole_tokens", b"whole_tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Usage = Usage
+Global___Usage: _TypeAlias = Usage  # noqa: Y015

@@ -7,688 +7,807 @@ The rules at the top of admin.proto hold here too. Naming a space that the token
 PERMISSION_DENIED, and a note in such a space is NOT_FOUND.
 """
 
-import builtins
-import collections.abc
-import google.protobuf.descriptor
-import google.protobuf.internal.containers
-import google.protobuf.message
-import google.protobuf.timestamp_pb2
-import typing
+from collections import abc as _abc
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
+import builtins as _builtins
+import sys
+import typing as _typing
 
-DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
+else:
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
-@typing.final
-class NoteDraft(google.protobuf.message.Message):
+DESCRIPTOR: _descriptor.FileDescriptor
+
+@_typing.final
+class NoteDraft(_message.Message):
     """A note to store. One that repeats a live note's text, subject and expiry, and contradicts none of its other fields,
     is not stored again: it gets that note's id.
     """
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TEXT_FIELD_NUMBER: builtins.int
-    KEY_FIELD_NUMBER: builtins.int
-    SOURCE_FIELD_NUMBER: builtins.int
-    METADATA_JSON_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    EXPIRES_AT_FIELD_NUMBER: builtins.int
-    TIME_FIELD_NUMBER: builtins.int
-    PINNED_FIELD_NUMBER: builtins.int
-    text: builtins.str
+    TEXT_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    METADATA_JSON_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    PINNED_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
     """Not blank, and at most 1,000,000 bytes."""
-    key: builtins.str
+    key: _builtins.str
     """Supersedes the space's live note with the same key and subject. At most 500 characters, as is `source`."""
-    source: builtins.str
+    source: _builtins.str
     """Where it came from, such as a path or a URL."""
-    metadata_json: builtins.str
+    metadata_json: _builtins.str
     """An object of at most 16,000 bytes. Filters see its top-level strings, numbers and booleans, and lists of them."""
-    subject: builtins.str
+    subject: _builtins.str
     """The person whom it is about. Of all sessions, only those of this subject are shown it."""
-    pinned: builtins.bool
+    pinned: _builtins.bool
     """It is in every context of the sessions that may see it. At most 4,000 bytes, and 200 notes a subject and space."""
-    @property
-    def expires_at(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
-    @property
-    def time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    @_builtins.property
+    def expires_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
         """The note's date; by default, when it is stored."""
 
     def __init__(
         self,
         *,
-        text: builtins.str = ...,
-        key: builtins.str | None = ...,
-        source: builtins.str | None = ...,
-        metadata_json: builtins.str = ...,
-        subject: builtins.str | None = ...,
-        expires_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        pinned: builtins.bool = ...,
+        text: _builtins.str = ...,
+        key: _builtins.str | None = ...,
+        source: _builtins.str | None = ...,
+        metadata_json: _builtins.str = ...,
+        subject: _builtins.str | None = ...,
+        expires_at: _timestamp_pb2.Timestamp | None = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        pinned: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_key", b"_key", "_source", b"_source", "_subject", b"_subject", "expires_at", b"expires_at", "key", b"key", "source", b"source", "subject", b"subject", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_key", b"_key", "_source", b"_source", "_subject", b"_subject", "expires_at", b"expires_at", "key", b"key", "metadata_json", b"metadata_json", "pinned", b"pinned", "source", b"source", "subject", b"subject", "text", b"text", "time", b"time"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_key", b"_key"]) -> typing.Literal["key"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_source", b"_source"]) -> typing.Literal["source"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_subject", b"_subject"]) -> typing.Literal["subject"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_key", b"_key", "_source", b"_source", "_subject", b"_subject", "expires_at", b"expires_at", "key", b"key", "source", b"source", "subject", b"subject", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_key", b"_key", "_source", b"_source", "_subject", b"_subject", "expires_at", b"expires_at", "key", b"key", "metadata_json", b"metadata_json", "pinned", b"pinned", "source", b"source", "subject", b"subject", "text", b"text", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__key: _TypeAlias = _typing.Literal["key"]  # noqa: Y015
+    _WhichOneofArgType__key: _TypeAlias = _typing.Literal["_key", b"_key"]  # noqa: Y015
+    _WhichOneofReturnType__source: _TypeAlias = _typing.Literal["source"]  # noqa: Y015
+    _WhichOneofArgType__source: _TypeAlias = _typing.Literal["_source", b"_source"]  # noqa: Y015
+    _WhichOneofReturnType__subject: _TypeAlias = _typing.Literal["subject"]  # noqa: Y015
+    _WhichOneofArgType__subject: _TypeAlias = _typing.Literal["_subject", b"_subject"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__key) -> _WhichOneofReturnType__key | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__source) -> _WhichOneofReturnType__source | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__subject) -> _WhichOneofReturnType__subject | None: ...
 
-global___NoteDraft = NoteDraft
+Global___NoteDraft: _TypeAlias = NoteDraft  # noqa: Y015
 
-@typing.final
-class Note(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class Note(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    SPACE_FIELD_NUMBER: builtins.int
-    TEXT_FIELD_NUMBER: builtins.int
-    KEY_FIELD_NUMBER: builtins.int
-    SOURCE_FIELD_NUMBER: builtins.int
-    METADATA_JSON_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    EXPIRES_AT_FIELD_NUMBER: builtins.int
-    TIME_FIELD_NUMBER: builtins.int
-    AUTHOR_FIELD_NUMBER: builtins.int
-    STORED_AT_FIELD_NUMBER: builtins.int
-    STATE_FIELD_NUMBER: builtins.int
-    ENDED_AT_FIELD_NUMBER: builtins.int
-    ENDED_BY_FIELD_NUMBER: builtins.int
-    PINNED_FIELD_NUMBER: builtins.int
-    id: builtins.str
-    space: builtins.str
-    text: builtins.str
-    key: builtins.str
-    source: builtins.str
-    metadata_json: builtins.str
-    subject: builtins.str
-    author: builtins.str
-    state: builtins.str
+    ID_FIELD_NUMBER: _builtins.int
+    SPACE_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    METADATA_JSON_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    AUTHOR_FIELD_NUMBER: _builtins.int
+    STORED_AT_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    ENDED_AT_FIELD_NUMBER: _builtins.int
+    ENDED_BY_FIELD_NUMBER: _builtins.int
+    PINNED_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    space: _builtins.str
+    text: _builtins.str
+    key: _builtins.str
+    source: _builtins.str
+    metadata_json: _builtins.str
+    subject: _builtins.str
+    author: _builtins.str
+    state: _builtins.str
     """"live", "superseded", "forgotten" or "expired"."""
-    ended_by: builtins.str
-    pinned: builtins.bool
-    @property
-    def expires_at(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
-    @property
-    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
-    @property
-    def stored_at(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
-    @property
-    def ended_at(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    ended_by: _builtins.str
+    pinned: _builtins.bool
+    @_builtins.property
+    def expires_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def stored_at(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def ended_at(self) -> _timestamp_pb2.Timestamp:
         """When it stopped being live, and the agent who ended it."""
 
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        space: builtins.str = ...,
-        text: builtins.str = ...,
-        key: builtins.str | None = ...,
-        source: builtins.str | None = ...,
-        metadata_json: builtins.str = ...,
-        subject: builtins.str | None = ...,
-        expires_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        author: builtins.str = ...,
-        stored_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        state: builtins.str = ...,
-        ended_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        ended_by: builtins.str | None = ...,
-        pinned: builtins.bool = ...,
+        id: _builtins.str = ...,
+        space: _builtins.str = ...,
+        text: _builtins.str = ...,
+        key: _builtins.str | None = ...,
+        source: _builtins.str | None = ...,
+        metadata_json: _builtins.str = ...,
+        subject: _builtins.str | None = ...,
+        expires_at: _timestamp_pb2.Timestamp | None = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        author: _builtins.str = ...,
+        stored_at: _timestamp_pb2.Timestamp | None = ...,
+        state: _builtins.str = ...,
+        ended_at: _timestamp_pb2.Timestamp | None = ...,
+        ended_by: _builtins.str | None = ...,
+        pinned: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_ended_by", b"_ended_by", "_key", b"_key", "_source", b"_source", "_subject", b"_subject", "ended_at", b"ended_at", "ended_by", b"ended_by", "expires_at", b"expires_at", "key", b"key", "source", b"source", "stored_at", b"stored_at", "subject", b"subject", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_ended_by", b"_ended_by", "_key", b"_key", "_source", b"_source", "_subject", b"_subject", "author", b"author", "ended_at", b"ended_at", "ended_by", b"ended_by", "expires_at", b"expires_at", "id", b"id", "key", b"key", "metadata_json", b"metadata_json", "pinned", b"pinned", "source", b"source", "space", b"space", "state", b"state", "stored_at", b"stored_at", "subject", b"subject", "text", b"text", "time", b"time"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_ended_by", b"_ended_by"]) -> typing.Literal["ended_by"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_key", b"_key"]) -> typing.Literal["key"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_source", b"_source"]) -> typing.Literal["source"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_subject", b"_subject"]) -> typing.Literal["subject"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_ended_by", b"_ended_by", "_key", b"_key", "_source", b"_source", "_subject", b"_subject", "ended_at", b"ended_at", "ended_by", b"ended_by", "expires_at", b"expires_at", "key", b"key", "source", b"source", "stored_at", b"stored_at", "subject", b"subject", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ended_by", b"_ended_by", "_key", b"_key", "_source", b"_source", "_subject", b"_subject", "author", b"author", "ended_at", b"ended_at", "ended_by", b"ended_by", "expires_at", b"expires_at", "id", b"id", "key", b"key", "metadata_json", b"metadata_json", "pinned", b"pinned", "source", b"source", "space", b"space", "state", b"state", "stored_at", b"stored_at", "subject", b"subject", "text", b"text", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__ended_by: _TypeAlias = _typing.Literal["ended_by"]  # noqa: Y015
+    _WhichOneofArgType__ended_by: _TypeAlias = _typing.Literal["_ended_by", b"_ended_by"]  # noqa: Y015
+    _WhichOneofReturnType__key: _TypeAlias = _typing.Literal["key"]  # noqa: Y015
+    _WhichOneofArgType__key: _TypeAlias = _typing.Literal["_key", b"_key"]  # noqa: Y015
+    _WhichOneofReturnType__source: _TypeAlias = _typing.Literal["source"]  # noqa: Y015
+    _WhichOneofArgType__source: _TypeAlias = _typing.Literal["_source", b"_source"]  # noqa: Y015
+    _WhichOneofReturnType__subject: _TypeAlias = _typing.Literal["subject"]  # noqa: Y015
+    _WhichOneofArgType__subject: _TypeAlias = _typing.Literal["_subject", b"_subject"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ended_by) -> _WhichOneofReturnType__ended_by | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__key) -> _WhichOneofReturnType__key | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__source) -> _WhichOneofReturnType__source | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__subject) -> _WhichOneofReturnType__subject | None: ...
 
-global___Note = Note
+Global___Note: _TypeAlias = Note  # noqa: Y015
 
-@typing.final
-class NoteFilter(google.protobuf.message.Message):
+@_typing.final
+class NoteFilter(_message.Message):
     """Every condition that is set must hold."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    METADATA_JSON_FIELD_NUMBER: builtins.int
-    SOURCE_FIELD_NUMBER: builtins.int
-    SOURCE_PREFIX_FIELD_NUMBER: builtins.int
-    KEY_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    AUTHOR_FIELD_NUMBER: builtins.int
-    SINCE_FIELD_NUMBER: builtins.int
-    UNTIL_FIELD_NUMBER: builtins.int
-    IDS_FIELD_NUMBER: builtins.int
-    PINNED_FIELD_NUMBER: builtins.int
-    metadata_json: builtins.str
+    METADATA_JSON_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    SOURCE_PREFIX_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    AUTHOR_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    PINNED_FIELD_NUMBER: _builtins.int
+    metadata_json: _builtins.str
     """An object. Each member is a value to equal, or an object of the operators gt, gte, lt, lte and in."""
-    source: builtins.str
-    source_prefix: builtins.str
-    key: builtins.str
-    subject: builtins.str
-    author: builtins.str
-    pinned: builtins.bool
-    @property
-    def since(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    source: _builtins.str
+    source_prefix: _builtins.str
+    key: _builtins.str
+    subject: _builtins.str
+    author: _builtins.str
+    pinned: _builtins.bool
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
         """since <= the note's time < until."""
 
-    @property
-    def until(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
-    @property
-    def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """At most 1,000."""
 
     def __init__(
         self,
         *,
-        metadata_json: builtins.str = ...,
-        source: builtins.str | None = ...,
-        source_prefix: builtins.str | None = ...,
-        key: builtins.str | None = ...,
-        subject: builtins.str | None = ...,
-        author: builtins.str | None = ...,
-        since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        until: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        ids: collections.abc.Iterable[builtins.str] | None = ...,
-        pinned: builtins.bool | None = ...,
+        metadata_json: _builtins.str = ...,
+        source: _builtins.str | None = ...,
+        source_prefix: _builtins.str | None = ...,
+        key: _builtins.str | None = ...,
+        subject: _builtins.str | None = ...,
+        author: _builtins.str | None = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        pinned: _builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_author", b"_author", "_key", b"_key", "_pinned", b"_pinned", "_source", b"_source", "_source_prefix", b"_source_prefix", "_subject", b"_subject", "author", b"author", "key", b"key", "pinned", b"pinned", "since", b"since", "source", b"source", "source_prefix", b"source_prefix", "subject", b"subject", "until", b"until"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_author", b"_author", "_key", b"_key", "_pinned", b"_pinned", "_source", b"_source", "_source_prefix", b"_source_prefix", "_subject", b"_subject", "author", b"author", "ids", b"ids", "key", b"key", "metadata_json", b"metadata_json", "pinned", b"pinned", "since", b"since", "source", b"source", "source_prefix", b"source_prefix", "subject", b"subject", "until", b"until"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_author", b"_author"]) -> typing.Literal["author"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_key", b"_key"]) -> typing.Literal["key"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_pinned", b"_pinned"]) -> typing.Literal["pinned"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_source", b"_source"]) -> typing.Literal["source"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_source_prefix", b"_source_prefix"]) -> typing.Literal["source_prefix"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_subject", b"_subject"]) -> typing.Literal["subject"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_author", b"_author", "_key", b"_key", "_pinned", b"_pinned", "_source", b"_source", "_source_prefix", b"_source_prefix", "_subject", b"_subject", "author", b"author", "key", b"key", "pinned", b"pinned", "since", b"since", "source", b"source", "source_prefix", b"source_prefix", "subject", b"subject", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_author", b"_author", "_key", b"_key", "_pinned", b"_pinned", "_source", b"_source", "_source_prefix", b"_source_prefix", "_subject", b"_subject", "author", b"author", "ids", b"ids", "key", b"key", "metadata_json", b"metadata_json", "pinned", b"pinned", "since", b"since", "source", b"source", "source_prefix", b"source_prefix", "subject", b"subject", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__author: _TypeAlias = _typing.Literal["author"]  # noqa: Y015
+    _WhichOneofArgType__author: _TypeAlias = _typing.Literal["_author", b"_author"]  # noqa: Y015
+    _WhichOneofReturnType__key: _TypeAlias = _typing.Literal["key"]  # noqa: Y015
+    _WhichOneofArgType__key: _TypeAlias = _typing.Literal["_key", b"_key"]  # noqa: Y015
+    _WhichOneofReturnType__pinned: _TypeAlias = _typing.Literal["pinned"]  # noqa: Y015
+    _WhichOneofArgType__pinned: _TypeAlias = _typing.Literal["_pinned", b"_pinned"]  # noqa: Y015
+    _WhichOneofReturnType__source: _TypeAlias = _typing.Literal["source"]  # noqa: Y015
+    _WhichOneofArgType__source: _TypeAlias = _typing.Literal["_source", b"_source"]  # noqa: Y015
+    _WhichOneofReturnType__source_prefix: _TypeAlias = _typing.Literal["source_prefix"]  # noqa: Y015
+    _WhichOneofArgType__source_prefix: _TypeAlias = _typing.Literal["_source_prefix", b"_source_prefix"]  # noqa: Y015
+    _WhichOneofReturnType__subject: _TypeAlias = _typing.Literal["subject"]  # noqa: Y015
+    _WhichOneofArgType__subject: _TypeAlias = _typing.Literal["_subject", b"_subject"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__author) -> _WhichOneofReturnType__author | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__key) -> _WhichOneofReturnType__key | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__pinned) -> _WhichOneofReturnType__pinned | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__source) -> _WhichOneofReturnType__source | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__source_prefix) -> _WhichOneofReturnType__source_prefix | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__subject) -> _WhichOneofReturnType__subject | None: ...
 
-global___NoteFilter = NoteFilter
+Global___NoteFilter: _TypeAlias = NoteFilter  # noqa: Y015
 
-@typing.final
-class NoteChange(google.protobuf.message.Message):
+@_typing.final
+class NoteChange(_message.Message):
     """What is not set stays as it was."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TEXT_FIELD_NUMBER: builtins.int
-    SOURCE_FIELD_NUMBER: builtins.int
-    METADATA_JSON_FIELD_NUMBER: builtins.int
-    EXPIRES_AT_FIELD_NUMBER: builtins.int
-    PERMANENT_FIELD_NUMBER: builtins.int
-    PINNED_FIELD_NUMBER: builtins.int
-    text: builtins.str
-    source: builtins.str
-    metadata_json: builtins.str
+    TEXT_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    METADATA_JSON_FIELD_NUMBER: _builtins.int
+    EXPIRES_AT_FIELD_NUMBER: _builtins.int
+    PERMANENT_FIELD_NUMBER: _builtins.int
+    PINNED_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    source: _builtins.str
+    metadata_json: _builtins.str
     """Merged into the note's metadata; null removes a member."""
-    permanent: builtins.bool
+    permanent: _builtins.bool
     """Removes the expiry."""
-    pinned: builtins.bool
-    @property
-    def expires_at(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    pinned: _builtins.bool
+    @_builtins.property
+    def expires_at(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        text: builtins.str | None = ...,
-        source: builtins.str | None = ...,
-        metadata_json: builtins.str = ...,
-        expires_at: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        permanent: builtins.bool = ...,
-        pinned: builtins.bool | None = ...,
+        text: _builtins.str | None = ...,
+        source: _builtins.str | None = ...,
+        metadata_json: _builtins.str = ...,
+        expires_at: _timestamp_pb2.Timestamp | None = ...,
+        permanent: _builtins.bool = ...,
+        pinned: _builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_pinned", b"_pinned", "_source", b"_source", "_text", b"_text", "expires_at", b"expires_at", "pinned", b"pinned", "source", b"source", "text", b"text"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_pinned", b"_pinned", "_source", b"_source", "_text", b"_text", "expires_at", b"expires_at", "metadata_json", b"metadata_json", "permanent", b"permanent", "pinned", b"pinned", "source", b"source", "text", b"text"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_pinned", b"_pinned"]) -> typing.Literal["pinned"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_source", b"_source"]) -> typing.Literal["source"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_text", b"_text"]) -> typing.Literal["text"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_pinned", b"_pinned", "_source", b"_source", "_text", b"_text", "expires_at", b"expires_at", "pinned", b"pinned", "source", b"source", "text", b"text"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_pinned", b"_pinned", "_source", b"_source", "_text", b"_text", "expires_at", b"expires_at", "metadata_json", b"metadata_json", "permanent", b"permanent", "pinned", b"pinned", "source", b"source", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__pinned: _TypeAlias = _typing.Literal["pinned"]  # noqa: Y015
+    _WhichOneofArgType__pinned: _TypeAlias = _typing.Literal["_pinned", b"_pinned"]  # noqa: Y015
+    _WhichOneofReturnType__source: _TypeAlias = _typing.Literal["source"]  # noqa: Y015
+    _WhichOneofArgType__source: _TypeAlias = _typing.Literal["_source", b"_source"]  # noqa: Y015
+    _WhichOneofReturnType__text: _TypeAlias = _typing.Literal["text"]  # noqa: Y015
+    _WhichOneofArgType__text: _TypeAlias = _typing.Literal["_text", b"_text"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__pinned) -> _WhichOneofReturnType__pinned | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__source) -> _WhichOneofReturnType__source | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__text) -> _WhichOneofReturnType__text | None: ...
 
-global___NoteChange = NoteChange
+Global___NoteChange: _TypeAlias = NoteChange  # noqa: Y015
 
-@typing.final
-class RememberRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class RememberRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SPACE_FIELD_NUMBER: builtins.int
-    NOTES_FIELD_NUMBER: builtins.int
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    space: builtins.str
-    request_id: builtins.str
-    @property
-    def notes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___NoteDraft]: ...
+    SPACE_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    space: _builtins.str
+    request_id: _builtins.str
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedCompositeFieldContainer[Global___NoteDraft]: ...
     def __init__(
         self,
         *,
-        space: builtins.str = ...,
-        notes: collections.abc.Iterable[global___NoteDraft] | None = ...,
-        request_id: builtins.str = ...,
+        space: _builtins.str = ...,
+        notes: _abc.Iterable[Global___NoteDraft] | None = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["notes", b"notes", "request_id", b"request_id", "space", b"space"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["notes", b"notes", "request_id", b"request_id", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___RememberRequest = RememberRequest
+Global___RememberRequest: _TypeAlias = RememberRequest  # noqa: Y015
 
-@typing.final
-class RememberResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class RememberResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    IDS_FIELD_NUMBER: builtins.int
-    @property
-    def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """In the order of the request's notes."""
 
     def __init__(
         self,
         *,
-        ids: collections.abc.Iterable[builtins.str] | None = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["ids", b"ids"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___RememberResponse = RememberResponse
+Global___RememberResponse: _TypeAlias = RememberResponse  # noqa: Y015
 
-@typing.final
-class RecallRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class RecallRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    QUERY_FIELD_NUMBER: builtins.int
-    SPACES_FIELD_NUMBER: builtins.int
-    LIMIT_FIELD_NUMBER: builtins.int
-    FILTER_FIELD_NUMBER: builtins.int
-    MIN_RELEVANCE_FIELD_NUMBER: builtins.int
-    NEIGHBOURS_FIELD_NUMBER: builtins.int
-    query: builtins.str
+    QUERY_FIELD_NUMBER: _builtins.int
+    SPACES_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    FILTER_FIELD_NUMBER: _builtins.int
+    MIN_RELEVANCE_FIELD_NUMBER: _builtins.int
+    NEIGHBOURS_FIELD_NUMBER: _builtins.int
+    query: _builtins.str
     """Plain text: nothing in it is an operator. Its first 2,000 characters are used."""
-    limit: builtins.int
+    limit: _builtins.int
     """At most 200; 0 means 10."""
-    min_relevance: builtins.float
+    min_relevance: _builtins.float
     """Leaves out hits whose relevance is lower."""
-    neighbours: builtins.bool
+    neighbours: _builtins.bool
     """Gives each hit its `before` and `after`."""
-    @property
-    def spaces(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def spaces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """1 to 32. A space that does not exist is empty, and the response names it."""
 
-    @property
-    def filter(self) -> global___NoteFilter: ...
+    @_builtins.property
+    def filter(self) -> Global___NoteFilter: ...
     def __init__(
         self,
         *,
-        query: builtins.str = ...,
-        spaces: collections.abc.Iterable[builtins.str] | None = ...,
-        limit: builtins.int = ...,
-        filter: global___NoteFilter | None = ...,
-        min_relevance: builtins.float = ...,
-        neighbours: builtins.bool = ...,
+        query: _builtins.str = ...,
+        spaces: _abc.Iterable[_builtins.str] | None = ...,
+        limit: _builtins.int = ...,
+        filter: Global___NoteFilter | None = ...,
+        min_relevance: _builtins.float = ...,
+        neighbours: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["filter", b"filter"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["filter", b"filter", "limit", b"limit", "min_relevance", b"min_relevance", "neighbours", b"neighbours", "query", b"query", "spaces", b"spaces"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "limit", b"limit", "min_relevance", b"min_relevance", "neighbours", b"neighbours", "query", b"query", "spaces", b"spaces"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___RecallRequest = RecallRequest
+Global___RecallRequest: _TypeAlias = RecallRequest  # noqa: Y015
 
-@typing.final
-class NoteHit(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class NoteHit(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    SPACE_FIELD_NUMBER: builtins.int
-    TEXT_FIELD_NUMBER: builtins.int
-    SCORE_FIELD_NUMBER: builtins.int
-    RELEVANCE_FIELD_NUMBER: builtins.int
-    KEY_FIELD_NUMBER: builtins.int
-    SOURCE_FIELD_NUMBER: builtins.int
-    METADATA_JSON_FIELD_NUMBER: builtins.int
-    AUTHOR_FIELD_NUMBER: builtins.int
-    TIME_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    BEFORE_FIELD_NUMBER: builtins.int
-    AFTER_FIELD_NUMBER: builtins.int
-    id: builtins.str
-    space: builtins.str
-    text: builtins.str
+    ID_FIELD_NUMBER: _builtins.int
+    SPACE_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
+    RELEVANCE_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    METADATA_JSON_FIELD_NUMBER: _builtins.int
+    AUTHOR_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    BEFORE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    space: _builtins.str
+    text: _builtins.str
     """The passage that matched. A note of up to about 500 tokens is one passage."""
-    score: builtins.float
+    score: _builtins.float
     """Orders the hits of one call; higher is better."""
-    relevance: builtins.float
+    relevance: _builtins.float
     """From 0 to 1, whatever else was found. A context takes notes from about 0.35."""
-    key: builtins.str
-    source: builtins.str
-    metadata_json: builtins.str
-    author: builtins.str
-    subject: builtins.str
-    before: builtins.str
+    key: _builtins.str
+    source: _builtins.str
+    metadata_json: _builtins.str
+    author: _builtins.str
+    subject: _builtins.str
+    before: _builtins.str
     """The previous and the next passage of the same source, or of the same session for a captured message."""
-    after: builtins.str
-    @property
-    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    after: _builtins.str
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        space: builtins.str = ...,
-        text: builtins.str = ...,
-        score: builtins.float = ...,
-        relevance: builtins.float = ...,
-        key: builtins.str | None = ...,
-        source: builtins.str | None = ...,
-        metadata_json: builtins.str = ...,
-        author: builtins.str = ...,
-        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        subject: builtins.str | None = ...,
-        before: builtins.str | None = ...,
-        after: builtins.str | None = ...,
+        id: _builtins.str = ...,
+        space: _builtins.str = ...,
+        text: _builtins.str = ...,
+        score: _builtins.float = ...,
+        relevance: _builtins.float = ...,
+        key: _builtins.str | None = ...,
+        source: _builtins.str | None = ...,
+        metadata_json: _builtins.str = ...,
+        author: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        subject: _builtins.str | None = ...,
+        before: _builtins.str | None = ...,
+        after: _builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_after", b"_after", "_before", b"_before", "_key", b"_key", "_source", b"_source", "_subject", b"_subject", "after", b"after", "before", b"before", "key", b"key", "source", b"source", "subject", b"subject", "time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_after", b"_after", "_before", b"_before", "_key", b"_key", "_source", b"_source", "_subject", b"_subject", "after", b"after", "author", b"author", "before", b"before", "id", b"id", "key", b"key", "metadata_json", b"metadata_json", "relevance", b"relevance", "score", b"score", "source", b"source", "space", b"space", "subject", b"subject", "text", b"text", "time", b"time"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_after", b"_after"]) -> typing.Literal["after"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_before", b"_before"]) -> typing.Literal["before"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_key", b"_key"]) -> typing.Literal["key"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_source", b"_source"]) -> typing.Literal["source"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_subject", b"_subject"]) -> typing.Literal["subject"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_before", b"_before", "_key", b"_key", "_source", b"_source", "_subject", b"_subject", "after", b"after", "before", b"before", "key", b"key", "source", b"source", "subject", b"subject", "time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "_before", b"_before", "_key", b"_key", "_source", b"_source", "_subject", b"_subject", "after", b"after", "author", b"author", "before", b"before", "id", b"id", "key", b"key", "metadata_json", b"metadata_json", "relevance", b"relevance", "score", b"score", "source", b"source", "space", b"space", "subject", b"subject", "text", b"text", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
+    _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
+    _WhichOneofReturnType__before: _TypeAlias = _typing.Literal["before"]  # noqa: Y015
+    _WhichOneofArgType__before: _TypeAlias = _typing.Literal["_before", b"_before"]  # noqa: Y015
+    _WhichOneofReturnType__key: _TypeAlias = _typing.Literal["key"]  # noqa: Y015
+    _WhichOneofArgType__key: _TypeAlias = _typing.Literal["_key", b"_key"]  # noqa: Y015
+    _WhichOneofReturnType__source: _TypeAlias = _typing.Literal["source"]  # noqa: Y015
+    _WhichOneofArgType__source: _TypeAlias = _typing.Literal["_source", b"_source"]  # noqa: Y015
+    _WhichOneofReturnType__subject: _TypeAlias = _typing.Literal["subject"]  # noqa: Y015
+    _WhichOneofArgType__subject: _TypeAlias = _typing.Literal["_subject", b"_subject"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__after) -> _WhichOneofReturnType__after | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__before) -> _WhichOneofReturnType__before | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__key) -> _WhichOneofReturnType__key | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__source) -> _WhichOneofReturnType__source | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__subject) -> _WhichOneofReturnType__subject | None: ...
 
-global___NoteHit = NoteHit
+Global___NoteHit: _TypeAlias = NoteHit  # noqa: Y015
 
-@typing.final
-class RecallResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class RecallResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    HITS_FIELD_NUMBER: builtins.int
-    DEGRADED_FIELD_NUMBER: builtins.int
-    MISSING_SPACES_FIELD_NUMBER: builtins.int
-    degraded: builtins.bool
+    HITS_FIELD_NUMBER: _builtins.int
+    DEGRADED_FIELD_NUMBER: _builtins.int
+    MISSING_SPACES_FIELD_NUMBER: _builtins.int
+    degraded: _builtins.bool
     """Chroma or the embedding endpoint was down, so keywords alone were used."""
-    @property
-    def hits(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___NoteHit]:
+    @_builtins.property
+    def hits(self) -> _containers.RepeatedCompositeFieldContainer[Global___NoteHit]:
         """Best first, one for each note."""
 
-    @property
-    def missing_spaces(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def missing_spaces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The named spaces that do not exist."""
 
     def __init__(
         self,
         *,
-        hits: collections.abc.Iterable[global___NoteHit] | None = ...,
-        degraded: builtins.bool = ...,
-        missing_spaces: collections.abc.Iterable[builtins.str] | None = ...,
+        hits: _abc.Iterable[Global___NoteHit] | None = ...,
+        degraded: _builtins.bool = ...,
+        missing_spaces: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["degraded", b"degraded", "hits", b"hits", "missing_spaces", b"missing_spaces"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["degraded", b"degraded", "hits", b"hits", "missing_spaces", b"missing_spaces"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___RecallResponse = RecallResponse
+Global___RecallResponse: _TypeAlias = RecallResponse  # noqa: Y015
 
-@typing.final
-class GetNoteRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class GetNoteRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    id: builtins.str
+    ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
+        id: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___GetNoteRequest = GetNoteRequest
+Global___GetNoteRequest: _TypeAlias = GetNoteRequest  # noqa: Y015
 
-@typing.final
-class ListNotesRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListNotesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SPACE_FIELD_NUMBER: builtins.int
-    FILTER_FIELD_NUMBER: builtins.int
-    INCLUDE_ENDED_FIELD_NUMBER: builtins.int
-    PAGE_SIZE_FIELD_NUMBER: builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    space: builtins.str
-    include_ended: builtins.bool
+    SPACE_FIELD_NUMBER: _builtins.int
+    FILTER_FIELD_NUMBER: _builtins.int
+    INCLUDE_ENDED_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    space: _builtins.str
+    include_ended: _builtins.bool
     """Also those that are superseded, forgotten or expired."""
-    page_size: builtins.int
-    page_token: builtins.str
-    @property
-    def filter(self) -> global___NoteFilter: ...
+    page_size: _builtins.int
+    page_token: _builtins.str
+    @_builtins.property
+    def filter(self) -> Global___NoteFilter: ...
     def __init__(
         self,
         *,
-        space: builtins.str = ...,
-        filter: global___NoteFilter | None = ...,
-        include_ended: builtins.bool = ...,
-        page_size: builtins.int = ...,
-        page_token: builtins.str = ...,
+        space: _builtins.str = ...,
+        filter: Global___NoteFilter | None = ...,
+        include_ended: _builtins.bool = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["filter", b"filter"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["filter", b"filter", "include_ended", b"include_ended", "page_size", b"page_size", "page_token", b"page_token", "space", b"space"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "include_ended", b"include_ended", "page_size", b"page_size", "page_token", b"page_token", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListNotesRequest = ListNotesRequest
+Global___ListNotesRequest: _TypeAlias = ListNotesRequest  # noqa: Y015
 
-@typing.final
-class ListNoteVersionsRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListNoteVersionsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    PAGE_SIZE_FIELD_NUMBER: builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    id: builtins.str
+    ID_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
     """Of any version."""
-    page_size: builtins.int
-    page_token: builtins.str
+    page_size: _builtins.int
+    page_token: _builtins.str
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        page_size: builtins.int = ...,
-        page_token: builtins.str = ...,
+        id: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id", "page_size", b"page_size", "page_token", b"page_token"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListNoteVersionsRequest = ListNoteVersionsRequest
+Global___ListNoteVersionsRequest: _TypeAlias = ListNoteVersionsRequest  # noqa: Y015
 
-@typing.final
-class ListNotesResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListNotesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NOTES_FIELD_NUMBER: builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    next_page_token: builtins.str
-    @property
-    def notes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Note]: ...
+    NOTES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Note]: ...
     def __init__(
         self,
         *,
-        notes: collections.abc.Iterable[global___Note] | None = ...,
-        next_page_token: builtins.str = ...,
+        notes: _abc.Iterable[Global___Note] | None = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "notes", b"notes"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "notes", b"notes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListNotesResponse = ListNotesResponse
+Global___ListNotesResponse: _TypeAlias = ListNotesResponse  # noqa: Y015
 
-@typing.final
-class CountNotesRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class CountNotesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SPACE_FIELD_NUMBER: builtins.int
-    FILTER_FIELD_NUMBER: builtins.int
-    space: builtins.str
-    @property
-    def filter(self) -> global___NoteFilter: ...
+    SPACE_FIELD_NUMBER: _builtins.int
+    FILTER_FIELD_NUMBER: _builtins.int
+    space: _builtins.str
+    @_builtins.property
+    def filter(self) -> Global___NoteFilter: ...
     def __init__(
         self,
         *,
-        space: builtins.str = ...,
-        filter: global___NoteFilter | None = ...,
+        space: _builtins.str = ...,
+        filter: Global___NoteFilter | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["filter", b"filter"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["filter", b"filter", "space", b"space"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["filter", b"filter", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___CountNotesRequest = CountNotesRequest
+Global___CountNotesRequest: _TypeAlias = CountNotesRequest  # noqa: Y015
 
-@typing.final
-class NoteCount(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class NoteCount(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    COUNT_FIELD_NUMBER: builtins.int
-    count: builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
     def __init__(
         self,
         *,
-        count: builtins.int = ...,
+        count: _builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["count", b"count"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___NoteCount = NoteCount
+Global___NoteCount: _TypeAlias = NoteCount  # noqa: Y015
 
-@typing.final
-class UpdateNoteRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class UpdateNoteRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    CHANGE_FIELD_NUMBER: builtins.int
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    id: builtins.str
-    request_id: builtins.str
-    @property
-    def change(self) -> global___NoteChange: ...
+    ID_FIELD_NUMBER: _builtins.int
+    CHANGE_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    request_id: _builtins.str
+    @_builtins.property
+    def change(self) -> Global___NoteChange: ...
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        change: global___NoteChange | None = ...,
-        request_id: builtins.str = ...,
+        id: _builtins.str = ...,
+        change: Global___NoteChange | None = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["change", b"change"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["change", b"change", "id", b"id", "request_id", b"request_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "id", b"id", "request_id", b"request_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___UpdateNoteRequest = UpdateNoteRequest
+Global___UpdateNoteRequest: _TypeAlias = UpdateNoteRequest  # noqa: Y015
 
-@typing.final
-class UpdateNotesRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class UpdateNotesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SPACE_FIELD_NUMBER: builtins.int
-    FILTER_FIELD_NUMBER: builtins.int
-    CHANGE_FIELD_NUMBER: builtins.int
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    space: builtins.str
-    request_id: builtins.str
-    @property
-    def filter(self) -> global___NoteFilter: ...
-    @property
-    def change(self) -> global___NoteChange:
+    SPACE_FIELD_NUMBER: _builtins.int
+    FILTER_FIELD_NUMBER: _builtins.int
+    CHANGE_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    space: _builtins.str
+    request_id: _builtins.str
+    @_builtins.property
+    def filter(self) -> Global___NoteFilter: ...
+    @_builtins.property
+    def change(self) -> Global___NoteChange:
         """Without `text`."""
 
     def __init__(
         self,
         *,
-        space: builtins.str = ...,
-        filter: global___NoteFilter | None = ...,
-        change: global___NoteChange | None = ...,
-        request_id: builtins.str = ...,
+        space: _builtins.str = ...,
+        filter: Global___NoteFilter | None = ...,
+        change: Global___NoteChange | None = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["change", b"change", "filter", b"filter"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["change", b"change", "filter", b"filter", "request_id", b"request_id", "space", b"space"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "filter", b"filter"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "filter", b"filter", "request_id", b"request_id", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___UpdateNotesRequest = UpdateNotesRequest
+Global___UpdateNotesRequest: _TypeAlias = UpdateNotesRequest  # noqa: Y015
 
-@typing.final
-class ForgetRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ForgetRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    SPACE_FIELD_NUMBER: builtins.int
-    FILTER_FIELD_NUMBER: builtins.int
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    id: builtins.str
+    ID_FIELD_NUMBER: _builtins.int
+    SPACE_FIELD_NUMBER: _builtins.int
+    FILTER_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
     """Give this or `space`."""
-    space: builtins.str
+    space: _builtins.str
     """With no filter, the whole space."""
-    request_id: builtins.str
-    @property
-    def filter(self) -> global___NoteFilter: ...
+    request_id: _builtins.str
+    @_builtins.property
+    def filter(self) -> Global___NoteFilter: ...
     def __init__(
         self,
         *,
-        id: builtins.str | None = ...,
-        space: builtins.str | None = ...,
-        filter: global___NoteFilter | None = ...,
-        request_id: builtins.str = ...,
+        id: _builtins.str | None = ...,
+        space: _builtins.str | None = ...,
+        filter: Global___NoteFilter | None = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_id", b"_id", "_space", b"_space", "filter", b"filter", "id", b"id", "space", b"space"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_id", b"_id", "_space", b"_space", "filter", b"filter", "id", b"id", "request_id", b"request_id", "space", b"space"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_id", b"_id"]) -> typing.Literal["id"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_space", b"_space"]) -> typing.Literal["space"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_id", b"_id", "_space", b"_space", "filter", b"filter", "id", b"id", "space", b"space"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_id", b"_id", "_space", b"_space", "filter", b"filter", "id", b"id", "request_id", b"request_id", "space", b"space"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__id: _TypeAlias = _typing.Literal["id"]  # noqa: Y015
+    _WhichOneofArgType__id: _TypeAlias = _typing.Literal["_id", b"_id"]  # noqa: Y015
+    _WhichOneofReturnType__space: _TypeAlias = _typing.Literal["space"]  # noqa: Y015
+    _WhichOneofArgType__space: _TypeAlias = _typing.Literal["_space", b"_space"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__id) -> _WhichOneofReturnType__id | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__space) -> _WhichOneofReturnType__space | None: ...
 
-global___ForgetRequest = ForgetRequest
+Global___ForgetRequest: _TypeAlias = ForgetRequest  # noqa: Y015
 
-@typing.final
-class ListSpacesRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListSpacesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    PAGE_SIZE_FIELD_NUMBER: builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    page_size: builtins.int
-    page_token: builtins.str
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    page_size: _builtins.int
+    page_token: _builtins.str
     def __init__(
         self,
         *,
-        page_size: builtins.int = ...,
-        page_token: builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListSpacesRequest = ListSpacesRequest
+Global___ListSpacesRequest: _TypeAlias = ListSpacesRequest  # noqa: Y015
 
-@typing.final
-class Space(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class Space(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: builtins.int
-    NOTES_FIELD_NUMBER: builtins.int
-    MODEL_FIELD_NUMBER: builtins.int
-    name: builtins.str
-    notes: builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    notes: _builtins.int
     """Those that are live."""
-    model: builtins.str
+    model: _builtins.str
     """The embedding model of its vectors."""
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
-        notes: builtins.int = ...,
-        model: builtins.str = ...,
+        name: _builtins.str = ...,
+        notes: _builtins.int = ...,
+        model: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["model", b"model", "name", b"name", "notes", b"notes"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "name", b"name", "notes", b"notes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Space = Space
+Global___Space: _TypeAlias = Space  # noqa: Y015
 
-@typing.final
-class ListSpacesResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListSpacesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SPACES_FIELD_NUMBER: builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    next_page_token: builtins.str
-    @property
-    def spaces(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Space]: ...
+    SPACES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def spaces(self) -> _containers.RepeatedCompositeFieldContainer[Global___Space]: ...
     def __init__(
         self,
         *,
-        spaces: collections.abc.Iterable[global___Space] | None = ...,
-        next_page_token: builtins.str = ...,
+        spaces: _abc.Iterable[Global___Space] | None = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "spaces", b"spaces"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "spaces", b"spaces"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListSpacesResponse = ListSpacesResponse
+Global___ListSpacesResponse: _TypeAlias = ListSpacesResponse  # noqa: Y015

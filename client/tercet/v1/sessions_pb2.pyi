@@ -6,305 +6,348 @@ Zone 1, the working context. The rules at the top of admin.proto hold here too.
 A turn is one AssembleContext call: send the new messages, and pass `request_json` to the model's API as it is.
 """
 
-import builtins
-import collections.abc
-import google.protobuf.descriptor
-import google.protobuf.internal.containers
-import google.protobuf.message
-import google.protobuf.timestamp_pb2
-import typing
+from collections import abc as _abc
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
+import builtins as _builtins
+import sys
+import typing as _typing
 
-DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
+else:
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
-@typing.final
-class OpenSessionRequest(google.protobuf.message.Message):
+DESCRIPTOR: _descriptor.FileDescriptor
+
+@_typing.final
+class OpenSessionRequest(_message.Message):
     """On resuming, a field left unset keeps its stored value, and a different value is ABORTED. Only `policy` may change."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: builtins.int
-    FORMAT_FIELD_NUMBER: builtins.int
-    TASK_ID_FIELD_NUMBER: builtins.int
-    SPACES_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    POLICY_FIELD_NUMBER: builtins.int
-    CAPTURE_FIELD_NUMBER: builtins.int
-    ALL_SUBJECTS_FIELD_NUMBER: builtins.int
-    name: builtins.str
-    format: builtins.str
+    NAME_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    SPACES_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
+    CAPTURE_FIELD_NUMBER: _builtins.int
+    ALL_SUBJECTS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    format: _builtins.str
     """The provider's message format: "openai" (Chat Completions, the default), "responses" or "anthropic"."""
-    task_id: builtins.str
-    subject: builtins.str
+    task_id: _builtins.str
+    subject: _builtins.str
     """The person whom the session is about. Defaults to the task's subject. The session is shown only what is about
     this person or about nobody.
     """
-    capture: builtins.str
+    capture: _builtins.str
     """A space in which what is said becomes recallable, under the session's subject. The session recalls from it too."""
-    all_subjects: builtins.bool
+    all_subjects: _builtins.bool
     """The session is shown every subject's notes and task items, as a back office needs."""
-    @property
-    def spaces(self) -> global___SpaceNames:
+    @_builtins.property
+    def spaces(self) -> Global___SpaceNames:
         """The spaces from which notes are recalled."""
 
-    @property
-    def policy(self) -> global___Policy: ...
+    @_builtins.property
+    def policy(self) -> Global___Policy: ...
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
-        format: builtins.str = ...,
-        task_id: builtins.str = ...,
-        spaces: global___SpaceNames | None = ...,
-        subject: builtins.str = ...,
-        policy: global___Policy | None = ...,
-        capture: builtins.str = ...,
-        all_subjects: builtins.bool | None = ...,
+        name: _builtins.str = ...,
+        format: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        spaces: Global___SpaceNames | None = ...,
+        subject: _builtins.str = ...,
+        policy: Global___Policy | None = ...,
+        capture: _builtins.str = ...,
+        all_subjects: _builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_all_subjects", b"_all_subjects", "all_subjects", b"all_subjects", "policy", b"policy", "spaces", b"spaces"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_all_subjects", b"_all_subjects", "all_subjects", b"all_subjects", "capture", b"capture", "format", b"format", "name", b"name", "policy", b"policy", "spaces", b"spaces", "subject", b"subject", "task_id", b"task_id"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_all_subjects", b"_all_subjects"]) -> typing.Literal["all_subjects"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_all_subjects", b"_all_subjects", "all_subjects", b"all_subjects", "policy", b"policy", "spaces", b"spaces"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_all_subjects", b"_all_subjects", "all_subjects", b"all_subjects", "capture", b"capture", "format", b"format", "name", b"name", "policy", b"policy", "spaces", b"spaces", "subject", b"subject", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__all_subjects: _TypeAlias = _typing.Literal["all_subjects"]  # noqa: Y015
+    _WhichOneofArgType__all_subjects: _TypeAlias = _typing.Literal["_all_subjects", b"_all_subjects"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__all_subjects) -> _WhichOneofReturnType__all_subjects | None: ...
 
-global___OpenSessionRequest = OpenSessionRequest
+Global___OpenSessionRequest: _TypeAlias = OpenSessionRequest  # noqa: Y015
 
-@typing.final
-class ForkSessionRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ForkSessionRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    NAME_FIELD_NUMBER: builtins.int
-    FORMAT_FIELD_NUMBER: builtins.int
-    session_id: builtins.str
-    name: builtins.str
-    format: builtins.str
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    name: _builtins.str
+    format: _builtins.str
     """Another format moves the conversation to that provider. The `cuts` of the fork's first context name what could not
     be carried over. ListMessages still gives each message as it was sent.
     """
     def __init__(
         self,
         *,
-        session_id: builtins.str = ...,
-        name: builtins.str = ...,
-        format: builtins.str = ...,
+        session_id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        format: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["format", b"format", "name", b"name", "session_id", b"session_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "name", b"name", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ForkSessionRequest = ForkSessionRequest
+Global___ForkSessionRequest: _TypeAlias = ForkSessionRequest  # noqa: Y015
 
-@typing.final
-class ForkSessionResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ForkSessionResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SESSION_FIELD_NUMBER: builtins.int
-    @property
-    def session(self) -> global___OpenSessionResponse: ...
+    SESSION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def session(self) -> Global___OpenSessionResponse: ...
     def __init__(
         self,
         *,
-        session: global___OpenSessionResponse | None = ...,
+        session: Global___OpenSessionResponse | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["session", b"session"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["session", b"session"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ForkSessionResponse = ForkSessionResponse
+Global___ForkSessionResponse: _TypeAlias = ForkSessionResponse  # noqa: Y015
 
-@typing.final
-class SpaceNames(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class SpaceNames(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NAMES_FIELD_NUMBER: builtins.int
-    @property
-    def names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    NAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
-        names: collections.abc.Iterable[builtins.str] | None = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["names", b"names"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___SpaceNames = SpaceNames
+Global___SpaceNames: _TypeAlias = SpaceNames  # noqa: Y015
 
-@typing.final
-class Policy(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class Policy(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class SharesEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class SharesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.float
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.float = ...,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class ToolLimitsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class ToolLimitsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.int
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.int = ...,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    TRIGGER_FIELD_NUMBER: builtins.int
-    TARGET_FIELD_NUMBER: builtins.int
-    SHARES_FIELD_NUMBER: builtins.int
-    TOOL_LIMITS_FIELD_NUMBER: builtins.int
-    EXEMPT_TOOLS_FIELD_NUMBER: builtins.int
-    COMPACT_WHEN_HEAVY_FIELD_NUMBER: builtins.int
-    RECALL_LIMIT_FIELD_NUMBER: builtins.int
-    TEMPLATE_FIELD_NUMBER: builtins.int
-    REDACT_FIELD_NUMBER: builtins.int
-    REDACT_PATTERNS_FIELD_NUMBER: builtins.int
-    MIN_RELEVANCE_FIELD_NUMBER: builtins.int
-    trigger: builtins.float
+    TRIGGER_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
+    TOOL_LIMITS_FIELD_NUMBER: _builtins.int
+    EXEMPT_TOOLS_FIELD_NUMBER: _builtins.int
+    COMPACT_WHEN_HEAVY_FIELD_NUMBER: _builtins.int
+    RECALL_LIMIT_FIELD_NUMBER: _builtins.int
+    TEMPLATE_FIELD_NUMBER: _builtins.int
+    REDACT_FIELD_NUMBER: _builtins.int
+    REDACT_PATTERNS_FIELD_NUMBER: _builtins.int
+    MIN_RELEVANCE_FIELD_NUMBER: _builtins.int
+    trigger: _builtins.float
     """Compaction starts at this share of the window (default 0.7), or of an explicit budget (default 1)."""
-    target: builtins.float
+    target: _builtins.float
     """A compaction frees room down to this share of what lies between the pinned parts and the trigger. Default 0.5."""
-    compact_when_heavy: builtins.bool
+    compact_when_heavy: _builtins.bool
     """Heavy tool traffic starts a compaction."""
-    recall_limit: builtins.int
+    recall_limit: _builtins.int
     """The most notes recalled on one turn, where four captured messages count as one. Default 8."""
-    template: builtins.str
+    template: _builtins.str
     """For the "openai" format, what the model's chat template takes: "free", "alternating" (one leading system message,
     then user and assistant in turn) or "no_system". The default, "auto", goes by the model's name.
     For "anthropic", "system_messages" sends later instructions in the system role. For "responses", "input_items"
     sends the tools and the system text as the first items of `input`.
     """
-    redact: builtins.bool
+    redact: _builtins.bool
     """Masks credentials and card numbers in each message before it is stored, so that not even the model sees them."""
-    min_relevance: builtins.float
+    min_relevance: _builtins.float
     """The relevance that a note needs. By default about 0.35, depending on how well the other notes match."""
-    @property
-    def shares(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
+    @_builtins.property
+    def shares(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Ceilings under pressure, as shares of the window: "system", "plan", "evidence", "history", "summary", "output".
         "knowledge" caps the recalled notes at all times, and also the pinned ones.
         """
 
-    @property
-    def tool_limits(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+    @_builtins.property
+    def tool_limits(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """By tool name, the tokens above which a result is shown as an excerpt."""
 
-    @property
-    def exempt_tools(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def exempt_tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Tools whose results are never excerpted or cleared while they fit."""
 
-    @property
-    def redact_patterns(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def redact_patterns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """RE2 patterns whose matches are masked before storing as well. At most 50."""
 
     def __init__(
         self,
         *,
-        trigger: builtins.float | None = ...,
-        target: builtins.float | None = ...,
-        shares: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
-        tool_limits: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
-        exempt_tools: collections.abc.Iterable[builtins.str] | None = ...,
-        compact_when_heavy: builtins.bool = ...,
-        recall_limit: builtins.int | None = ...,
-        template: builtins.str = ...,
-        redact: builtins.bool = ...,
-        redact_patterns: collections.abc.Iterable[builtins.str] | None = ...,
-        min_relevance: builtins.float | None = ...,
+        trigger: _builtins.float | None = ...,
+        target: _builtins.float | None = ...,
+        shares: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        tool_limits: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        exempt_tools: _abc.Iterable[_builtins.str] | None = ...,
+        compact_when_heavy: _builtins.bool = ...,
+        recall_limit: _builtins.int | None = ...,
+        template: _builtins.str = ...,
+        redact: _builtins.bool = ...,
+        redact_patterns: _abc.Iterable[_builtins.str] | None = ...,
+        min_relevance: _builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_min_relevance", b"_min_relevance", "_recall_limit", b"_recall_limit", "_target", b"_target", "_trigger", b"_trigger", "min_relevance", b"min_relevance", "recall_limit", b"recall_limit", "target", b"target", "trigger", b"trigger"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_min_relevance", b"_min_relevance", "_recall_limit", b"_recall_limit", "_target", b"_target", "_trigger", b"_trigger", "compact_when_heavy", b"compact_when_heavy", "exempt_tools", b"exempt_tools", "min_relevance", b"min_relevance", "recall_limit", b"recall_limit", "redact", b"redact", "redact_patterns", b"redact_patterns", "shares", b"shares", "target", b"target", "template", b"template", "tool_limits", b"tool_limits", "trigger", b"trigger"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_min_relevance", b"_min_relevance"]) -> typing.Literal["min_relevance"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_recall_limit", b"_recall_limit"]) -> typing.Literal["recall_limit"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_target", b"_target"]) -> typing.Literal["target"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_trigger", b"_trigger"]) -> typing.Literal["trigger"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_min_relevance", b"_min_relevance", "_recall_limit", b"_recall_limit", "_target", b"_target", "_trigger", b"_trigger", "min_relevance", b"min_relevance", "recall_limit", b"recall_limit", "target", b"target", "trigger", b"trigger"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_min_relevance", b"_min_relevance", "_recall_limit", b"_recall_limit", "_target", b"_target", "_trigger", b"_trigger", "compact_when_heavy", b"compact_when_heavy", "exempt_tools", b"exempt_tools", "min_relevance", b"min_relevance", "recall_limit", b"recall_limit", "redact", b"redact", "redact_patterns", b"redact_patterns", "shares", b"shares", "target", b"target", "template", b"template", "tool_limits", b"tool_limits", "trigger", b"trigger"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__min_relevance: _TypeAlias = _typing.Literal["min_relevance"]  # noqa: Y015
+    _WhichOneofArgType__min_relevance: _TypeAlias = _typing.Literal["_min_relevance", b"_min_relevance"]  # noqa: Y015
+    _WhichOneofReturnType__recall_limit: _TypeAlias = _typing.Literal["recall_limit"]  # noqa: Y015
+    _WhichOneofArgType__recall_limit: _TypeAlias = _typing.Literal["_recall_limit", b"_recall_limit"]  # noqa: Y015
+    _WhichOneofReturnType__target: _TypeAlias = _typing.Literal["target"]  # noqa: Y015
+    _WhichOneofArgType__target: _TypeAlias = _typing.Literal["_target", b"_target"]  # noqa: Y015
+    _WhichOneofReturnType__trigger: _TypeAlias = _typing.Literal["trigger"]  # noqa: Y015
+    _WhichOneofArgType__trigger: _TypeAlias = _typing.Literal["_trigger", b"_trigger"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_relevance) -> _WhichOneofReturnType__min_relevance | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__recall_limit) -> _WhichOneofReturnType__recall_limit | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__target) -> _WhichOneofReturnType__target | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__trigger) -> _WhichOneofReturnType__trigger | None: ...
 
-global___Policy = Policy
+Global___Policy: _TypeAlias = Policy  # noqa: Y015
 
-@typing.final
-class OpenSessionResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class OpenSessionResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    FORMAT_FIELD_NUMBER: builtins.int
-    TASK_ID_FIELD_NUMBER: builtins.int
-    SPACES_FIELD_NUMBER: builtins.int
-    VERSION_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    CAPTURE_FIELD_NUMBER: builtins.int
-    ALL_SUBJECTS_FIELD_NUMBER: builtins.int
-    id: builtins.str
-    format: builtins.str
-    task_id: builtins.str
-    version: builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    SPACES_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    CAPTURE_FIELD_NUMBER: _builtins.int
+    ALL_SUBJECTS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    format: _builtins.str
+    task_id: _builtins.str
+    version: _builtins.int
     """Rises with each change to the log."""
-    subject: builtins.str
-    capture: builtins.str
-    all_subjects: builtins.bool
-    @property
-    def spaces(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    subject: _builtins.str
+    capture: _builtins.str
+    all_subjects: _builtins.bool
+    @_builtins.property
+    def spaces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        format: builtins.str = ...,
-        task_id: builtins.str = ...,
-        spaces: collections.abc.Iterable[builtins.str] | None = ...,
-        version: builtins.int = ...,
-        subject: builtins.str = ...,
-        capture: builtins.str = ...,
-        all_subjects: builtins.bool = ...,
+        id: _builtins.str = ...,
+        format: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+        spaces: _abc.Iterable[_builtins.str] | None = ...,
+        version: _builtins.int = ...,
+        subject: _builtins.str = ...,
+        capture: _builtins.str = ...,
+        all_subjects: _builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["all_subjects", b"all_subjects", "capture", b"capture", "format", b"format", "id", b"id", "spaces", b"spaces", "subject", b"subject", "task_id", b"task_id", "version", b"version"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["all_subjects", b"all_subjects", "capture", b"capture", "format", b"format", "id", b"id", "spaces", b"spaces", "subject", b"subject", "task_id", b"task_id", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___OpenSessionResponse = OpenSessionResponse
+Global___OpenSessionResponse: _TypeAlias = OpenSessionResponse  # noqa: Y015
 
-@typing.final
-class Batch(google.protobuf.message.Message):
+@_typing.final
+class Batch(_message.Message):
     """Messages to store, all or none."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MESSAGES_JSON_FIELD_NUMBER: builtins.int
-    EXPECTED_VERSION_FIELD_NUMBER: builtins.int
-    WRITER_FIELD_NUMBER: builtins.int
-    REWIND_TO_FIELD_NUMBER: builtins.int
-    PROMPT_MESSAGES_FIELD_NUMBER: builtins.int
-    HISTORY_FIELD_NUMBER: builtins.int
-    ABANDONED_WRITES_FIELD_NUMBER: builtins.int
-    messages_json: builtins.str
+    MESSAGES_JSON_FIELD_NUMBER: _builtins.int
+    EXPECTED_VERSION_FIELD_NUMBER: _builtins.int
+    WRITER_FIELD_NUMBER: _builtins.int
+    REWIND_TO_FIELD_NUMBER: _builtins.int
+    PROMPT_MESSAGES_FIELD_NUMBER: _builtins.int
+    HISTORY_FIELD_NUMBER: _builtins.int
+    ABANDONED_WRITES_FIELD_NUMBER: _builtins.int
+    messages_json: _builtins.str
     """A JSON array of messages in the session's format, or of whole replies, whose usage is read. At most 100,000.
     System messages that lead the array replace the system prompt. A later one is an instruction, kept in its place.
     A message may carry "tercet": {"category": "system" | "plan" | "evidence" | "history", "pinned": true}, which the
     model never sees. A pinned message is never compressed.
     """
-    expected_version: builtins.int
+    expected_version: _builtins.int
     """If set, the call is ABORTED when the log has changed since this version, unless `writer` made the last change."""
-    writer: builtins.str
+    writer: _builtins.str
     """Any id that is unique to this client."""
-    rewind_to: builtins.int
+    rewind_to: _builtins.int
     """First takes every message after this number out of the log; 0 takes all. They stay on record."""
-    prompt_messages: builtins.int
+    prompt_messages: _builtins.int
     """If set, exactly this many leading messages replace the system prompt."""
-    abandoned_writes: builtins.int
+    abandoned_writes: _builtins.int
     """How many writes this `writer` has given up on, after a timeout or a cancellation. Such a write may still be on its
     way. It is ABORTED if it arrives after one with a higher count.
     """
-    @property
-    def history(self) -> global___History:
+    @_builtins.property
+    def history(self) -> Global___History:
         """If set, `messages_json` is the caller's whole list. The server stores what the log does not have yet, and rewinds
         the log to the first message that was edited or removed. A change to the system prompt is no edit of the rest.
         """
@@ -312,1063 +355,1233 @@ class Batch(google.protobuf.message.Message):
     def __init__(
         self,
         *,
-        messages_json: builtins.str = ...,
-        expected_version: builtins.int | None = ...,
-        writer: builtins.str = ...,
-        rewind_to: builtins.int | None = ...,
-        prompt_messages: builtins.int | None = ...,
-        history: global___History | None = ...,
-        abandoned_writes: builtins.int = ...,
+        messages_json: _builtins.str = ...,
+        expected_version: _builtins.int | None = ...,
+        writer: _builtins.str = ...,
+        rewind_to: _builtins.int | None = ...,
+        prompt_messages: _builtins.int | None = ...,
+        history: Global___History | None = ...,
+        abandoned_writes: _builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_expected_version", b"_expected_version", "_prompt_messages", b"_prompt_messages", "_rewind_to", b"_rewind_to", "expected_version", b"expected_version", "history", b"history", "prompt_messages", b"prompt_messages", "rewind_to", b"rewind_to"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_expected_version", b"_expected_version", "_prompt_messages", b"_prompt_messages", "_rewind_to", b"_rewind_to", "abandoned_writes", b"abandoned_writes", "expected_version", b"expected_version", "history", b"history", "messages_json", b"messages_json", "prompt_messages", b"prompt_messages", "rewind_to", b"rewind_to", "writer", b"writer"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_expected_version", b"_expected_version"]) -> typing.Literal["expected_version"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_prompt_messages", b"_prompt_messages"]) -> typing.Literal["prompt_messages"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_rewind_to", b"_rewind_to"]) -> typing.Literal["rewind_to"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "_prompt_messages", b"_prompt_messages", "_rewind_to", b"_rewind_to", "expected_version", b"expected_version", "history", b"history", "prompt_messages", b"prompt_messages", "rewind_to", b"rewind_to"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version", "_prompt_messages", b"_prompt_messages", "_rewind_to", b"_rewind_to", "abandoned_writes", b"abandoned_writes", "expected_version", b"expected_version", "history", b"history", "messages_json", b"messages_json", "prompt_messages", b"prompt_messages", "rewind_to", b"rewind_to", "writer", b"writer"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__expected_version: _TypeAlias = _typing.Literal["expected_version"]  # noqa: Y015
+    _WhichOneofArgType__expected_version: _TypeAlias = _typing.Literal["_expected_version", b"_expected_version"]  # noqa: Y015
+    _WhichOneofReturnType__prompt_messages: _TypeAlias = _typing.Literal["prompt_messages"]  # noqa: Y015
+    _WhichOneofArgType__prompt_messages: _TypeAlias = _typing.Literal["_prompt_messages", b"_prompt_messages"]  # noqa: Y015
+    _WhichOneofReturnType__rewind_to: _TypeAlias = _typing.Literal["rewind_to"]  # noqa: Y015
+    _WhichOneofArgType__rewind_to: _TypeAlias = _typing.Literal["_rewind_to", b"_rewind_to"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__expected_version) -> _WhichOneofReturnType__expected_version | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__prompt_messages) -> _WhichOneofReturnType__prompt_messages | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rewind_to) -> _WhichOneofReturnType__rewind_to | None: ...
 
-global___Batch = Batch
+Global___Batch: _TypeAlias = Batch  # noqa: Y015
 
-@typing.final
-class History(google.protobuf.message.Message):
+@_typing.final
+class History(_message.Message):
     """What the caller left out of its whole list, to send less. Leave both fields unset to send all of it."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    AFTER_FIELD_NUMBER: builtins.int
-    PROMPT_NUMBERS_FIELD_NUMBER: builtins.int
-    after: builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    PROMPT_NUMBERS_FIELD_NUMBER: _builtins.int
+    after: _builtins.int
     """The list goes on from the message with this number, which `Stored.history_numbers` gave."""
-    @property
-    def prompt_numbers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def prompt_numbers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The system prompt is the same as these messages, which `Stored.prompt_numbers` gave."""
 
     def __init__(
         self,
         *,
-        after: builtins.int = ...,
-        prompt_numbers: collections.abc.Iterable[builtins.int] | None = ...,
+        after: _builtins.int = ...,
+        prompt_numbers: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["after", b"after", "prompt_numbers", b"prompt_numbers"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "prompt_numbers", b"prompt_numbers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___History = History
+Global___History: _TypeAlias = History  # noqa: Y015
 
-@typing.final
-class Stored(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class Stored(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    VERSION_FIELD_NUMBER: builtins.int
-    NUMBERS_FIELD_NUMBER: builtins.int
-    HISTORY_NUMBERS_FIELD_NUMBER: builtins.int
-    PROMPT_NUMBERS_FIELD_NUMBER: builtins.int
-    version: builtins.int
-    @property
-    def numbers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    VERSION_FIELD_NUMBER: _builtins.int
+    NUMBERS_FIELD_NUMBER: _builtins.int
+    HISTORY_NUMBERS_FIELD_NUMBER: _builtins.int
+    PROMPT_NUMBERS_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    @_builtins.property
+    def numbers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For each element that was stored, the number of the last message that it gave. Message 12 has the ref "m12"."""
 
-    @property
-    def history_numbers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def history_numbers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """With `history`: the same for every element after the system prompt, also those that the log had already."""
 
-    @property
-    def prompt_numbers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    @_builtins.property
+    def prompt_numbers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """With `history`: the numbers of the system prompt's messages."""
 
     def __init__(
         self,
         *,
-        version: builtins.int = ...,
-        numbers: collections.abc.Iterable[builtins.int] | None = ...,
-        history_numbers: collections.abc.Iterable[builtins.int] | None = ...,
-        prompt_numbers: collections.abc.Iterable[builtins.int] | None = ...,
+        version: _builtins.int = ...,
+        numbers: _abc.Iterable[_builtins.int] | None = ...,
+        history_numbers: _abc.Iterable[_builtins.int] | None = ...,
+        prompt_numbers: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["history_numbers", b"history_numbers", "numbers", b"numbers", "prompt_numbers", b"prompt_numbers", "version", b"version"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["history_numbers", b"history_numbers", "numbers", b"numbers", "prompt_numbers", b"prompt_numbers", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Stored = Stored
+Global___Stored: _TypeAlias = Stored  # noqa: Y015
 
-@typing.final
-class Section(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class Section(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: builtins.int
-    TEXT_FIELD_NUMBER: builtins.int
-    name: builtins.str
-    text: builtins.str
+    NAME_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    text: _builtins.str
     def __init__(
         self,
         *,
-        name: builtins.str = ...,
-        text: builtins.str = ...,
+        name: _builtins.str = ...,
+        text: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name", "text", b"text"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Section = Section
+Global___Section: _TypeAlias = Section  # noqa: Y015
 
-@typing.final
-class SectionList(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class SectionList(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SECTIONS_FIELD_NUMBER: builtins.int
-    @property
-    def sections(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Section]: ...
+    SECTIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def sections(self) -> _containers.RepeatedCompositeFieldContainer[Global___Section]: ...
     def __init__(
         self,
         *,
-        sections: collections.abc.Iterable[global___Section] | None = ...,
+        sections: _abc.Iterable[Global___Section] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["sections", b"sections"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sections", b"sections"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___SectionList = SectionList
+Global___SectionList: _TypeAlias = SectionList  # noqa: Y015
 
-@typing.final
-class AssembleContextRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class AssembleContextRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    BATCH_FIELD_NUMBER: builtins.int
-    BUDGET_TOKENS_FIELD_NUMBER: builtins.int
-    MODEL_FIELD_NUMBER: builtins.int
-    WINDOW_TOKENS_FIELD_NUMBER: builtins.int
-    MAX_OUTPUT_TOKENS_FIELD_NUMBER: builtins.int
-    TOOLS_JSON_FIELD_NUMBER: builtins.int
-    QUERY_FIELD_NUMBER: builtins.int
-    USAGE_JSON_FIELD_NUMBER: builtins.int
-    SECTIONS_FIELD_NUMBER: builtins.int
-    DYNAMIC_SECTIONS_FIELD_NUMBER: builtins.int
-    INSTRUCTIONS_FIELD_NUMBER: builtins.int
-    COMPACT_FIELD_NUMBER: builtins.int
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    PARAMETERS_JSON_FIELD_NUMBER: builtins.int
-    session_id: builtins.str
-    budget_tokens: builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
+    BUDGET_TOKENS_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    WINDOW_TOKENS_FIELD_NUMBER: _builtins.int
+    MAX_OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    TOOLS_JSON_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    USAGE_JSON_FIELD_NUMBER: _builtins.int
+    SECTIONS_FIELD_NUMBER: _builtins.int
+    DYNAMIC_SECTIONS_FIELD_NUMBER: _builtins.int
+    INSTRUCTIONS_FIELD_NUMBER: _builtins.int
+    COMPACT_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    PARAMETERS_JSON_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    budget_tokens: _builtins.int
     """The hard limit in tokens: the model's, or o200k_base's if no model is named. Without it, the limit comes from the
     model's window. The last model holds until another is named, and the last budget until a model or window is.
     """
-    model: builtins.str
-    window_tokens: builtins.int
-    max_output_tokens: builtins.int
-    tools_json: builtins.str
+    model: _builtins.str
+    window_tokens: _builtins.int
+    max_output_tokens: _builtins.int
+    tools_json: _builtins.str
     """A JSON array of tools, in the session's format or MCP's. Empty keeps the last; "[]" removes them.
     A tool with "defer_loading": true costs only its name until the model looks it up.
     """
-    query: builtins.str
+    query: _builtins.str
     """Which notes to recall. Unset: drawn from the task and the newest messages. Empty: recall nothing."""
-    usage_json: builtins.str
+    usage_json: _builtins.str
     """The provider's usage object for the last context, to calibrate the count."""
-    instructions: builtins.str
+    instructions: _builtins.str
     """For this turn, such as the output format. Appended last."""
-    compact: builtins.str
+    compact: _builtins.str
     """"now" compacts at once. "stage" also collapses all but the last turns, for the end of a stage of work."""
-    request_id: builtins.str
-    parameters_json: builtins.str
+    request_id: _builtins.str
+    parameters_json: _builtins.str
     """A JSON object with all the other fields of the provider's request, such as `model` and `temperature`. They replace
     the ones that Tercet would write, and are on record with the context. They are not counted. For "anthropic",
     blocks under `system` go before Tercet's. Empty keeps the last, unless the budget or model changes.
     """
-    @property
-    def batch(self) -> global___Batch: ...
-    @property
-    def sections(self) -> global___SectionList:
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
+    @_builtins.property
+    def sections(self) -> Global___SectionList:
         """Named parts of the system prompt. A change rewrites the context. Unset keeps the last."""
 
-    @property
-    def dynamic_sections(self) -> global___SectionList:
+    @_builtins.property
+    def dynamic_sections(self) -> Global___SectionList:
         """Named parts that change often. A changed one is appended, so the provider's cache still hits. Unset keeps the last."""
 
     def __init__(
         self,
         *,
-        session_id: builtins.str = ...,
-        batch: global___Batch | None = ...,
-        budget_tokens: builtins.int | None = ...,
-        model: builtins.str = ...,
-        window_tokens: builtins.int | None = ...,
-        max_output_tokens: builtins.int | None = ...,
-        tools_json: builtins.str = ...,
-        query: builtins.str | None = ...,
-        usage_json: builtins.str = ...,
-        sections: global___SectionList | None = ...,
-        dynamic_sections: global___SectionList | None = ...,
-        instructions: builtins.str = ...,
-        compact: builtins.str = ...,
-        request_id: builtins.str = ...,
-        parameters_json: builtins.str = ...,
+        session_id: _builtins.str = ...,
+        batch: Global___Batch | None = ...,
+        budget_tokens: _builtins.int | None = ...,
+        model: _builtins.str = ...,
+        window_tokens: _builtins.int | None = ...,
+        max_output_tokens: _builtins.int | None = ...,
+        tools_json: _builtins.str = ...,
+        query: _builtins.str | None = ...,
+        usage_json: _builtins.str = ...,
+        sections: Global___SectionList | None = ...,
+        dynamic_sections: Global___SectionList | None = ...,
+        instructions: _builtins.str = ...,
+        compact: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+        parameters_json: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_budget_tokens", b"_budget_tokens", "_max_output_tokens", b"_max_output_tokens", "_query", b"_query", "_window_tokens", b"_window_tokens", "batch", b"batch", "budget_tokens", b"budget_tokens", "dynamic_sections", b"dynamic_sections", "max_output_tokens", b"max_output_tokens", "query", b"query", "sections", b"sections", "window_tokens", b"window_tokens"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_budget_tokens", b"_budget_tokens", "_max_output_tokens", b"_max_output_tokens", "_query", b"_query", "_window_tokens", b"_window_tokens", "batch", b"batch", "budget_tokens", b"budget_tokens", "compact", b"compact", "dynamic_sections", b"dynamic_sections", "instructions", b"instructions", "max_output_tokens", b"max_output_tokens", "model", b"model", "parameters_json", b"parameters_json", "query", b"query", "request_id", b"request_id", "sections", b"sections", "session_id", b"session_id", "tools_json", b"tools_json", "usage_json", b"usage_json", "window_tokens", b"window_tokens"]) -> None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_budget_tokens", b"_budget_tokens"]) -> typing.Literal["budget_tokens"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_max_output_tokens", b"_max_output_tokens"]) -> typing.Literal["max_output_tokens"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_query", b"_query"]) -> typing.Literal["query"] | None: ...
-    @typing.overload
-    def WhichOneof(self, oneof_group: typing.Literal["_window_tokens", b"_window_tokens"]) -> typing.Literal["window_tokens"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_budget_tokens", b"_budget_tokens", "_max_output_tokens", b"_max_output_tokens", "_query", b"_query", "_window_tokens", b"_window_tokens", "batch", b"batch", "budget_tokens", b"budget_tokens", "dynamic_sections", b"dynamic_sections", "max_output_tokens", b"max_output_tokens", "query", b"query", "sections", b"sections", "window_tokens", b"window_tokens"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_budget_tokens", b"_budget_tokens", "_max_output_tokens", b"_max_output_tokens", "_query", b"_query", "_window_tokens", b"_window_tokens", "batch", b"batch", "budget_tokens", b"budget_tokens", "compact", b"compact", "dynamic_sections", b"dynamic_sections", "instructions", b"instructions", "max_output_tokens", b"max_output_tokens", "model", b"model", "parameters_json", b"parameters_json", "query", b"query", "request_id", b"request_id", "sections", b"sections", "session_id", b"session_id", "tools_json", b"tools_json", "usage_json", b"usage_json", "window_tokens", b"window_tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__budget_tokens: _TypeAlias = _typing.Literal["budget_tokens"]  # noqa: Y015
+    _WhichOneofArgType__budget_tokens: _TypeAlias = _typing.Literal["_budget_tokens", b"_budget_tokens"]  # noqa: Y015
+    _WhichOneofReturnType__max_output_tokens: _TypeAlias = _typing.Literal["max_output_tokens"]  # noqa: Y015
+    _WhichOneofArgType__max_output_tokens: _TypeAlias = _typing.Literal["_max_output_tokens", b"_max_output_tokens"]  # noqa: Y015
+    _WhichOneofReturnType__query: _TypeAlias = _typing.Literal["query"]  # noqa: Y015
+    _WhichOneofArgType__query: _TypeAlias = _typing.Literal["_query", b"_query"]  # noqa: Y015
+    _WhichOneofReturnType__window_tokens: _TypeAlias = _typing.Literal["window_tokens"]  # noqa: Y015
+    _WhichOneofArgType__window_tokens: _TypeAlias = _typing.Literal["_window_tokens", b"_window_tokens"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__budget_tokens) -> _WhichOneofReturnType__budget_tokens | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_output_tokens) -> _WhichOneofReturnType__max_output_tokens | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__query) -> _WhichOneofReturnType__query | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__window_tokens) -> _WhichOneofReturnType__window_tokens | None: ...
 
-global___AssembleContextRequest = AssembleContextRequest
+Global___AssembleContextRequest: _TypeAlias = AssembleContextRequest  # noqa: Y015
 
-@typing.final
-class AssembleContextResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class AssembleContextResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CONTEXT_FIELD_NUMBER: builtins.int
-    STORED_FIELD_NUMBER: builtins.int
-    @property
-    def context(self) -> global___Context: ...
-    @property
-    def stored(self) -> global___Stored: ...
+    CONTEXT_FIELD_NUMBER: _builtins.int
+    STORED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def context(self) -> Global___Context: ...
+    @_builtins.property
+    def stored(self) -> Global___Stored: ...
     def __init__(
         self,
         *,
-        context: global___Context | None = ...,
-        stored: global___Stored | None = ...,
+        context: Global___Context | None = ...,
+        stored: Global___Stored | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["context", b"context", "stored", b"stored"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["context", b"context", "stored", b"stored"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "stored", b"stored"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "stored", b"stored"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___AssembleContextResponse = AssembleContextResponse
+Global___AssembleContextResponse: _TypeAlias = AssembleContextResponse  # noqa: Y015
 
-@typing.final
-class Context(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class Context(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    REQUEST_JSON_FIELD_NUMBER: builtins.int
-    MESSAGES_KEY_FIELD_NUMBER: builtins.int
-    SYSTEM_KEY_FIELD_NUMBER: builtins.int
-    REPORT_FIELD_NUMBER: builtins.int
-    id: builtins.str
-    request_json: builtins.str
+    ID_FIELD_NUMBER: _builtins.int
+    REQUEST_JSON_FIELD_NUMBER: _builtins.int
+    MESSAGES_KEY_FIELD_NUMBER: _builtins.int
+    SYSTEM_KEY_FIELD_NUMBER: _builtins.int
+    REPORT_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    request_json: _builtins.str
     """The body for the provider's API."""
-    messages_key: builtins.str
+    messages_key: _builtins.str
     """The keys in it that hold the messages and, unless it is among them, the system text."""
-    system_key: builtins.str
-    @property
-    def report(self) -> global___Report: ...
+    system_key: _builtins.str
+    @_builtins.property
+    def report(self) -> Global___Report: ...
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        request_json: builtins.str = ...,
-        messages_key: builtins.str = ...,
-        system_key: builtins.str = ...,
-        report: global___Report | None = ...,
+        id: _builtins.str = ...,
+        request_json: _builtins.str = ...,
+        messages_key: _builtins.str = ...,
+        system_key: _builtins.str = ...,
+        report: Global___Report | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["report", b"report"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id", "messages_key", b"messages_key", "report", b"report", "request_json", b"request_json", "system_key", b"system_key"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "messages_key", b"messages_key", "report", b"report", "request_json", b"request_json", "system_key", b"system_key"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Context = Context
+Global___Context: _TypeAlias = Context  # noqa: Y015
 
-@typing.final
-class Report(google.protobuf.message.Message):
+@_typing.final
+class Report(_message.Message):
     """Tokens are the model's, as calibrated."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class ByZoneEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class ByZoneEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.int
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.int = ...,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class ByRoleEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class ByRoleEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.int
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.int = ...,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class ByToolEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class ByToolEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.int
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.int = ...,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class RenamedToolsEntry(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class RenamedToolsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value: builtins.str
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value: builtins.str = ...,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    TOKENS_FIELD_NUMBER: builtins.int
-    LIMIT_FIELD_NUMBER: builtins.int
-    TRIGGER_FIELD_NUMBER: builtins.int
-    WINDOW_FIELD_NUMBER: builtins.int
-    WINDOW_SOURCE_FIELD_NUMBER: builtins.int
-    ESTIMATED_FIELD_NUMBER: builtins.int
-    FACTOR_FIELD_NUMBER: builtins.int
-    BY_ZONE_FIELD_NUMBER: builtins.int
-    BY_ROLE_FIELD_NUMBER: builtins.int
-    BY_TOOL_FIELD_NUMBER: builtins.int
-    REUSED_TOKENS_FIELD_NUMBER: builtins.int
-    REWRITE_FIELD_NUMBER: builtins.int
-    CUTS_FIELD_NUMBER: builtins.int
-    FOLDED_FIELD_NUMBER: builtins.int
-    NOTES_FIELD_NUMBER: builtins.int
-    DEGRADED_FIELD_NUMBER: builtins.int
-    MAX_OUTPUT_FIELD_NUMBER: builtins.int
-    SUMMARISER_FIELD_NUMBER: builtins.int
-    SUMMARISER_FAILED_FIELD_NUMBER: builtins.int
-    NEARLY_FULL_FIELD_NUMBER: builtins.int
-    MISSING_SPACES_FIELD_NUMBER: builtins.int
-    RENAMED_TOOLS_FIELD_NUMBER: builtins.int
-    tokens: builtins.int
-    limit: builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    TRIGGER_FIELD_NUMBER: _builtins.int
+    WINDOW_FIELD_NUMBER: _builtins.int
+    WINDOW_SOURCE_FIELD_NUMBER: _builtins.int
+    ESTIMATED_FIELD_NUMBER: _builtins.int
+    FACTOR_FIELD_NUMBER: _builtins.int
+    BY_ZONE_FIELD_NUMBER: _builtins.int
+    BY_ROLE_FIELD_NUMBER: _builtins.int
+    BY_TOOL_FIELD_NUMBER: _builtins.int
+    REUSED_TOKENS_FIELD_NUMBER: _builtins.int
+    REWRITE_FIELD_NUMBER: _builtins.int
+    CUTS_FIELD_NUMBER: _builtins.int
+    FOLDED_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    DEGRADED_FIELD_NUMBER: _builtins.int
+    MAX_OUTPUT_FIELD_NUMBER: _builtins.int
+    SUMMARISER_FIELD_NUMBER: _builtins.int
+    SUMMARISER_FAILED_FIELD_NUMBER: _builtins.int
+    NEARLY_FULL_FIELD_NUMBER: _builtins.int
+    MISSING_SPACES_FIELD_NUMBER: _builtins.int
+    RENAMED_TOOLS_FIELD_NUMBER: _builtins.int
+    tokens: _builtins.int
+    limit: _builtins.int
     """The hard limit, and the size at which compaction starts."""
-    trigger: builtins.int
-    window: builtins.int
-    window_source: builtins.str
+    trigger: _builtins.int
+    window: _builtins.int
+    window_source: _builtins.str
     """"budget", "request", "server", "suffix", "table", or "provider" after an overflow error named a smaller one."""
-    estimated: builtins.bool
+    estimated: _builtins.bool
     """False only where the model's own vocabulary counted everything."""
-    factor: builtins.float
+    factor: _builtins.float
     """The model's tokens for each token counted locally."""
-    reused_tokens: builtins.int
+    reused_tokens: _builtins.int
     """Tokens that repeat the start of the previous context, so that the provider's cache can serve them."""
-    rewrite: builtins.str
+    rewrite: _builtins.str
     """Empty if the previous context was extended. Else why not: "start", "compaction", "model", "task", "tools",
     "system", "note", "rewind" or "repair".
     """
-    folded: builtins.int
+    folded: _builtins.int
     """How many steps, decisions and facts are folded away."""
-    degraded: builtins.bool
+    degraded: _builtins.bool
     """Chroma or the embedding endpoint was down, so notes were recalled by keywords alone."""
-    max_output: builtins.int
+    max_output: _builtins.int
     """The output limit in the request; 0 if it sets none."""
-    summariser: builtins.str
+    summariser: _builtins.str
     """Who wrote the summary: "built-in", or a model's name. Empty if the context has no summary."""
-    summariser_failed: builtins.bool
+    summariser_failed: _builtins.bool
     """A model was asked for this summary and failed, so it is the built-in one or rests on an older one of the model's."""
-    nearly_full: builtins.bool
+    nearly_full: _builtins.bool
     """A compaction is near, so this is the time for RequestSummary."""
-    @property
-    def by_zone(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]:
+    @_builtins.property
+    def by_zone(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """By "tools", "system", "plan", "knowledge", "summary", "evidence" and "history"."""
 
-    @property
-    def by_role(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]: ...
-    @property
-    def by_tool(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.int]: ...
-    @property
-    def cuts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Cut]:
+    @_builtins.property
+    def by_role(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    @_builtins.property
+    def by_tool(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    @_builtins.property
+    def cuts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Cut]:
         """What this turn shortened, then what the context leaves out. Of folded progress, the newest 50."""
 
-    @property
-    def notes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Ids of the notes in the context."""
 
-    @property
-    def missing_spaces(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    @_builtins.property
+    def missing_spaces(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The session's spaces that do not exist, because no note was ever stored in them."""
 
-    @property
-    def renamed_tools(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+    @_builtins.property
+    def renamed_tools(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Your name for each tool whose name the provider would refuse, by the name that the request and the reply use."""
 
     def __init__(
         self,
         *,
-        tokens: builtins.int = ...,
-        limit: builtins.int = ...,
-        trigger: builtins.int = ...,
-        window: builtins.int = ...,
-        window_source: builtins.str = ...,
-        estimated: builtins.bool = ...,
-        factor: builtins.float = ...,
-        by_zone: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
-        by_role: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
-        by_tool: collections.abc.Mapping[builtins.str, builtins.int] | None = ...,
-        reused_tokens: builtins.int = ...,
-        rewrite: builtins.str = ...,
-        cuts: collections.abc.Iterable[global___Cut] | None = ...,
-        folded: builtins.int = ...,
-        notes: collections.abc.Iterable[builtins.str] | None = ...,
-        degraded: builtins.bool = ...,
-        max_output: builtins.int = ...,
-        summariser: builtins.str = ...,
-        summariser_failed: builtins.bool = ...,
-        nearly_full: builtins.bool = ...,
-        missing_spaces: collections.abc.Iterable[builtins.str] | None = ...,
-        renamed_tools: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        tokens: _builtins.int = ...,
+        limit: _builtins.int = ...,
+        trigger: _builtins.int = ...,
+        window: _builtins.int = ...,
+        window_source: _builtins.str = ...,
+        estimated: _builtins.bool = ...,
+        factor: _builtins.float = ...,
+        by_zone: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        by_role: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        by_tool: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        reused_tokens: _builtins.int = ...,
+        rewrite: _builtins.str = ...,
+        cuts: _abc.Iterable[Global___Cut] | None = ...,
+        folded: _builtins.int = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+        degraded: _builtins.bool = ...,
+        max_output: _builtins.int = ...,
+        summariser: _builtins.str = ...,
+        summariser_failed: _builtins.bool = ...,
+        nearly_full: _builtins.bool = ...,
+        missing_spaces: _abc.Iterable[_builtins.str] | None = ...,
+        renamed_tools: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["by_role", b"by_role", "by_tool", b"by_tool", "by_zone", b"by_zone", "cuts", b"cuts", "degraded", b"degraded", "estimated", b"estimated", "factor", b"factor", "folded", b"folded", "limit", b"limit", "max_output", b"max_output", "missing_spaces", b"missing_spaces", "nearly_full", b"nearly_full", "notes", b"notes", "renamed_tools", b"renamed_tools", "reused_tokens", b"reused_tokens", "rewrite", b"rewrite", "summariser", b"summariser", "summariser_failed", b"summariser_failed", "tokens", b"tokens", "trigger", b"trigger", "window", b"window", "window_source", b"window_source"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["by_role", b"by_role", "by_tool", b"by_tool", "by_zone", b"by_zone", "cuts", b"cuts", "degraded", b"degraded", "estimated", b"estimated", "factor", b"factor", "folded", b"folded", "limit", b"limit", "max_output", b"max_output", "missing_spaces", b"missing_spaces", "nearly_full", b"nearly_full", "notes", b"notes", "renamed_tools", b"renamed_tools", "reused_tokens", b"reused_tokens", "rewrite", b"rewrite", "summariser", b"summariser", "summariser_failed", b"summariser_failed", "tokens", b"tokens", "trigger", b"trigger", "window", b"window", "window_source", b"window_source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Report = Report
+Global___Report: _TypeAlias = Report  # noqa: Y015
 
-@typing.final
-class Cut(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class Cut(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SOURCE_FIELD_NUMBER: builtins.int
-    STAGE_FIELD_NUMBER: builtins.int
-    TOKENS_FIELD_NUMBER: builtins.int
-    REASON_FIELD_NUMBER: builtins.int
-    source: builtins.str
+    SOURCE_FIELD_NUMBER: _builtins.int
+    STAGE_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    source: _builtins.str
     """A ref, a range of refs, or the id of a constraint, a note or a piece of progress."""
-    stage: builtins.str
+    stage: _builtins.str
     """"offload", "replace", "snip", "clear", "collapse", "fold" or "omit"."""
-    tokens: builtins.int
+    tokens: _builtins.int
     """Roughly what it saved."""
-    reason: builtins.str
+    reason: _builtins.str
     """A sentence, where the stage alone does not say why."""
     def __init__(
         self,
         *,
-        source: builtins.str = ...,
-        stage: builtins.str = ...,
-        tokens: builtins.int = ...,
-        reason: builtins.str = ...,
+        source: _builtins.str = ...,
+        stage: _builtins.str = ...,
+        tokens: _builtins.int = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["reason", b"reason", "source", b"source", "stage", b"stage", "tokens", b"tokens"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "source", b"source", "stage", b"stage", "tokens", b"tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Cut = Cut
+Global___Cut: _TypeAlias = Cut  # noqa: Y015
 
-@typing.final
-class AppendMessagesRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class AppendMessagesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    BATCH_FIELD_NUMBER: builtins.int
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    session_id: builtins.str
-    request_id: builtins.str
-    @property
-    def batch(self) -> global___Batch: ...
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    request_id: _builtins.str
+    @_builtins.property
+    def batch(self) -> Global___Batch: ...
     def __init__(
         self,
         *,
-        session_id: builtins.str = ...,
-        batch: global___Batch | None = ...,
-        request_id: builtins.str = ...,
+        session_id: _builtins.str = ...,
+        batch: Global___Batch | None = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["batch", b"batch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch", b"batch", "request_id", b"request_id", "session_id", b"session_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "request_id", b"request_id", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___AppendMessagesRequest = AppendMessagesRequest
+Global___AppendMessagesRequest: _TypeAlias = AppendMessagesRequest  # noqa: Y015
 
-@typing.final
-class AppendMessagesResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class AppendMessagesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    STORED_FIELD_NUMBER: builtins.int
-    @property
-    def stored(self) -> global___Stored: ...
+    STORED_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def stored(self) -> Global___Stored: ...
     def __init__(
         self,
         *,
-        stored: global___Stored | None = ...,
+        stored: Global___Stored | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["stored", b"stored"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["stored", b"stored"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stored", b"stored"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["stored", b"stored"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___AppendMessagesResponse = AppendMessagesResponse
+Global___AppendMessagesResponse: _TypeAlias = AppendMessagesResponse  # noqa: Y015
 
-@typing.final
-class Attempts(google.protobuf.message.Message):
+@_typing.final
+class Attempts(_message.Message):
     """What has been tried for one model call. Start with none, and send back the last one received."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    OVERFLOWS_FIELD_NUMBER: builtins.int
-    RESUMES_FIELD_NUMBER: builtins.int
-    RAISED_OUTPUT_TOKENS_FIELD_NUMBER: builtins.int
-    overflows: builtins.int
-    resumes: builtins.int
-    raised_output_tokens: builtins.int
+    OVERFLOWS_FIELD_NUMBER: _builtins.int
+    RESUMES_FIELD_NUMBER: _builtins.int
+    RAISED_OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    overflows: _builtins.int
+    resumes: _builtins.int
+    raised_output_tokens: _builtins.int
     def __init__(
         self,
         *,
-        overflows: builtins.int = ...,
-        resumes: builtins.int = ...,
-        raised_output_tokens: builtins.int = ...,
+        overflows: _builtins.int = ...,
+        resumes: _builtins.int = ...,
+        raised_output_tokens: _builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["overflows", b"overflows", "raised_output_tokens", b"raised_output_tokens", "resumes", b"resumes"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["overflows", b"overflows", "raised_output_tokens", b"raised_output_tokens", "resumes", b"resumes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___Attempts = Attempts
+Global___Attempts: _TypeAlias = Attempts  # noqa: Y015
 
-@typing.final
-class ReportOutcomeRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ReportOutcomeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    BATCH_FIELD_NUMBER: builtins.int
-    ERROR_FIELD_NUMBER: builtins.int
-    ATTEMPTS_FIELD_NUMBER: builtins.int
-    INSTRUCTIONS_FIELD_NUMBER: builtins.int
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    SHOWN_FIELD_NUMBER: builtins.int
-    session_id: builtins.str
-    error: builtins.str
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
+    INSTRUCTIONS_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    SHOWN_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    error: _builtins.str
     """The provider's error body, or its message."""
-    instructions: builtins.str
+    instructions: _builtins.str
     """As given to AssembleContext."""
-    request_id: builtins.str
-    shown: builtins.bool
+    request_id: _builtins.str
+    shown: _builtins.bool
     """The reply was streamed to someone. If it is cut off it is resumed, and never dropped and asked for again."""
-    @property
-    def batch(self) -> global___Batch:
+    @_builtins.property
+    def batch(self) -> Global___Batch:
         """`messages_json` holds the model's whole reply. After an error, leave it empty, or give the cut-off reply that
         could not be parsed. That one is never stored.
         """
 
-    @property
-    def attempts(self) -> global___Attempts: ...
+    @_builtins.property
+    def attempts(self) -> Global___Attempts: ...
     def __init__(
         self,
         *,
-        session_id: builtins.str = ...,
-        batch: global___Batch | None = ...,
-        error: builtins.str = ...,
-        attempts: global___Attempts | None = ...,
-        instructions: builtins.str = ...,
-        request_id: builtins.str = ...,
-        shown: builtins.bool = ...,
+        session_id: _builtins.str = ...,
+        batch: Global___Batch | None = ...,
+        error: _builtins.str = ...,
+        attempts: Global___Attempts | None = ...,
+        instructions: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+        shown: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["attempts", b"attempts", "batch", b"batch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attempts", b"attempts", "batch", b"batch", "error", b"error", "instructions", b"instructions", "request_id", b"request_id", "session_id", b"session_id", "shown", b"shown"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "batch", b"batch"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "batch", b"batch", "error", b"error", "instructions", b"instructions", "request_id", b"request_id", "session_id", b"session_id", "shown", b"shown"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ReportOutcomeRequest = ReportOutcomeRequest
+Global___ReportOutcomeRequest: _TypeAlias = ReportOutcomeRequest  # noqa: Y015
 
-@typing.final
-class ReportOutcomeResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ReportOutcomeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CONTEXT_FIELD_NUMBER: builtins.int
-    STORED_FIELD_NUMBER: builtins.int
-    ATTEMPTS_FIELD_NUMBER: builtins.int
-    CUT_OFF_FIELD_NUMBER: builtins.int
-    cut_off: builtins.bool
-    @property
-    def context(self) -> global___Context:
+    CONTEXT_FIELD_NUMBER: _builtins.int
+    STORED_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
+    CUT_OFF_FIELD_NUMBER: _builtins.int
+    cut_off: _builtins.bool
+    @_builtins.property
+    def context(self) -> Global___Context:
         """Unset if the reply is complete, or nothing more can be tried."""
 
-    @property
-    def stored(self) -> global___Stored:
+    @_builtins.property
+    def stored(self) -> Global___Stored:
         """`numbers` is empty if the reply was not stored: a cut-off reply is dropped when the output limit can be raised."""
 
-    @property
-    def attempts(self) -> global___Attempts: ...
+    @_builtins.property
+    def attempts(self) -> Global___Attempts: ...
     def __init__(
         self,
         *,
-        context: global___Context | None = ...,
-        stored: global___Stored | None = ...,
-        attempts: global___Attempts | None = ...,
-        cut_off: builtins.bool = ...,
+        context: Global___Context | None = ...,
+        stored: Global___Stored | None = ...,
+        attempts: Global___Attempts | None = ...,
+        cut_off: _builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["attempts", b"attempts", "context", b"context", "stored", b"stored"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attempts", b"attempts", "context", b"context", "cut_off", b"cut_off", "stored", b"stored"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "context", b"context", "stored", b"stored"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "context", b"context", "cut_off", b"cut_off", "stored", b"stored"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ReportOutcomeResponse = ReportOutcomeResponse
+Global___ReportOutcomeResponse: _TypeAlias = ReportOutcomeResponse  # noqa: Y015
 
-@typing.final
-class RequestSummaryRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class RequestSummaryRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    session_id: builtins.str
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
     def __init__(
         self,
         *,
-        session_id: builtins.str = ...,
+        session_id: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["session_id", b"session_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___RequestSummaryRequest = RequestSummaryRequest
+Global___RequestSummaryRequest: _TypeAlias = RequestSummaryRequest  # noqa: Y015
 
-@typing.final
-class RequestSummaryResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class RequestSummaryResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CONTEXT_ID_FIELD_NUMBER: builtins.int
-    REQUEST_JSON_FIELD_NUMBER: builtins.int
-    context_id: builtins.str
+    CONTEXT_ID_FIELD_NUMBER: _builtins.int
+    REQUEST_JSON_FIELD_NUMBER: _builtins.int
+    context_id: _builtins.str
     """Both are empty if no summary is due."""
-    request_json: builtins.str
+    request_json: _builtins.str
     def __init__(
         self,
         *,
-        context_id: builtins.str = ...,
-        request_json: builtins.str = ...,
+        context_id: _builtins.str = ...,
+        request_json: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["context_id", b"context_id", "request_json", b"request_json"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_id", b"context_id", "request_json", b"request_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___RequestSummaryResponse = RequestSummaryResponse
+Global___RequestSummaryResponse: _TypeAlias = RequestSummaryResponse  # noqa: Y015
 
-@typing.final
-class SubmitSummaryRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class SubmitSummaryRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CONTEXT_ID_FIELD_NUMBER: builtins.int
-    MESSAGES_JSON_FIELD_NUMBER: builtins.int
-    context_id: builtins.str
+    CONTEXT_ID_FIELD_NUMBER: _builtins.int
+    MESSAGES_JSON_FIELD_NUMBER: _builtins.int
+    context_id: _builtins.str
     """As RequestSummary gave it."""
-    messages_json: builtins.str
+    messages_json: _builtins.str
     """A JSON array holding the model's whole reply. Leave it empty if the call failed."""
     def __init__(
         self,
         *,
-        context_id: builtins.str = ...,
-        messages_json: builtins.str = ...,
+        context_id: _builtins.str = ...,
+        messages_json: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["context_id", b"context_id", "messages_json", b"messages_json"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_id", b"context_id", "messages_json", b"messages_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___SubmitSummaryRequest = SubmitSummaryRequest
+Global___SubmitSummaryRequest: _TypeAlias = SubmitSummaryRequest  # noqa: Y015
 
-@typing.final
-class SubmitSummaryResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class SubmitSummaryResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ACCEPTED_FIELD_NUMBER: builtins.int
-    accepted: builtins.bool
+    ACCEPTED_FIELD_NUMBER: _builtins.int
+    accepted: _builtins.bool
     """False if the reply was missing, cut off or a call, or if none of its lines is borne out by the context."""
     def __init__(
         self,
         *,
-        accepted: builtins.bool = ...,
+        accepted: _builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["accepted", b"accepted"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted", b"accepted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___SubmitSummaryResponse = SubmitSummaryResponse
+Global___SubmitSummaryResponse: _TypeAlias = SubmitSummaryResponse  # noqa: Y015
 
-@typing.final
-class ReplayContextRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ReplayContextRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CONTEXT_ID_FIELD_NUMBER: builtins.int
-    context_id: builtins.str
+    CONTEXT_ID_FIELD_NUMBER: _builtins.int
+    context_id: _builtins.str
     def __init__(
         self,
         *,
-        context_id: builtins.str = ...,
+        context_id: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["context_id", b"context_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context_id", b"context_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ReplayContextRequest = ReplayContextRequest
+Global___ReplayContextRequest: _TypeAlias = ReplayContextRequest  # noqa: Y015
 
-@typing.final
-class ReplayContextResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ReplayContextResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CONTEXT_FIELD_NUMBER: builtins.int
-    @property
-    def context(self) -> global___Context: ...
+    CONTEXT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def context(self) -> Global___Context: ...
     def __init__(
         self,
         *,
-        context: global___Context | None = ...,
+        context: Global___Context | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["context", b"context"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["context", b"context"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["context", b"context"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ReplayContextResponse = ReplayContextResponse
+Global___ReplayContextResponse: _TypeAlias = ReplayContextResponse  # noqa: Y015
 
-@typing.final
-class ListMessagesRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListMessagesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    AFTER_FIELD_NUMBER: builtins.int
-    PAGE_SIZE_FIELD_NUMBER: builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    session_id: builtins.str
-    after: builtins.int
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    after: _builtins.int
     """Only messages with a greater number."""
-    page_size: builtins.int
-    page_token: builtins.str
+    page_size: _builtins.int
+    page_token: _builtins.str
     def __init__(
         self,
         *,
-        session_id: builtins.str = ...,
-        after: builtins.int = ...,
-        page_size: builtins.int = ...,
-        page_token: builtins.str = ...,
+        session_id: _builtins.str = ...,
+        after: _builtins.int = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["after", b"after", "page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListMessagesRequest = ListMessagesRequest
+Global___ListMessagesRequest: _TypeAlias = ListMessagesRequest  # noqa: Y015
 
-@typing.final
-class LoggedMessage(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class LoggedMessage(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NUMBER_FIELD_NUMBER: builtins.int
-    MESSAGE_JSON_FIELD_NUMBER: builtins.int
-    TIME_FIELD_NUMBER: builtins.int
-    CATEGORY_FIELD_NUMBER: builtins.int
-    number: builtins.int
-    message_json: builtins.str
-    category: builtins.str
+    NUMBER_FIELD_NUMBER: _builtins.int
+    MESSAGE_JSON_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    CATEGORY_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    message_json: _builtins.str
+    category: _builtins.str
     """"prompt" starts a system prompt and "prompt+" continues it. Otherwise the caller's category, if any."""
-    @property
-    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        number: builtins.int = ...,
-        message_json: builtins.str = ...,
-        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        category: builtins.str = ...,
+        number: _builtins.int = ...,
+        message_json: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        category: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["category", b"category", "message_json", b"message_json", "number", b"number", "time", b"time"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["category", b"category", "message_json", b"message_json", "number", b"number", "time", b"time"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___LoggedMessage = LoggedMessage
+Global___LoggedMessage: _TypeAlias = LoggedMessage  # noqa: Y015
 
-@typing.final
-class ListMessagesResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListMessagesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MESSAGES_FIELD_NUMBER: builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    VERSION_FIELD_NUMBER: builtins.int
-    next_page_token: builtins.str
-    version: builtins.int
-    @property
-    def messages(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___LoggedMessage]: ...
+    MESSAGES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    version: _builtins.int
+    @_builtins.property
+    def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___LoggedMessage]: ...
     def __init__(
         self,
         *,
-        messages: collections.abc.Iterable[global___LoggedMessage] | None = ...,
-        next_page_token: builtins.str = ...,
-        version: builtins.int = ...,
+        messages: _abc.Iterable[Global___LoggedMessage] | None = ...,
+        next_page_token: _builtins.str = ...,
+        version: _builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["messages", b"messages", "next_page_token", b"next_page_token", "version", b"version"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["messages", b"messages", "next_page_token", b"next_page_token", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListMessagesResponse = ListMessagesResponse
+Global___ListMessagesResponse: _TypeAlias = ListMessagesResponse  # noqa: Y015
 
-@typing.final
-class ListOpenCallsRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListOpenCallsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    PAGE_SIZE_FIELD_NUMBER: builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    session_id: builtins.str
-    page_size: builtins.int
-    page_token: builtins.str
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    page_size: _builtins.int
+    page_token: _builtins.str
     def __init__(
         self,
         *,
-        session_id: builtins.str = ...,
-        page_size: builtins.int = ...,
-        page_token: builtins.str = ...,
+        session_id: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListOpenCallsRequest = ListOpenCallsRequest
+Global___ListOpenCallsRequest: _TypeAlias = ListOpenCallsRequest  # noqa: Y015
 
-@typing.final
-class OpenCall(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class OpenCall(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    NAME_FIELD_NUMBER: builtins.int
-    ARGUMENTS_FIELD_NUMBER: builtins.int
-    REF_FIELD_NUMBER: builtins.int
-    id: builtins.str
-    name: builtins.str
-    arguments: builtins.str
+    ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    REF_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    name: _builtins.str
+    arguments: _builtins.str
     """As the model wrote them."""
-    ref: builtins.str
+    ref: _builtins.str
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        name: builtins.str = ...,
-        arguments: builtins.str = ...,
-        ref: builtins.str = ...,
+        id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        arguments: _builtins.str = ...,
+        ref: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "id", b"id", "name", b"name", "ref", b"ref"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "id", b"id", "name", b"name", "ref", b"ref"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___OpenCall = OpenCall
+Global___OpenCall: _TypeAlias = OpenCall  # noqa: Y015
 
-@typing.final
-class ListOpenCallsResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListOpenCallsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    CALLS_FIELD_NUMBER: builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    next_page_token: builtins.str
-    @property
-    def calls(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___OpenCall]: ...
+    CALLS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___OpenCall]: ...
     def __init__(
         self,
         *,
-        calls: collections.abc.Iterable[global___OpenCall] | None = ...,
-        next_page_token: builtins.str = ...,
+        calls: _abc.Iterable[Global___OpenCall] | None = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["calls", b"calls", "next_page_token", b"next_page_token"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListOpenCallsResponse = ListOpenCallsResponse
+Global___ListOpenCallsResponse: _TypeAlias = ListOpenCallsResponse  # noqa: Y015
 
-@typing.final
-class ReadRefRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ReadRefRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    REF_FIELD_NUMBER: builtins.int
-    OFFSET_FIELD_NUMBER: builtins.int
-    LIMIT_FIELD_NUMBER: builtins.int
-    PHRASE_FIELD_NUMBER: builtins.int
-    session_id: builtins.str
-    ref: builtins.str
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    REF_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    PHRASE_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    ref: _builtins.str
     """"m12" is message 12, and "m12.3" its third part. Also a hit's ref, a note's id in the session's spaces, or
     "SESSION_ID:m12" if its agent cited it in the session's task or in a subtask of that.
     """
-    offset: builtins.int
+    offset: _builtins.int
     """In characters. The limit is at most, and by default, 1,000,000."""
-    limit: builtins.int
-    phrase: builtins.str
+    limit: _builtins.int
+    phrase: _builtins.str
     """Keeps only the lines that hold this phrase, in any letter case."""
     def __init__(
         self,
         *,
-        session_id: builtins.str = ...,
-        ref: builtins.str = ...,
-        offset: builtins.int = ...,
-        limit: builtins.int = ...,
-        phrase: builtins.str = ...,
+        session_id: _builtins.str = ...,
+        ref: _builtins.str = ...,
+        offset: _builtins.int = ...,
+        limit: _builtins.int = ...,
+        phrase: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["limit", b"limit", "offset", b"offset", "phrase", b"phrase", "ref", b"ref", "session_id", b"session_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit", b"limit", "offset", b"offset", "phrase", b"phrase", "ref", b"ref", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ReadRefRequest = ReadRefRequest
+Global___ReadRefRequest: _TypeAlias = ReadRefRequest  # noqa: Y015
 
-@typing.final
-class ReadRefResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ReadRefResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TEXT_FIELD_NUMBER: builtins.int
-    NEXT_OFFSET_FIELD_NUMBER: builtins.int
-    LENGTH_FIELD_NUMBER: builtins.int
-    MEDIA_JSON_FIELD_NUMBER: builtins.int
-    text: builtins.str
-    next_offset: builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    NEXT_OFFSET_FIELD_NUMBER: _builtins.int
+    LENGTH_FIELD_NUMBER: _builtins.int
+    MEDIA_JSON_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    next_offset: _builtins.int
     """0 at the end."""
-    length: builtins.int
-    media_json: builtins.str
+    length: _builtins.int
+    media_json: _builtins.str
     """On the first page, a JSON array of the provider's image and document blocks."""
     def __init__(
         self,
         *,
-        text: builtins.str = ...,
-        next_offset: builtins.int = ...,
-        length: builtins.int = ...,
-        media_json: builtins.str = ...,
+        text: _builtins.str = ...,
+        next_offset: _builtins.int = ...,
+        length: _builtins.int = ...,
+        media_json: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["length", b"length", "media_json", b"media_json", "next_offset", b"next_offset", "text", b"text"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["length", b"length", "media_json", b"media_json", "next_offset", b"next_offset", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ReadRefResponse = ReadRefResponse
+Global___ReadRefResponse: _TypeAlias = ReadRefResponse  # noqa: Y015
 
-@typing.final
-class SearchSessionRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class SearchSessionRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    QUERY_FIELD_NUMBER: builtins.int
-    LIMIT_FIELD_NUMBER: builtins.int
-    session_id: builtins.str
-    query: builtins.str
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    query: _builtins.str
     """Plain text, at most 1,000 characters. Hits with the whole phrase come first, newest first. Those with its words
     in any form, or close in meaning, follow by their score.
     """
-    limit: builtins.int
+    limit: _builtins.int
     """Default 10, at most 100."""
     def __init__(
         self,
         *,
-        session_id: builtins.str = ...,
-        query: builtins.str = ...,
-        limit: builtins.int = ...,
+        session_id: _builtins.str = ...,
+        query: _builtins.str = ...,
+        limit: _builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["limit", b"limit", "query", b"query", "session_id", b"session_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit", b"limit", "query", b"query", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___SearchSessionRequest = SearchSessionRequest
+Global___SearchSessionRequest: _TypeAlias = SearchSessionRequest  # noqa: Y015
 
-@typing.final
-class SessionHit(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class SessionHit(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    REF_FIELD_NUMBER: builtins.int
-    TEXT_FIELD_NUMBER: builtins.int
-    REWOUND_FIELD_NUMBER: builtins.int
-    ref: builtins.str
+    REF_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    REWOUND_FIELD_NUMBER: _builtins.int
+    ref: _builtins.str
     """For the task's progress and constraints, "task:" and the item's id."""
-    text: builtins.str
-    rewound: builtins.bool
+    text: _builtins.str
+    rewound: _builtins.bool
     """A rewind has taken the message out of the log."""
     def __init__(
         self,
         *,
-        ref: builtins.str = ...,
-        text: builtins.str = ...,
-        rewound: builtins.bool = ...,
+        ref: _builtins.str = ...,
+        text: _builtins.str = ...,
+        rewound: _builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["ref", b"ref", "rewound", b"rewound", "text", b"text"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ref", b"ref", "rewound", b"rewound", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___SessionHit = SessionHit
+Global___SessionHit: _TypeAlias = SessionHit  # noqa: Y015
 
-@typing.final
-class SearchSessionResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class SearchSessionResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    HITS_FIELD_NUMBER: builtins.int
-    @property
-    def hits(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___SessionHit]: ...
+    HITS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def hits(self) -> _containers.RepeatedCompositeFieldContainer[Global___SessionHit]: ...
     def __init__(
         self,
         *,
-        hits: collections.abc.Iterable[global___SessionHit] | None = ...,
+        hits: _abc.Iterable[Global___SessionHit] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["hits", b"hits"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hits", b"hits"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___SearchSessionResponse = SearchSessionResponse
+Global___SearchSessionResponse: _TypeAlias = SearchSessionResponse  # noqa: Y015
 
-@typing.final
-class ListToolsRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListToolsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    session_id: builtins.str
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
     def __init__(
         self,
         *,
-        session_id: builtins.str = ...,
+        session_id: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["session_id", b"session_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListToolsRequest = ListToolsRequest
+Global___ListToolsRequest: _TypeAlias = ListToolsRequest  # noqa: Y015
 
-@typing.final
-class ListToolsResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListToolsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TOOLS_JSON_FIELD_NUMBER: builtins.int
-    tools_json: builtins.str
+    TOOLS_JSON_FIELD_NUMBER: _builtins.int
+    tools_json: _builtins.str
     """A JSON array of MCP tool definitions."""
     def __init__(
         self,
         *,
-        tools_json: builtins.str = ...,
+        tools_json: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["tools_json", b"tools_json"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["tools_json", b"tools_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListToolsResponse = ListToolsResponse
+Global___ListToolsResponse: _TypeAlias = ListToolsResponse  # noqa: Y015
 
-@typing.final
-class AnswerCallsRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class AnswerCallsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    MESSAGES_JSON_FIELD_NUMBER: builtins.int
-    session_id: builtins.str
-    messages_json: builtins.str
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    MESSAGES_JSON_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    messages_json: _builtins.str
     """A JSON array holding the reply, or its messages."""
     def __init__(
         self,
         *,
-        session_id: builtins.str = ...,
-        messages_json: builtins.str = ...,
+        session_id: _builtins.str = ...,
+        messages_json: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["messages_json", b"messages_json", "session_id", b"session_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["messages_json", b"messages_json", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___AnswerCallsRequest = AnswerCallsRequest
+Global___AnswerCallsRequest: _TypeAlias = AnswerCallsRequest  # noqa: Y015
 
-@typing.final
-class AnswerCallsResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class AnswerCallsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    MESSAGES_JSON_FIELD_NUMBER: builtins.int
-    messages_json: builtins.str
+    MESSAGES_JSON_FIELD_NUMBER: _builtins.int
+    messages_json: _builtins.str
     def __init__(
         self,
         *,
-        messages_json: builtins.str = ...,
+        messages_json: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["messages_json", b"messages_json"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["messages_json", b"messages_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___AnswerCallsResponse = AnswerCallsResponse
+Global___AnswerCallsResponse: _TypeAlias = AnswerCallsResponse  # noqa: Y015
 
-@typing.final
-class RunToolRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class RunToolRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    SESSION_ID_FIELD_NUMBER: builtins.int
-    NAME_FIELD_NUMBER: builtins.int
-    ARGUMENTS_JSON_FIELD_NUMBER: builtins.int
-    session_id: builtins.str
-    name: builtins.str
-    arguments_json: builtins.str
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    name: _builtins.str
+    arguments_json: _builtins.str
     def __init__(
         self,
         *,
-        session_id: builtins.str = ...,
-        name: builtins.str = ...,
-        arguments_json: builtins.str = ...,
+        session_id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        arguments_json: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["arguments_json", b"arguments_json", "name", b"name", "session_id", b"session_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "name", b"name", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___RunToolRequest = RunToolRequest
+Global___RunToolRequest: _TypeAlias = RunToolRequest  # noqa: Y015
 
-@typing.final
-class RunToolResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class RunToolResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TEXT_FIELD_NUMBER: builtins.int
-    FAILED_FIELD_NUMBER: builtins.int
-    MEDIA_JSON_FIELD_NUMBER: builtins.int
-    text: builtins.str
+    TEXT_FIELD_NUMBER: _builtins.int
+    FAILED_FIELD_NUMBER: _builtins.int
+    MEDIA_JSON_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
     """For the model. If the tool failed, it says why."""
-    failed: builtins.bool
-    media_json: builtins.str
+    failed: _builtins.bool
+    media_json: _builtins.str
     def __init__(
         self,
         *,
-        text: builtins.str = ...,
-        failed: builtins.bool = ...,
-        media_json: builtins.str = ...,
+        text: _builtins.str = ...,
+        failed: _builtins.bool = ...,
+        media_json: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["failed", b"failed", "media_json", b"media_json", "text", b"text"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failed", b"failed", "media_json", b"media_json", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___RunToolResponse = RunToolResponse
+Global___RunToolResponse: _TypeAlias = RunToolResponse  # noqa: Y015

@@ -7,1198 +7,1367 @@ A task is an append-only, hash-chained list of events. Its version is the number
 every task of its tenant; admins and agents may write. A text holds at most 100,000 characters.
 """
 
-import builtins
-import collections.abc
-import google.protobuf.descriptor
-import google.protobuf.internal.containers
-import google.protobuf.message
-import google.protobuf.timestamp_pb2
-import typing
+from collections import abc as _abc
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
+import builtins as _builtins
+import sys
+import typing as _typing
 
-DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
+else:
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
-@typing.final
-class CreateTaskRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+DESCRIPTOR: _descriptor.FileDescriptor
 
-    GOAL_FIELD_NUMBER: builtins.int
-    CRITERIA_FIELD_NUMBER: builtins.int
-    CONSTRAINTS_FIELD_NUMBER: builtins.int
-    STEPS_FIELD_NUMBER: builtins.int
-    PARENT_ID_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    SUMMARY_INSTRUCTIONS_FIELD_NUMBER: builtins.int
-    REASON_FIELD_NUMBER: builtins.int
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    goal: builtins.str
-    parent_id: builtins.str
+@_typing.final
+class CreateTaskRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GOAL_FIELD_NUMBER: _builtins.int
+    CRITERIA_FIELD_NUMBER: _builtins.int
+    CONSTRAINTS_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    PARENT_ID_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    SUMMARY_INSTRUCTIONS_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    goal: _builtins.str
+    parent_id: _builtins.str
     """Makes a subtask, which inherits the constraints of all its ancestors. At most 16 levels."""
-    subject: builtins.str
+    subject: _builtins.str
     """The person whom the task is about. A subtask has its parent's unless it names one."""
-    summary_instructions: builtins.str
+    summary_instructions: _builtins.str
     """For an LLM summariser of the task's sessions."""
-    reason: builtins.str
-    request_id: builtins.str
-    @property
-    def criteria(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
-    @property
-    def constraints(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskChange.AddConstraint]: ...
-    @property
-    def steps(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    reason: _builtins.str
+    request_id: _builtins.str
+    @_builtins.property
+    def criteria(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def constraints(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskChange.AddConstraint]: ...
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
-        goal: builtins.str = ...,
-        criteria: collections.abc.Iterable[builtins.str] | None = ...,
-        constraints: collections.abc.Iterable[global___TaskChange.AddConstraint] | None = ...,
-        steps: collections.abc.Iterable[builtins.str] | None = ...,
-        parent_id: builtins.str = ...,
-        subject: builtins.str = ...,
-        summary_instructions: builtins.str = ...,
-        reason: builtins.str = ...,
-        request_id: builtins.str = ...,
+        goal: _builtins.str = ...,
+        criteria: _abc.Iterable[_builtins.str] | None = ...,
+        constraints: _abc.Iterable[Global___TaskChange.AddConstraint] | None = ...,
+        steps: _abc.Iterable[_builtins.str] | None = ...,
+        parent_id: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        summary_instructions: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["constraints", b"constraints", "criteria", b"criteria", "goal", b"goal", "parent_id", b"parent_id", "reason", b"reason", "request_id", b"request_id", "steps", b"steps", "subject", b"subject", "summary_instructions", b"summary_instructions"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["constraints", b"constraints", "criteria", b"criteria", "goal", b"goal", "parent_id", b"parent_id", "reason", b"reason", "request_id", b"request_id", "steps", b"steps", "subject", b"subject", "summary_instructions", b"summary_instructions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___CreateTaskRequest = CreateTaskRequest
+Global___CreateTaskRequest: _TypeAlias = CreateTaskRequest  # noqa: Y015
 
-@typing.final
-class CreateTaskResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class CreateTaskResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    id: builtins.str
+    ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
+        id: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___CreateTaskResponse = CreateTaskResponse
+Global___CreateTaskResponse: _TypeAlias = CreateTaskResponse  # noqa: Y015
 
-@typing.final
-class ChangeTaskRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ChangeTaskRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TASK_ID_FIELD_NUMBER: builtins.int
-    CHANGES_FIELD_NUMBER: builtins.int
-    REASON_FIELD_NUMBER: builtins.int
-    IF_VERSION_FIELD_NUMBER: builtins.int
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    task_id: builtins.str
-    reason: builtins.str
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    IF_VERSION_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    reason: _builtins.str
     """Recorded with each event."""
-    if_version: builtins.int
+    if_version: _builtins.int
     """ABORTED unless the task is at this version."""
-    request_id: builtins.str
-    @property
-    def changes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskChange]: ...
+    request_id: _builtins.str
+    @_builtins.property
+    def changes(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskChange]: ...
     def __init__(
         self,
         *,
-        task_id: builtins.str = ...,
-        changes: collections.abc.Iterable[global___TaskChange] | None = ...,
-        reason: builtins.str = ...,
-        if_version: builtins.int | None = ...,
-        request_id: builtins.str = ...,
+        task_id: _builtins.str = ...,
+        changes: _abc.Iterable[Global___TaskChange] | None = ...,
+        reason: _builtins.str = ...,
+        if_version: _builtins.int | None = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_if_version", b"_if_version", "if_version", b"if_version"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_if_version", b"_if_version", "changes", b"changes", "if_version", b"if_version", "reason", b"reason", "request_id", b"request_id", "task_id", b"task_id"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_if_version", b"_if_version"]) -> typing.Literal["if_version"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_if_version", b"_if_version", "if_version", b"if_version"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_if_version", b"_if_version", "changes", b"changes", "if_version", b"if_version", "reason", b"reason", "request_id", b"request_id", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__if_version: _TypeAlias = _typing.Literal["if_version"]  # noqa: Y015
+    _WhichOneofArgType__if_version: _TypeAlias = _typing.Literal["_if_version", b"_if_version"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__if_version) -> _WhichOneofReturnType__if_version | None: ...
 
-global___ChangeTaskRequest = ChangeTaskRequest
+Global___ChangeTaskRequest: _TypeAlias = ChangeTaskRequest  # noqa: Y015
 
-@typing.final
-class TaskChange(google.protobuf.message.Message):
+@_typing.final
+class TaskChange(_message.Message):
     """A completed, failed or cancelled task takes only `set_status`."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class ReviseGoal(google.protobuf.message.Message):
+    @_typing.final
+    class ReviseGoal(_message.Message):
         """For an admin or the task's creator. An unset field keeps its value."""
 
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+        DESCRIPTOR: _descriptor.Descriptor
 
-        TEXT_FIELD_NUMBER: builtins.int
-        SUMMARY_INSTRUCTIONS_FIELD_NUMBER: builtins.int
-        text: builtins.str
-        summary_instructions: builtins.str
+        TEXT_FIELD_NUMBER: _builtins.int
+        SUMMARY_INSTRUCTIONS_FIELD_NUMBER: _builtins.int
+        text: _builtins.str
+        summary_instructions: _builtins.str
         def __init__(
             self,
             *,
-            text: builtins.str | None = ...,
-            summary_instructions: builtins.str | None = ...,
+            text: _builtins.str | None = ...,
+            summary_instructions: _builtins.str | None = ...,
         ) -> None: ...
-        def HasField(self, field_name: typing.Literal["_summary_instructions", b"_summary_instructions", "_text", b"_text", "summary_instructions", b"summary_instructions", "text", b"text"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["_summary_instructions", b"_summary_instructions", "_text", b"_text", "summary_instructions", b"summary_instructions", "text", b"text"]) -> None: ...
-        @typing.overload
-        def WhichOneof(self, oneof_group: typing.Literal["_summary_instructions", b"_summary_instructions"]) -> typing.Literal["summary_instructions"] | None: ...
-        @typing.overload
-        def WhichOneof(self, oneof_group: typing.Literal["_text", b"_text"]) -> typing.Literal["text"] | None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_summary_instructions", b"_summary_instructions", "_text", b"_text", "summary_instructions", b"summary_instructions", "text", b"text"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_summary_instructions", b"_summary_instructions", "_text", b"_text", "summary_instructions", b"summary_instructions", "text", b"text"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__summary_instructions: _TypeAlias = _typing.Literal["summary_instructions"]  # noqa: Y015
+        _WhichOneofArgType__summary_instructions: _TypeAlias = _typing.Literal["_summary_instructions", b"_summary_instructions"]  # noqa: Y015
+        _WhichOneofReturnType__text: _TypeAlias = _typing.Literal["text"]  # noqa: Y015
+        _WhichOneofArgType__text: _TypeAlias = _typing.Literal["_text", b"_text"]  # noqa: Y015
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__summary_instructions) -> _WhichOneofReturnType__summary_instructions | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__text) -> _WhichOneofReturnType__text | None: ...
 
-    @typing.final
-    class AddCriterion(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class AddCriterion(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        TEXT_FIELD_NUMBER: builtins.int
-        text: builtins.str
+        TEXT_FIELD_NUMBER: _builtins.int
+        text: _builtins.str
         def __init__(
             self,
             *,
-            text: builtins.str = ...,
+            text: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["text", b"text"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["text", b"text"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class RewordCriterion(google.protobuf.message.Message):
+    @_typing.final
+    class RewordCriterion(_message.Message):
         """For an admin or the criterion's author. The criterion is open again."""
 
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+        DESCRIPTOR: _descriptor.Descriptor
 
-        ID_FIELD_NUMBER: builtins.int
-        TEXT_FIELD_NUMBER: builtins.int
-        id: builtins.str
-        text: builtins.str
+        ID_FIELD_NUMBER: _builtins.int
+        TEXT_FIELD_NUMBER: _builtins.int
+        id: _builtins.str
+        text: _builtins.str
         def __init__(
             self,
             *,
-            id: builtins.str = ...,
-            text: builtins.str = ...,
+            id: _builtins.str = ...,
+            text: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["id", b"id", "text", b"text"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "text", b"text"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class AddEvidence(google.protobuf.message.Message):
+    @_typing.final
+    class AddEvidence(_message.Message):
         """Needs a text, a ref or both."""
 
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+        DESCRIPTOR: _descriptor.Descriptor
 
-        CRITERION_ID_FIELD_NUMBER: builtins.int
-        TEXT_FIELD_NUMBER: builtins.int
-        REF_FIELD_NUMBER: builtins.int
-        criterion_id: builtins.str
-        text: builtins.str
-        ref: builtins.str
+        CRITERION_ID_FIELD_NUMBER: _builtins.int
+        TEXT_FIELD_NUMBER: _builtins.int
+        REF_FIELD_NUMBER: _builtins.int
+        criterion_id: _builtins.str
+        text: _builtins.str
+        ref: _builtins.str
         """"SESSION_ID:m12", which then opens for the task's sessions. For an admin or that session's agent."""
         def __init__(
             self,
             *,
-            criterion_id: builtins.str = ...,
-            text: builtins.str = ...,
-            ref: builtins.str = ...,
+            criterion_id: _builtins.str = ...,
+            text: _builtins.str = ...,
+            ref: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["criterion_id", b"criterion_id", "ref", b"ref", "text", b"text"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["criterion_id", b"criterion_id", "ref", b"ref", "text", b"text"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class MarkCriterion(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class MarkCriterion(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        ID_FIELD_NUMBER: builtins.int
-        STATUS_FIELD_NUMBER: builtins.int
-        id: builtins.str
-        status: builtins.str
+        ID_FIELD_NUMBER: _builtins.int
+        STATUS_FIELD_NUMBER: _builtins.int
+        id: _builtins.str
+        status: _builtins.str
         """"open", "met" or "failed". "met" needs evidence, given earlier or in the same request."""
         def __init__(
             self,
             *,
-            id: builtins.str = ...,
-            status: builtins.str = ...,
+            id: _builtins.str = ...,
+            status: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["id", b"id", "status", b"status"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "status", b"status"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class AddConstraint(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class AddConstraint(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        TEXT_FIELD_NUMBER: builtins.int
-        PRIORITY_FIELD_NUMBER: builtins.int
-        SOURCE_FIELD_NUMBER: builtins.int
-        text: builtins.str
-        priority: builtins.str
+        TEXT_FIELD_NUMBER: _builtins.int
+        PRIORITY_FIELD_NUMBER: _builtins.int
+        SOURCE_FIELD_NUMBER: _builtins.int
+        text: _builtins.str
+        priority: _builtins.str
         """"high" (the default), "medium" or "low"."""
-        source: builtins.str
+        source: _builtins.str
         """Where the rule comes from, such as a policy or a ticket."""
         def __init__(
             self,
             *,
-            text: builtins.str = ...,
-            priority: builtins.str = ...,
-            source: builtins.str = ...,
+            text: _builtins.str = ...,
+            priority: _builtins.str = ...,
+            source: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["priority", b"priority", "source", b"source", "text", b"text"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["priority", b"priority", "source", b"source", "text", b"text"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class SetPriority(google.protobuf.message.Message):
+    @_typing.final
+    class SetPriority(_message.Message):
         """Only an admin or the constraint's author may lower it."""
 
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+        DESCRIPTOR: _descriptor.Descriptor
 
-        ID_FIELD_NUMBER: builtins.int
-        PRIORITY_FIELD_NUMBER: builtins.int
-        id: builtins.str
-        priority: builtins.str
+        ID_FIELD_NUMBER: _builtins.int
+        PRIORITY_FIELD_NUMBER: _builtins.int
+        id: _builtins.str
+        priority: _builtins.str
         def __init__(
             self,
             *,
-            id: builtins.str = ...,
-            priority: builtins.str = ...,
+            id: _builtins.str = ...,
+            priority: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["id", b"id", "priority", b"priority"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "priority", b"priority"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class RetireConstraint(google.protobuf.message.Message):
+    @_typing.final
+    class RetireConstraint(_message.Message):
         """For an admin or the constraint's author."""
 
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+        DESCRIPTOR: _descriptor.Descriptor
 
-        ID_FIELD_NUMBER: builtins.int
-        id: builtins.str
+        ID_FIELD_NUMBER: _builtins.int
+        id: _builtins.str
         def __init__(
             self,
             *,
-            id: builtins.str = ...,
+            id: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["id", b"id"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class AddStep(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class AddStep(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        TEXT_FIELD_NUMBER: builtins.int
-        BEFORE_FIELD_NUMBER: builtins.int
-        text: builtins.str
-        before: builtins.str
+        TEXT_FIELD_NUMBER: _builtins.int
+        BEFORE_FIELD_NUMBER: _builtins.int
+        text: _builtins.str
+        before: _builtins.str
         """The id of the step that it goes before. Empty for the end of the plan."""
         def __init__(
             self,
             *,
-            text: builtins.str = ...,
-            before: builtins.str = ...,
+            text: _builtins.str = ...,
+            before: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["before", b"before", "text", b"text"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["before", b"before", "text", b"text"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class ClaimStep(google.protobuf.message.Message):
+    @_typing.final
+    class ClaimStep(_message.Message):
         """ABORTED if the step is finished or another agent holds it."""
 
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+        DESCRIPTOR: _descriptor.Descriptor
 
-        ID_FIELD_NUMBER: builtins.int
-        LAPSE_SECONDS_FIELD_NUMBER: builtins.int
-        id: builtins.str
+        ID_FIELD_NUMBER: _builtins.int
+        LAPSE_SECONDS_FIELD_NUMBER: _builtins.int
+        id: _builtins.str
         """Empty for the first pending step."""
-        lapse_seconds: builtins.float
+        lapse_seconds: _builtins.float
         """How long the owner may be silent: 1 to 604,800, by default 900."""
         def __init__(
             self,
             *,
-            id: builtins.str = ...,
-            lapse_seconds: builtins.float | None = ...,
+            id: _builtins.str = ...,
+            lapse_seconds: _builtins.float | None = ...,
         ) -> None: ...
-        def HasField(self, field_name: typing.Literal["_lapse_seconds", b"_lapse_seconds", "lapse_seconds", b"lapse_seconds"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["_lapse_seconds", b"_lapse_seconds", "id", b"id", "lapse_seconds", b"lapse_seconds"]) -> None: ...
-        def WhichOneof(self, oneof_group: typing.Literal["_lapse_seconds", b"_lapse_seconds"]) -> typing.Literal["lapse_seconds"] | None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_lapse_seconds", b"_lapse_seconds", "lapse_seconds", b"lapse_seconds"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_lapse_seconds", b"_lapse_seconds", "id", b"id", "lapse_seconds", b"lapse_seconds"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__lapse_seconds: _TypeAlias = _typing.Literal["lapse_seconds"]  # noqa: Y015
+        _WhichOneofArgType__lapse_seconds: _TypeAlias = _typing.Literal["_lapse_seconds", b"_lapse_seconds"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__lapse_seconds) -> _WhichOneofReturnType__lapse_seconds | None: ...
 
-    @typing.final
-    class UpdateStep(google.protobuf.message.Message):
+    @_typing.final
+    class UpdateStep(_message.Message):
         """ABORTED if another agent holds the step, unless the caller is an admin. An unset field keeps its value."""
 
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+        DESCRIPTOR: _descriptor.Descriptor
 
-        ID_FIELD_NUMBER: builtins.int
-        STATUS_FIELD_NUMBER: builtins.int
-        TEXT_FIELD_NUMBER: builtins.int
-        RESULT_FIELD_NUMBER: builtins.int
-        id: builtins.str
-        status: builtins.str
+        ID_FIELD_NUMBER: _builtins.int
+        STATUS_FIELD_NUMBER: _builtins.int
+        TEXT_FIELD_NUMBER: _builtins.int
+        RESULT_FIELD_NUMBER: _builtins.int
+        id: _builtins.str
+        status: _builtins.str
         """"pending" or "blocked", which release it; "active", which claims it; "done", "failed" or "skipped"."""
-        text: builtins.str
-        result: builtins.str
+        text: _builtins.str
+        result: _builtins.str
         def __init__(
             self,
             *,
-            id: builtins.str = ...,
-            status: builtins.str | None = ...,
-            text: builtins.str | None = ...,
-            result: builtins.str | None = ...,
+            id: _builtins.str = ...,
+            status: _builtins.str | None = ...,
+            text: _builtins.str | None = ...,
+            result: _builtins.str | None = ...,
         ) -> None: ...
-        def HasField(self, field_name: typing.Literal["_result", b"_result", "_status", b"_status", "_text", b"_text", "result", b"result", "status", b"status", "text", b"text"]) -> builtins.bool: ...
-        def ClearField(self, field_name: typing.Literal["_result", b"_result", "_status", b"_status", "_text", b"_text", "id", b"id", "result", b"result", "status", b"status", "text", b"text"]) -> None: ...
-        @typing.overload
-        def WhichOneof(self, oneof_group: typing.Literal["_result", b"_result"]) -> typing.Literal["result"] | None: ...
-        @typing.overload
-        def WhichOneof(self, oneof_group: typing.Literal["_status", b"_status"]) -> typing.Literal["status"] | None: ...
-        @typing.overload
-        def WhichOneof(self, oneof_group: typing.Literal["_text", b"_text"]) -> typing.Literal["text"] | None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_result", b"_result", "_status", b"_status", "_text", b"_text", "result", b"result", "status", b"status", "text", b"text"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_result", b"_result", "_status", b"_status", "_text", b"_text", "id", b"id", "result", b"result", "status", b"status", "text", b"text"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__result: _TypeAlias = _typing.Literal["result"]  # noqa: Y015
+        _WhichOneofArgType__result: _TypeAlias = _typing.Literal["_result", b"_result"]  # noqa: Y015
+        _WhichOneofReturnType__status: _TypeAlias = _typing.Literal["status"]  # noqa: Y015
+        _WhichOneofArgType__status: _TypeAlias = _typing.Literal["_status", b"_status"]  # noqa: Y015
+        _WhichOneofReturnType__text: _TypeAlias = _typing.Literal["text"]  # noqa: Y015
+        _WhichOneofArgType__text: _TypeAlias = _typing.Literal["_text", b"_text"]  # noqa: Y015
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__result) -> _WhichOneofReturnType__result | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__status) -> _WhichOneofReturnType__status | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__text) -> _WhichOneofReturnType__text | None: ...
 
-    @typing.final
-    class RecordDecision(google.protobuf.message.Message):
+    @_typing.final
+    class RecordDecision(_message.Message):
         """The request's `reason` is the decision's."""
 
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+        DESCRIPTOR: _descriptor.Descriptor
 
-        TEXT_FIELD_NUMBER: builtins.int
-        REJECTED_FIELD_NUMBER: builtins.int
-        REPLACES_FIELD_NUMBER: builtins.int
-        text: builtins.str
-        replaces: builtins.str
+        TEXT_FIELD_NUMBER: _builtins.int
+        REJECTED_FIELD_NUMBER: _builtins.int
+        REPLACES_FIELD_NUMBER: _builtins.int
+        text: _builtins.str
+        replaces: _builtins.str
         """The id of a decision that no longer holds."""
-        @property
-        def rejected(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+        @_builtins.property
+        def rejected(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
         def __init__(
             self,
             *,
-            text: builtins.str = ...,
-            rejected: collections.abc.Iterable[builtins.str] | None = ...,
-            replaces: builtins.str = ...,
+            text: _builtins.str = ...,
+            rejected: _abc.Iterable[_builtins.str] | None = ...,
+            replaces: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["rejected", b"rejected", "replaces", b"replaces", "text", b"text"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["rejected", b"rejected", "replaces", b"replaces", "text", b"text"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class SetFact(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class SetFact(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_JSON_FIELD_NUMBER: builtins.int
-        key: builtins.str
-        value_json: builtins.str
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_JSON_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value_json: _builtins.str
         def __init__(
             self,
             *,
-            key: builtins.str = ...,
-            value_json: builtins.str = ...,
+            key: _builtins.str = ...,
+            value_json: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["key", b"key", "value_json", b"value_json"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value_json", b"value_json"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class SetStatus(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class SetStatus(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        STATUS_FIELD_NUMBER: builtins.int
-        status: builtins.str
+        STATUS_FIELD_NUMBER: _builtins.int
+        status: _builtins.str
         """"open", "blocked", "failed" or "cancelled"."""
         def __init__(
             self,
             *,
-            status: builtins.str = ...,
+            status: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["status", b"status"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["status", b"status"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    REVISE_GOAL_FIELD_NUMBER: builtins.int
-    ADD_CRITERION_FIELD_NUMBER: builtins.int
-    REWORD_CRITERION_FIELD_NUMBER: builtins.int
-    ADD_EVIDENCE_FIELD_NUMBER: builtins.int
-    MARK_CRITERION_FIELD_NUMBER: builtins.int
-    ADD_CONSTRAINT_FIELD_NUMBER: builtins.int
-    SET_PRIORITY_FIELD_NUMBER: builtins.int
-    RETIRE_CONSTRAINT_FIELD_NUMBER: builtins.int
-    ADD_STEP_FIELD_NUMBER: builtins.int
-    CLAIM_STEP_FIELD_NUMBER: builtins.int
-    UPDATE_STEP_FIELD_NUMBER: builtins.int
-    RECORD_DECISION_FIELD_NUMBER: builtins.int
-    SET_FACT_FIELD_NUMBER: builtins.int
-    SET_STATUS_FIELD_NUMBER: builtins.int
-    @property
-    def revise_goal(self) -> global___TaskChange.ReviseGoal: ...
-    @property
-    def add_criterion(self) -> global___TaskChange.AddCriterion: ...
-    @property
-    def reword_criterion(self) -> global___TaskChange.RewordCriterion: ...
-    @property
-    def add_evidence(self) -> global___TaskChange.AddEvidence: ...
-    @property
-    def mark_criterion(self) -> global___TaskChange.MarkCriterion: ...
-    @property
-    def add_constraint(self) -> global___TaskChange.AddConstraint: ...
-    @property
-    def set_priority(self) -> global___TaskChange.SetPriority: ...
-    @property
-    def retire_constraint(self) -> global___TaskChange.RetireConstraint: ...
-    @property
-    def add_step(self) -> global___TaskChange.AddStep: ...
-    @property
-    def claim_step(self) -> global___TaskChange.ClaimStep: ...
-    @property
-    def update_step(self) -> global___TaskChange.UpdateStep: ...
-    @property
-    def record_decision(self) -> global___TaskChange.RecordDecision: ...
-    @property
-    def set_fact(self) -> global___TaskChange.SetFact: ...
-    @property
-    def set_status(self) -> global___TaskChange.SetStatus: ...
+    REVISE_GOAL_FIELD_NUMBER: _builtins.int
+    ADD_CRITERION_FIELD_NUMBER: _builtins.int
+    REWORD_CRITERION_FIELD_NUMBER: _builtins.int
+    ADD_EVIDENCE_FIELD_NUMBER: _builtins.int
+    MARK_CRITERION_FIELD_NUMBER: _builtins.int
+    ADD_CONSTRAINT_FIELD_NUMBER: _builtins.int
+    SET_PRIORITY_FIELD_NUMBER: _builtins.int
+    RETIRE_CONSTRAINT_FIELD_NUMBER: _builtins.int
+    ADD_STEP_FIELD_NUMBER: _builtins.int
+    CLAIM_STEP_FIELD_NUMBER: _builtins.int
+    UPDATE_STEP_FIELD_NUMBER: _builtins.int
+    RECORD_DECISION_FIELD_NUMBER: _builtins.int
+    SET_FACT_FIELD_NUMBER: _builtins.int
+    SET_STATUS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def revise_goal(self) -> Global___TaskChange.ReviseGoal: ...
+    @_builtins.property
+    def add_criterion(self) -> Global___TaskChange.AddCriterion: ...
+    @_builtins.property
+    def reword_criterion(self) -> Global___TaskChange.RewordCriterion: ...
+    @_builtins.property
+    def add_evidence(self) -> Global___TaskChange.AddEvidence: ...
+    @_builtins.property
+    def mark_criterion(self) -> Global___TaskChange.MarkCriterion: ...
+    @_builtins.property
+    def add_constraint(self) -> Global___TaskChange.AddConstraint: ...
+    @_builtins.property
+    def set_priority(self) -> Global___TaskChange.SetPriority: ...
+    @_builtins.property
+    def retire_constraint(self) -> Global___TaskChange.RetireConstraint: ...
+    @_builtins.property
+    def add_step(self) -> Global___TaskChange.AddStep: ...
+    @_builtins.property
+    def claim_step(self) -> Global___TaskChange.ClaimStep: ...
+    @_builtins.property
+    def update_step(self) -> Global___TaskChange.UpdateStep: ...
+    @_builtins.property
+    def record_decision(self) -> Global___TaskChange.RecordDecision: ...
+    @_builtins.property
+    def set_fact(self) -> Global___TaskChange.SetFact: ...
+    @_builtins.property
+    def set_status(self) -> Global___TaskChange.SetStatus: ...
     def __init__(
         self,
         *,
-        revise_goal: global___TaskChange.ReviseGoal | None = ...,
-        add_criterion: global___TaskChange.AddCriterion | None = ...,
-        reword_criterion: global___TaskChange.RewordCriterion | None = ...,
-        add_evidence: global___TaskChange.AddEvidence | None = ...,
-        mark_criterion: global___TaskChange.MarkCriterion | None = ...,
-        add_constraint: global___TaskChange.AddConstraint | None = ...,
-        set_priority: global___TaskChange.SetPriority | None = ...,
-        retire_constraint: global___TaskChange.RetireConstraint | None = ...,
-        add_step: global___TaskChange.AddStep | None = ...,
-        claim_step: global___TaskChange.ClaimStep | None = ...,
-        update_step: global___TaskChange.UpdateStep | None = ...,
-        record_decision: global___TaskChange.RecordDecision | None = ...,
-        set_fact: global___TaskChange.SetFact | None = ...,
-        set_status: global___TaskChange.SetStatus | None = ...,
+        revise_goal: Global___TaskChange.ReviseGoal | None = ...,
+        add_criterion: Global___TaskChange.AddCriterion | None = ...,
+        reword_criterion: Global___TaskChange.RewordCriterion | None = ...,
+        add_evidence: Global___TaskChange.AddEvidence | None = ...,
+        mark_criterion: Global___TaskChange.MarkCriterion | None = ...,
+        add_constraint: Global___TaskChange.AddConstraint | None = ...,
+        set_priority: Global___TaskChange.SetPriority | None = ...,
+        retire_constraint: Global___TaskChange.RetireConstraint | None = ...,
+        add_step: Global___TaskChange.AddStep | None = ...,
+        claim_step: Global___TaskChange.ClaimStep | None = ...,
+        update_step: Global___TaskChange.UpdateStep | None = ...,
+        record_decision: Global___TaskChange.RecordDecision | None = ...,
+        set_fact: Global___TaskChange.SetFact | None = ...,
+        set_status: Global___TaskChange.SetStatus | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["add_constraint", b"add_constraint", "add_criterion", b"add_criterion", "add_evidence", b"add_evidence", "add_step", b"add_step", "change", b"change", "claim_step", b"claim_step", "mark_criterion", b"mark_criterion", "record_decision", b"record_decision", "retire_constraint", b"retire_constraint", "revise_goal", b"revise_goal", "reword_criterion", b"reword_criterion", "set_fact", b"set_fact", "set_priority", b"set_priority", "set_status", b"set_status", "update_step", b"update_step"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["add_constraint", b"add_constraint", "add_criterion", b"add_criterion", "add_evidence", b"add_evidence", "add_step", b"add_step", "change", b"change", "claim_step", b"claim_step", "mark_criterion", b"mark_criterion", "record_decision", b"record_decision", "retire_constraint", b"retire_constraint", "revise_goal", b"revise_goal", "reword_criterion", b"reword_criterion", "set_fact", b"set_fact", "set_priority", b"set_priority", "set_status", b"set_status", "update_step", b"update_step"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["change", b"change"]) -> typing.Literal["revise_goal", "add_criterion", "reword_criterion", "add_evidence", "mark_criterion", "add_constraint", "set_priority", "retire_constraint", "add_step", "claim_step", "update_step", "record_decision", "set_fact", "set_status"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["add_constraint", b"add_constraint", "add_criterion", b"add_criterion", "add_evidence", b"add_evidence", "add_step", b"add_step", "change", b"change", "claim_step", b"claim_step", "mark_criterion", b"mark_criterion", "record_decision", b"record_decision", "retire_constraint", b"retire_constraint", "revise_goal", b"revise_goal", "reword_criterion", b"reword_criterion", "set_fact", b"set_fact", "set_priority", b"set_priority", "set_status", b"set_status", "update_step", b"update_step"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add_constraint", b"add_constraint", "add_criterion", b"add_criterion", "add_evidence", b"add_evidence", "add_step", b"add_step", "change", b"change", "claim_step", b"claim_step", "mark_criterion", b"mark_criterion", "record_decision", b"record_decision", "retire_constraint", b"retire_constraint", "revise_goal", b"revise_goal", "reword_criterion", b"reword_criterion", "set_fact", b"set_fact", "set_priority", b"set_priority", "set_status", b"set_status", "update_step", b"update_step"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_change: _TypeAlias = _typing.Literal["revise_goal", "add_criterion", "reword_criterion", "add_evidence", "mark_criterion", "add_constraint", "set_priority", "retire_constraint", "add_step", "claim_step", "update_step", "record_decision", "set_fact", "set_status"]  # noqa: Y015
+    _WhichOneofArgType_change: _TypeAlias = _typing.Literal["change", b"change"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_change) -> _WhichOneofReturnType_change | None: ...
 
-global___TaskChange = TaskChange
+Global___TaskChange: _TypeAlias = TaskChange  # noqa: Y015
 
-@typing.final
-class ChangeTaskResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ChangeTaskResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    IDS_FIELD_NUMBER: builtins.int
-    VERSION_FIELD_NUMBER: builtins.int
-    version: builtins.int
-    @property
-    def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    IDS_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For each change, the id of what it made or changed."""
 
     def __init__(
         self,
         *,
-        ids: collections.abc.Iterable[builtins.str] | None = ...,
-        version: builtins.int = ...,
+        ids: _abc.Iterable[_builtins.str] | None = ...,
+        version: _builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["ids", b"ids", "version", b"version"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ChangeTaskResponse = ChangeTaskResponse
+Global___ChangeTaskResponse: _TypeAlias = ChangeTaskResponse  # noqa: Y015
 
-@typing.final
-class CompleteTaskRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class CompleteTaskRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TASK_ID_FIELD_NUMBER: builtins.int
-    OVERRIDE_FIELD_NUMBER: builtins.int
-    PROMOTE_TO_FIELD_NUMBER: builtins.int
-    REASON_FIELD_NUMBER: builtins.int
-    IF_VERSION_FIELD_NUMBER: builtins.int
-    REQUEST_ID_FIELD_NUMBER: builtins.int
-    task_id: builtins.str
-    override: builtins.bool
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    OVERRIDE_FIELD_NUMBER: _builtins.int
+    PROMOTE_TO_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    IF_VERSION_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    override: _builtins.bool
     """Without it, a criterion that is not met gives ABORTED. It needs a reason."""
-    promote_to: builtins.str
+    promote_to: _builtins.str
     """A space that gets the task's decisions and facts as notes."""
-    reason: builtins.str
-    if_version: builtins.int
-    request_id: builtins.str
+    reason: _builtins.str
+    if_version: _builtins.int
+    request_id: _builtins.str
     def __init__(
         self,
         *,
-        task_id: builtins.str = ...,
-        override: builtins.bool = ...,
-        promote_to: builtins.str = ...,
-        reason: builtins.str = ...,
-        if_version: builtins.int | None = ...,
-        request_id: builtins.str = ...,
+        task_id: _builtins.str = ...,
+        override: _builtins.bool = ...,
+        promote_to: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        if_version: _builtins.int | None = ...,
+        request_id: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_if_version", b"_if_version", "if_version", b"if_version"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_if_version", b"_if_version", "if_version", b"if_version", "override", b"override", "promote_to", b"promote_to", "reason", b"reason", "request_id", b"request_id", "task_id", b"task_id"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_if_version", b"_if_version"]) -> typing.Literal["if_version"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_if_version", b"_if_version", "if_version", b"if_version"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_if_version", b"_if_version", "if_version", b"if_version", "override", b"override", "promote_to", b"promote_to", "reason", b"reason", "request_id", b"request_id", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__if_version: _TypeAlias = _typing.Literal["if_version"]  # noqa: Y015
+    _WhichOneofArgType__if_version: _TypeAlias = _typing.Literal["_if_version", b"_if_version"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__if_version) -> _WhichOneofReturnType__if_version | None: ...
 
-global___CompleteTaskRequest = CompleteTaskRequest
+Global___CompleteTaskRequest: _TypeAlias = CompleteTaskRequest  # noqa: Y015
 
-@typing.final
-class CompleteTaskResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class CompleteTaskResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    NOTE_IDS_FIELD_NUMBER: builtins.int
-    @property
-    def note_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    NOTE_IDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def note_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
-        note_ids: collections.abc.Iterable[builtins.str] | None = ...,
+        note_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["note_ids", b"note_ids"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["note_ids", b"note_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___CompleteTaskResponse = CompleteTaskResponse
+Global___CompleteTaskResponse: _TypeAlias = CompleteTaskResponse  # noqa: Y015
 
-@typing.final
-class TaskMoment(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class TaskMoment(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    VERSION_FIELD_NUMBER: builtins.int
-    TIME_FIELD_NUMBER: builtins.int
-    version: builtins.int
-    @property
-    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    VERSION_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        version: builtins.int = ...,
-        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        version: _builtins.int = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["moment", b"moment", "time", b"time", "version", b"version"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["moment", b"moment", "time", b"time", "version", b"version"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["moment", b"moment"]) -> typing.Literal["version", "time"] | None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["moment", b"moment", "time", b"time", "version", b"version"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["moment", b"moment", "time", b"time", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_moment: _TypeAlias = _typing.Literal["version", "time"]  # noqa: Y015
+    _WhichOneofArgType_moment: _TypeAlias = _typing.Literal["moment", b"moment"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_moment) -> _WhichOneofReturnType_moment | None: ...
 
-global___TaskMoment = TaskMoment
+Global___TaskMoment: _TypeAlias = TaskMoment  # noqa: Y015
 
-@typing.final
-class GetTaskRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class GetTaskRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TASK_ID_FIELD_NUMBER: builtins.int
-    AT_FIELD_NUMBER: builtins.int
-    task_id: builtins.str
-    @property
-    def at(self) -> global___TaskMoment:
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    AT_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    @_builtins.property
+    def at(self) -> Global___TaskMoment:
         """Unset for now."""
 
     def __init__(
         self,
         *,
-        task_id: builtins.str = ...,
-        at: global___TaskMoment | None = ...,
+        task_id: _builtins.str = ...,
+        at: Global___TaskMoment | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["at", b"at"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["at", b"at", "task_id", b"task_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["at", b"at"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___GetTaskRequest = GetTaskRequest
+Global___GetTaskRequest: _TypeAlias = GetTaskRequest  # noqa: Y015
 
-@typing.final
-class TaskState(google.protobuf.message.Message):
+@_typing.final
+class TaskState(_message.Message):
     """In each item, `author` added it (for a fact, set its value) and `version` is the event that last changed it."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    @typing.final
-    class Criterion(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class Criterion(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        ID_FIELD_NUMBER: builtins.int
-        AUTHOR_FIELD_NUMBER: builtins.int
-        VERSION_FIELD_NUMBER: builtins.int
-        TEXT_FIELD_NUMBER: builtins.int
-        STATUS_FIELD_NUMBER: builtins.int
-        id: builtins.str
-        author: builtins.str
-        version: builtins.int
-        text: builtins.str
-        status: builtins.str
+        ID_FIELD_NUMBER: _builtins.int
+        AUTHOR_FIELD_NUMBER: _builtins.int
+        VERSION_FIELD_NUMBER: _builtins.int
+        TEXT_FIELD_NUMBER: _builtins.int
+        STATUS_FIELD_NUMBER: _builtins.int
+        id: _builtins.str
+        author: _builtins.str
+        version: _builtins.int
+        text: _builtins.str
+        status: _builtins.str
         def __init__(
             self,
             *,
-            id: builtins.str = ...,
-            author: builtins.str = ...,
-            version: builtins.int = ...,
-            text: builtins.str = ...,
-            status: builtins.str = ...,
+            id: _builtins.str = ...,
+            author: _builtins.str = ...,
+            version: _builtins.int = ...,
+            text: _builtins.str = ...,
+            status: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["author", b"author", "id", b"id", "status", b"status", "text", b"text", "version", b"version"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "id", b"id", "status", b"status", "text", b"text", "version", b"version"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class Constraint(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class Constraint(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        ID_FIELD_NUMBER: builtins.int
-        AUTHOR_FIELD_NUMBER: builtins.int
-        VERSION_FIELD_NUMBER: builtins.int
-        TEXT_FIELD_NUMBER: builtins.int
-        PRIORITY_FIELD_NUMBER: builtins.int
-        SOURCE_FIELD_NUMBER: builtins.int
-        TASK_ID_FIELD_NUMBER: builtins.int
-        RETIRED_FIELD_NUMBER: builtins.int
-        id: builtins.str
+        ID_FIELD_NUMBER: _builtins.int
+        AUTHOR_FIELD_NUMBER: _builtins.int
+        VERSION_FIELD_NUMBER: _builtins.int
+        TEXT_FIELD_NUMBER: _builtins.int
+        PRIORITY_FIELD_NUMBER: _builtins.int
+        SOURCE_FIELD_NUMBER: _builtins.int
+        TASK_ID_FIELD_NUMBER: _builtins.int
+        RETIRED_FIELD_NUMBER: _builtins.int
+        id: _builtins.str
         """Unique in the tenant."""
-        author: builtins.str
-        version: builtins.int
-        text: builtins.str
-        priority: builtins.str
-        source: builtins.str
-        task_id: builtins.str
+        author: _builtins.str
+        version: _builtins.int
+        text: _builtins.str
+        priority: _builtins.str
+        source: _builtins.str
+        task_id: _builtins.str
         """This task, or the ancestor that it comes from."""
-        retired: builtins.bool
+        retired: _builtins.bool
         def __init__(
             self,
             *,
-            id: builtins.str = ...,
-            author: builtins.str = ...,
-            version: builtins.int = ...,
-            text: builtins.str = ...,
-            priority: builtins.str = ...,
-            source: builtins.str = ...,
-            task_id: builtins.str = ...,
-            retired: builtins.bool = ...,
+            id: _builtins.str = ...,
+            author: _builtins.str = ...,
+            version: _builtins.int = ...,
+            text: _builtins.str = ...,
+            priority: _builtins.str = ...,
+            source: _builtins.str = ...,
+            task_id: _builtins.str = ...,
+            retired: _builtins.bool = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["author", b"author", "id", b"id", "priority", b"priority", "retired", b"retired", "source", b"source", "task_id", b"task_id", "text", b"text", "version", b"version"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "id", b"id", "priority", b"priority", "retired", b"retired", "source", b"source", "task_id", b"task_id", "text", b"text", "version", b"version"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class Step(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class Step(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        ID_FIELD_NUMBER: builtins.int
-        AUTHOR_FIELD_NUMBER: builtins.int
-        VERSION_FIELD_NUMBER: builtins.int
-        TEXT_FIELD_NUMBER: builtins.int
-        STATUS_FIELD_NUMBER: builtins.int
-        OWNER_FIELD_NUMBER: builtins.int
-        RESULT_FIELD_NUMBER: builtins.int
-        BEFORE_FIELD_NUMBER: builtins.int
-        LAPSE_SECONDS_FIELD_NUMBER: builtins.int
-        SUBJECT_FIELD_NUMBER: builtins.int
-        id: builtins.str
-        author: builtins.str
-        version: builtins.int
-        text: builtins.str
-        status: builtins.str
-        owner: builtins.str
+        ID_FIELD_NUMBER: _builtins.int
+        AUTHOR_FIELD_NUMBER: _builtins.int
+        VERSION_FIELD_NUMBER: _builtins.int
+        TEXT_FIELD_NUMBER: _builtins.int
+        STATUS_FIELD_NUMBER: _builtins.int
+        OWNER_FIELD_NUMBER: _builtins.int
+        RESULT_FIELD_NUMBER: _builtins.int
+        BEFORE_FIELD_NUMBER: _builtins.int
+        LAPSE_SECONDS_FIELD_NUMBER: _builtins.int
+        SUBJECT_FIELD_NUMBER: _builtins.int
+        id: _builtins.str
+        author: _builtins.str
+        version: _builtins.int
+        text: _builtins.str
+        status: _builtins.str
+        owner: _builtins.str
         """Who holds it, or who finished it."""
-        result: builtins.str
-        before: builtins.str
-        lapse_seconds: builtins.float
-        subject: builtins.str
+        result: _builtins.str
+        before: _builtins.str
+        lapse_seconds: _builtins.float
+        subject: _builtins.str
         """Set if a model wrote it in a session about another person than the task is. Only their sessions are shown it."""
         def __init__(
             self,
             *,
-            id: builtins.str = ...,
-            author: builtins.str = ...,
-            version: builtins.int = ...,
-            text: builtins.str = ...,
-            status: builtins.str = ...,
-            owner: builtins.str = ...,
-            result: builtins.str = ...,
-            before: builtins.str = ...,
-            lapse_seconds: builtins.float = ...,
-            subject: builtins.str = ...,
+            id: _builtins.str = ...,
+            author: _builtins.str = ...,
+            version: _builtins.int = ...,
+            text: _builtins.str = ...,
+            status: _builtins.str = ...,
+            owner: _builtins.str = ...,
+            result: _builtins.str = ...,
+            before: _builtins.str = ...,
+            lapse_seconds: _builtins.float = ...,
+            subject: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["author", b"author", "before", b"before", "id", b"id", "lapse_seconds", b"lapse_seconds", "owner", b"owner", "result", b"result", "status", b"status", "subject", b"subject", "text", b"text", "version", b"version"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "before", b"before", "id", b"id", "lapse_seconds", b"lapse_seconds", "owner", b"owner", "result", b"result", "status", b"status", "subject", b"subject", "text", b"text", "version", b"version"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class Decision(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class Decision(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        ID_FIELD_NUMBER: builtins.int
-        AUTHOR_FIELD_NUMBER: builtins.int
-        VERSION_FIELD_NUMBER: builtins.int
-        TEXT_FIELD_NUMBER: builtins.int
-        REASON_FIELD_NUMBER: builtins.int
-        REJECTED_FIELD_NUMBER: builtins.int
-        REPLACES_FIELD_NUMBER: builtins.int
-        SUBJECT_FIELD_NUMBER: builtins.int
-        id: builtins.str
-        author: builtins.str
-        version: builtins.int
-        text: builtins.str
-        reason: builtins.str
-        replaces: builtins.str
-        subject: builtins.str
+        ID_FIELD_NUMBER: _builtins.int
+        AUTHOR_FIELD_NUMBER: _builtins.int
+        VERSION_FIELD_NUMBER: _builtins.int
+        TEXT_FIELD_NUMBER: _builtins.int
+        REASON_FIELD_NUMBER: _builtins.int
+        REJECTED_FIELD_NUMBER: _builtins.int
+        REPLACES_FIELD_NUMBER: _builtins.int
+        SUBJECT_FIELD_NUMBER: _builtins.int
+        id: _builtins.str
+        author: _builtins.str
+        version: _builtins.int
+        text: _builtins.str
+        reason: _builtins.str
+        replaces: _builtins.str
+        subject: _builtins.str
         """As on a step."""
-        @property
-        def rejected(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+        @_builtins.property
+        def rejected(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
         def __init__(
             self,
             *,
-            id: builtins.str = ...,
-            author: builtins.str = ...,
-            version: builtins.int = ...,
-            text: builtins.str = ...,
-            reason: builtins.str = ...,
-            rejected: collections.abc.Iterable[builtins.str] | None = ...,
-            replaces: builtins.str = ...,
-            subject: builtins.str = ...,
+            id: _builtins.str = ...,
+            author: _builtins.str = ...,
+            version: _builtins.int = ...,
+            text: _builtins.str = ...,
+            reason: _builtins.str = ...,
+            rejected: _abc.Iterable[_builtins.str] | None = ...,
+            replaces: _builtins.str = ...,
+            subject: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["author", b"author", "id", b"id", "reason", b"reason", "rejected", b"rejected", "replaces", b"replaces", "subject", b"subject", "text", b"text", "version", b"version"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "id", b"id", "reason", b"reason", "rejected", b"rejected", "replaces", b"replaces", "subject", b"subject", "text", b"text", "version", b"version"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class Fact(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class Fact(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        ID_FIELD_NUMBER: builtins.int
-        AUTHOR_FIELD_NUMBER: builtins.int
-        VERSION_FIELD_NUMBER: builtins.int
-        KEY_FIELD_NUMBER: builtins.int
-        VALUE_JSON_FIELD_NUMBER: builtins.int
-        SUBJECT_FIELD_NUMBER: builtins.int
-        id: builtins.str
-        author: builtins.str
-        version: builtins.int
-        key: builtins.str
-        value_json: builtins.str
-        subject: builtins.str
+        ID_FIELD_NUMBER: _builtins.int
+        AUTHOR_FIELD_NUMBER: _builtins.int
+        VERSION_FIELD_NUMBER: _builtins.int
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_JSON_FIELD_NUMBER: _builtins.int
+        SUBJECT_FIELD_NUMBER: _builtins.int
+        id: _builtins.str
+        author: _builtins.str
+        version: _builtins.int
+        key: _builtins.str
+        value_json: _builtins.str
+        subject: _builtins.str
         """As on a step. Each subject has its own keys."""
         def __init__(
             self,
             *,
-            id: builtins.str = ...,
-            author: builtins.str = ...,
-            version: builtins.int = ...,
-            key: builtins.str = ...,
-            value_json: builtins.str = ...,
-            subject: builtins.str = ...,
+            id: _builtins.str = ...,
+            author: _builtins.str = ...,
+            version: _builtins.int = ...,
+            key: _builtins.str = ...,
+            value_json: _builtins.str = ...,
+            subject: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["author", b"author", "id", b"id", "key", b"key", "subject", b"subject", "value_json", b"value_json", "version", b"version"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "id", b"id", "key", b"key", "subject", b"subject", "value_json", b"value_json", "version", b"version"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    @typing.final
-    class Evidence(google.protobuf.message.Message):
-        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    @_typing.final
+    class Evidence(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
 
-        ID_FIELD_NUMBER: builtins.int
-        AUTHOR_FIELD_NUMBER: builtins.int
-        VERSION_FIELD_NUMBER: builtins.int
-        CRITERION_ID_FIELD_NUMBER: builtins.int
-        TEXT_FIELD_NUMBER: builtins.int
-        REF_FIELD_NUMBER: builtins.int
-        SUBJECT_FIELD_NUMBER: builtins.int
-        id: builtins.str
-        author: builtins.str
-        version: builtins.int
-        criterion_id: builtins.str
-        text: builtins.str
-        ref: builtins.str
-        subject: builtins.str
+        ID_FIELD_NUMBER: _builtins.int
+        AUTHOR_FIELD_NUMBER: _builtins.int
+        VERSION_FIELD_NUMBER: _builtins.int
+        CRITERION_ID_FIELD_NUMBER: _builtins.int
+        TEXT_FIELD_NUMBER: _builtins.int
+        REF_FIELD_NUMBER: _builtins.int
+        SUBJECT_FIELD_NUMBER: _builtins.int
+        id: _builtins.str
+        author: _builtins.str
+        version: _builtins.int
+        criterion_id: _builtins.str
+        text: _builtins.str
+        ref: _builtins.str
+        subject: _builtins.str
         """As on a step."""
         def __init__(
             self,
             *,
-            id: builtins.str = ...,
-            author: builtins.str = ...,
-            version: builtins.int = ...,
-            criterion_id: builtins.str = ...,
-            text: builtins.str = ...,
-            ref: builtins.str = ...,
-            subject: builtins.str = ...,
+            id: _builtins.str = ...,
+            author: _builtins.str = ...,
+            version: _builtins.int = ...,
+            criterion_id: _builtins.str = ...,
+            text: _builtins.str = ...,
+            ref: _builtins.str = ...,
+            subject: _builtins.str = ...,
         ) -> None: ...
-        def ClearField(self, field_name: typing.Literal["author", b"author", "criterion_id", b"criterion_id", "id", b"id", "ref", b"ref", "subject", b"subject", "text", b"text", "version", b"version"]) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "criterion_id", b"criterion_id", "id", b"id", "ref", b"ref", "subject", b"subject", "text", b"text", "version", b"version"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-    ID_FIELD_NUMBER: builtins.int
-    VERSION_FIELD_NUMBER: builtins.int
-    HEAD_FIELD_NUMBER: builtins.int
-    TIME_FIELD_NUMBER: builtins.int
-    GOAL_FIELD_NUMBER: builtins.int
-    STATUS_FIELD_NUMBER: builtins.int
-    OVERRIDDEN_FIELD_NUMBER: builtins.int
-    AUTHOR_FIELD_NUMBER: builtins.int
-    PARENT_ID_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    SUMMARY_INSTRUCTIONS_FIELD_NUMBER: builtins.int
-    CRITERIA_FIELD_NUMBER: builtins.int
-    CONSTRAINTS_FIELD_NUMBER: builtins.int
-    STEPS_FIELD_NUMBER: builtins.int
-    DECISIONS_FIELD_NUMBER: builtins.int
-    FACTS_FIELD_NUMBER: builtins.int
-    EVIDENCE_FIELD_NUMBER: builtins.int
-    SUBTASK_IDS_FIELD_NUMBER: builtins.int
-    id: builtins.str
-    version: builtins.int
-    head: builtins.str
+    ID_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    HEAD_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    GOAL_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    OVERRIDDEN_FIELD_NUMBER: _builtins.int
+    AUTHOR_FIELD_NUMBER: _builtins.int
+    PARENT_ID_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    SUMMARY_INSTRUCTIONS_FIELD_NUMBER: _builtins.int
+    CRITERIA_FIELD_NUMBER: _builtins.int
+    CONSTRAINTS_FIELD_NUMBER: _builtins.int
+    STEPS_FIELD_NUMBER: _builtins.int
+    DECISIONS_FIELD_NUMBER: _builtins.int
+    FACTS_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
+    SUBTASK_IDS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    version: _builtins.int
+    head: _builtins.str
     """The hash of the event at `version`."""
-    goal: builtins.str
-    status: builtins.str
+    goal: _builtins.str
+    status: _builtins.str
     """"open", "blocked", "completed", "failed" or "cancelled"."""
-    author: builtins.str
+    author: _builtins.str
     """Its creator."""
-    parent_id: builtins.str
-    subject: builtins.str
-    summary_instructions: builtins.str
-    @property
-    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
-    @property
-    def overridden(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    parent_id: _builtins.str
+    subject: _builtins.str
+    summary_instructions: _builtins.str
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def overridden(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The criteria that were not met when it was completed."""
 
-    @property
-    def criteria(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskState.Criterion]: ...
-    @property
-    def constraints(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskState.Constraint]:
+    @_builtins.property
+    def criteria(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskState.Criterion]: ...
+    @_builtins.property
+    def constraints(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskState.Constraint]:
         """Those in force, inherited ones included, oldest first."""
 
-    @property
-    def steps(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskState.Step]:
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskState.Step]:
         """In plan order."""
 
-    @property
-    def decisions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskState.Decision]: ...
-    @property
-    def facts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskState.Fact]: ...
-    @property
-    def evidence(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskState.Evidence]: ...
-    @property
-    def subtask_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @_builtins.property
+    def decisions(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskState.Decision]: ...
+    @_builtins.property
+    def facts(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskState.Fact]: ...
+    @_builtins.property
+    def evidence(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskState.Evidence]: ...
+    @_builtins.property
+    def subtask_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        version: builtins.int = ...,
-        head: builtins.str = ...,
-        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        goal: builtins.str = ...,
-        status: builtins.str = ...,
-        overridden: collections.abc.Iterable[builtins.str] | None = ...,
-        author: builtins.str = ...,
-        parent_id: builtins.str = ...,
-        subject: builtins.str = ...,
-        summary_instructions: builtins.str = ...,
-        criteria: collections.abc.Iterable[global___TaskState.Criterion] | None = ...,
-        constraints: collections.abc.Iterable[global___TaskState.Constraint] | None = ...,
-        steps: collections.abc.Iterable[global___TaskState.Step] | None = ...,
-        decisions: collections.abc.Iterable[global___TaskState.Decision] | None = ...,
-        facts: collections.abc.Iterable[global___TaskState.Fact] | None = ...,
-        evidence: collections.abc.Iterable[global___TaskState.Evidence] | None = ...,
-        subtask_ids: collections.abc.Iterable[builtins.str] | None = ...,
+        id: _builtins.str = ...,
+        version: _builtins.int = ...,
+        head: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        goal: _builtins.str = ...,
+        status: _builtins.str = ...,
+        overridden: _abc.Iterable[_builtins.str] | None = ...,
+        author: _builtins.str = ...,
+        parent_id: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        summary_instructions: _builtins.str = ...,
+        criteria: _abc.Iterable[Global___TaskState.Criterion] | None = ...,
+        constraints: _abc.Iterable[Global___TaskState.Constraint] | None = ...,
+        steps: _abc.Iterable[Global___TaskState.Step] | None = ...,
+        decisions: _abc.Iterable[Global___TaskState.Decision] | None = ...,
+        facts: _abc.Iterable[Global___TaskState.Fact] | None = ...,
+        evidence: _abc.Iterable[Global___TaskState.Evidence] | None = ...,
+        subtask_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["author", b"author", "constraints", b"constraints", "criteria", b"criteria", "decisions", b"decisions", "evidence", b"evidence", "facts", b"facts", "goal", b"goal", "head", b"head", "id", b"id", "overridden", b"overridden", "parent_id", b"parent_id", "status", b"status", "steps", b"steps", "subject", b"subject", "subtask_ids", b"subtask_ids", "summary_instructions", b"summary_instructions", "time", b"time", "version", b"version"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "constraints", b"constraints", "criteria", b"criteria", "decisions", b"decisions", "evidence", b"evidence", "facts", b"facts", "goal", b"goal", "head", b"head", "id", b"id", "overridden", b"overridden", "parent_id", b"parent_id", "status", b"status", "steps", b"steps", "subject", b"subject", "subtask_ids", b"subtask_ids", "summary_instructions", b"summary_instructions", "time", b"time", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___TaskState = TaskState
+Global___TaskState: _TypeAlias = TaskState  # noqa: Y015
 
-@typing.final
-class DiffTaskRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class DiffTaskRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TASK_ID_FIELD_NUMBER: builtins.int
-    START_FIELD_NUMBER: builtins.int
-    END_FIELD_NUMBER: builtins.int
-    task_id: builtins.str
-    @property
-    def start(self) -> global___TaskMoment:
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    END_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    @_builtins.property
+    def start(self) -> Global___TaskMoment:
         """Each is now if unset."""
 
-    @property
-    def end(self) -> global___TaskMoment: ...
+    @_builtins.property
+    def end(self) -> Global___TaskMoment: ...
     def __init__(
         self,
         *,
-        task_id: builtins.str = ...,
-        start: global___TaskMoment | None = ...,
-        end: global___TaskMoment | None = ...,
+        task_id: _builtins.str = ...,
+        start: Global___TaskMoment | None = ...,
+        end: Global___TaskMoment | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["end", b"end", "start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["end", b"end", "start", b"start", "task_id", b"task_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "start", b"start"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end", b"end", "start", b"start", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___DiffTaskRequest = DiffTaskRequest
+Global___DiffTaskRequest: _TypeAlias = DiffTaskRequest  # noqa: Y015
 
-@typing.final
-class DiffTaskResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class DiffTaskResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    DIFFERENCES_FIELD_NUMBER: builtins.int
-    @property
-    def differences(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskDifference]: ...
+    DIFFERENCES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def differences(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskDifference]: ...
     def __init__(
         self,
         *,
-        differences: collections.abc.Iterable[global___TaskDifference] | None = ...,
+        differences: _abc.Iterable[Global___TaskDifference] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["differences", b"differences"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["differences", b"differences"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___DiffTaskResponse = DiffTaskResponse
+Global___DiffTaskResponse: _TypeAlias = DiffTaskResponse  # noqa: Y015
 
-@typing.final
-class TaskDifference(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class TaskDifference(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ITEM_FIELD_NUMBER: builtins.int
-    KIND_FIELD_NUMBER: builtins.int
-    BEFORE_FIELD_NUMBER: builtins.int
-    AFTER_FIELD_NUMBER: builtins.int
-    AUTHOR_FIELD_NUMBER: builtins.int
-    REASON_FIELD_NUMBER: builtins.int
-    item: builtins.str
-    kind: builtins.str
+    ITEM_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    BEFORE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    AUTHOR_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    item: _builtins.str
+    kind: _builtins.str
     """"goal", "status", "criterion", "constraint", "step", "decision", "fact", "evidence" or "subtask"."""
-    before: builtins.str
+    before: _builtins.str
     """The item in words, unset where it did not exist yet."""
-    after: builtins.str
-    author: builtins.str
+    after: _builtins.str
+    author: _builtins.str
     """Who last changed it, and why."""
-    reason: builtins.str
+    reason: _builtins.str
     def __init__(
         self,
         *,
-        item: builtins.str = ...,
-        kind: builtins.str = ...,
-        before: builtins.str = ...,
-        after: builtins.str = ...,
-        author: builtins.str = ...,
-        reason: builtins.str = ...,
+        item: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        before: _builtins.str = ...,
+        after: _builtins.str = ...,
+        author: _builtins.str = ...,
+        reason: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["after", b"after", "author", b"author", "before", b"before", "item", b"item", "kind", b"kind", "reason", b"reason"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "author", b"author", "before", b"before", "item", b"item", "kind", b"kind", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___TaskDifference = TaskDifference
+Global___TaskDifference: _TypeAlias = TaskDifference  # noqa: Y015
 
-@typing.final
-class ListTasksRequest(google.protobuf.message.Message):
+@_typing.final
+class ListTasksRequest(_message.Message):
     """Each filter that is set must hold."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    STATUS_FIELD_NUMBER: builtins.int
-    AGENT_FIELD_NUMBER: builtins.int
-    SINCE_FIELD_NUMBER: builtins.int
-    UNTIL_FIELD_NUMBER: builtins.int
-    TEXT_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    PARENT_ID_FIELD_NUMBER: builtins.int
-    PAGE_SIZE_FIELD_NUMBER: builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    status: builtins.str
-    agent: builtins.str
+    STATUS_FIELD_NUMBER: _builtins.int
+    AGENT_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    PARENT_ID_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    status: _builtins.str
+    agent: _builtins.str
     """Created or changed by this agent."""
-    text: builtins.str
+    text: _builtins.str
     """Words that all occur in the task's history, in any letter case."""
-    subject: builtins.str
-    parent_id: builtins.str
-    page_size: builtins.int
-    page_token: builtins.str
-    @property
-    def since(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    subject: _builtins.str
+    parent_id: _builtins.str
+    page_size: _builtins.int
+    page_token: _builtins.str
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
         """Created at or after `since`, and before `until`."""
 
-    @property
-    def until(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        status: builtins.str = ...,
-        agent: builtins.str = ...,
-        since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        until: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        text: builtins.str = ...,
-        subject: builtins.str = ...,
-        parent_id: builtins.str = ...,
-        page_size: builtins.int = ...,
-        page_token: builtins.str = ...,
+        status: _builtins.str = ...,
+        agent: _builtins.str = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        text: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        parent_id: _builtins.str = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["since", b"since", "until", b"until"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent", b"agent", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "since", b"since", "status", b"status", "subject", b"subject", "text", b"text", "until", b"until"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent", b"agent", "page_size", b"page_size", "page_token", b"page_token", "parent_id", b"parent_id", "since", b"since", "status", b"status", "subject", b"subject", "text", b"text", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListTasksRequest = ListTasksRequest
+Global___ListTasksRequest: _TypeAlias = ListTasksRequest  # noqa: Y015
 
-@typing.final
-class ListTasksResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListTasksResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TASKS_FIELD_NUMBER: builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    next_page_token: builtins.str
-    @property
-    def tasks(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskSummary]: ...
+    TASKS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def tasks(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskSummary]: ...
     def __init__(
         self,
         *,
-        tasks: collections.abc.Iterable[global___TaskSummary] | None = ...,
-        next_page_token: builtins.str = ...,
+        tasks: _abc.Iterable[Global___TaskSummary] | None = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "tasks", b"tasks"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "tasks", b"tasks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListTasksResponse = ListTasksResponse
+Global___ListTasksResponse: _TypeAlias = ListTasksResponse  # noqa: Y015
 
-@typing.final
-class TaskSummary(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class TaskSummary(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    ID_FIELD_NUMBER: builtins.int
-    GOAL_FIELD_NUMBER: builtins.int
-    STATUS_FIELD_NUMBER: builtins.int
-    AUTHOR_FIELD_NUMBER: builtins.int
-    CREATED_FIELD_NUMBER: builtins.int
-    UPDATED_FIELD_NUMBER: builtins.int
-    VERSION_FIELD_NUMBER: builtins.int
-    HEAD_FIELD_NUMBER: builtins.int
-    PARENT_ID_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    id: builtins.str
-    goal: builtins.str
-    status: builtins.str
+    ID_FIELD_NUMBER: _builtins.int
+    GOAL_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    AUTHOR_FIELD_NUMBER: _builtins.int
+    CREATED_FIELD_NUMBER: _builtins.int
+    UPDATED_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    HEAD_FIELD_NUMBER: _builtins.int
+    PARENT_ID_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    goal: _builtins.str
+    status: _builtins.str
     """As in TaskState, or "erased"."""
-    author: builtins.str
-    version: builtins.int
-    head: builtins.str
-    parent_id: builtins.str
-    subject: builtins.str
-    @property
-    def created(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
-    @property
-    def updated(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    author: _builtins.str
+    version: _builtins.int
+    head: _builtins.str
+    parent_id: _builtins.str
+    subject: _builtins.str
+    @_builtins.property
+    def created(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def updated(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        id: builtins.str = ...,
-        goal: builtins.str = ...,
-        status: builtins.str = ...,
-        author: builtins.str = ...,
-        created: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        updated: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        version: builtins.int = ...,
-        head: builtins.str = ...,
-        parent_id: builtins.str = ...,
-        subject: builtins.str = ...,
+        id: _builtins.str = ...,
+        goal: _builtins.str = ...,
+        status: _builtins.str = ...,
+        author: _builtins.str = ...,
+        created: _timestamp_pb2.Timestamp | None = ...,
+        updated: _timestamp_pb2.Timestamp | None = ...,
+        version: _builtins.int = ...,
+        head: _builtins.str = ...,
+        parent_id: _builtins.str = ...,
+        subject: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["created", b"created", "updated", b"updated"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["author", b"author", "created", b"created", "goal", b"goal", "head", b"head", "id", b"id", "parent_id", b"parent_id", "status", b"status", "subject", b"subject", "updated", b"updated", "version", b"version"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["created", b"created", "updated", b"updated"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "created", b"created", "goal", b"goal", "head", b"head", "id", b"id", "parent_id", b"parent_id", "status", b"status", "subject", b"subject", "updated", b"updated", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___TaskSummary = TaskSummary
+Global___TaskSummary: _TypeAlias = TaskSummary  # noqa: Y015
 
-@typing.final
-class ListTaskEventsRequest(google.protobuf.message.Message):
+@_typing.final
+class ListTaskEventsRequest(_message.Message):
     """Each filter that is set must hold."""
 
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TASK_ID_FIELD_NUMBER: builtins.int
-    KIND_FIELD_NUMBER: builtins.int
-    AUTHOR_FIELD_NUMBER: builtins.int
-    SINCE_FIELD_NUMBER: builtins.int
-    UNTIL_FIELD_NUMBER: builtins.int
-    ITEM_FIELD_NUMBER: builtins.int
-    SUBJECT_FIELD_NUMBER: builtins.int
-    NEWEST_FIRST_FIELD_NUMBER: builtins.int
-    PAGE_SIZE_FIELD_NUMBER: builtins.int
-    PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    task_id: builtins.str
-    kind: builtins.str
-    author: builtins.str
-    item: builtins.str
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    AUTHOR_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    UNTIL_FIELD_NUMBER: _builtins.int
+    ITEM_FIELD_NUMBER: _builtins.int
+    SUBJECT_FIELD_NUMBER: _builtins.int
+    NEWEST_FIRST_FIELD_NUMBER: _builtins.int
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    kind: _builtins.str
+    author: _builtins.str
+    item: _builtins.str
     """An item's id. Only a constraint's may be given without `task_id`."""
-    subject: builtins.str
-    newest_first: builtins.bool
-    page_size: builtins.int
-    page_token: builtins.str
-    @property
-    def since(self) -> google.protobuf.timestamp_pb2.Timestamp:
+    subject: _builtins.str
+    newest_first: _builtins.bool
+    page_size: _builtins.int
+    page_token: _builtins.str
+    @_builtins.property
+    def since(self) -> _timestamp_pb2.Timestamp:
         """At or after `since`, and before `until`."""
 
-    @property
-    def until(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def until(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        task_id: builtins.str = ...,
-        kind: builtins.str = ...,
-        author: builtins.str = ...,
-        since: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        until: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        item: builtins.str = ...,
-        subject: builtins.str = ...,
-        newest_first: builtins.bool = ...,
-        page_size: builtins.int = ...,
-        page_token: builtins.str = ...,
+        task_id: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        author: _builtins.str = ...,
+        since: _timestamp_pb2.Timestamp | None = ...,
+        until: _timestamp_pb2.Timestamp | None = ...,
+        item: _builtins.str = ...,
+        subject: _builtins.str = ...,
+        newest_first: _builtins.bool = ...,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["since", b"since", "until", b"until"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["author", b"author", "item", b"item", "kind", b"kind", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "since", b"since", "subject", b"subject", "task_id", b"task_id", "until", b"until"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["since", b"since", "until", b"until"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "item", b"item", "kind", b"kind", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "since", b"since", "subject", b"subject", "task_id", b"task_id", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListTaskEventsRequest = ListTaskEventsRequest
+Global___ListTaskEventsRequest: _TypeAlias = ListTaskEventsRequest  # noqa: Y015
 
-@typing.final
-class ListTaskEventsResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class ListTaskEventsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    EVENTS_FIELD_NUMBER: builtins.int
-    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
-    next_page_token: builtins.str
-    @property
-    def events(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskEvent]: ...
+    EVENTS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskEvent]: ...
     def __init__(
         self,
         *,
-        events: collections.abc.Iterable[global___TaskEvent] | None = ...,
-        next_page_token: builtins.str = ...,
+        events: _abc.Iterable[Global___TaskEvent] | None = ...,
+        next_page_token: _builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["events", b"events", "next_page_token", b"next_page_token"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___ListTaskEventsResponse = ListTaskEventsResponse
+Global___ListTaskEventsResponse: _TypeAlias = ListTaskEventsResponse  # noqa: Y015
 
-@typing.final
-class TaskEvent(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class TaskEvent(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TASK_ID_FIELD_NUMBER: builtins.int
-    VERSION_FIELD_NUMBER: builtins.int
-    KIND_FIELD_NUMBER: builtins.int
-    AUTHOR_FIELD_NUMBER: builtins.int
-    TIME_FIELD_NUMBER: builtins.int
-    ITEM_FIELD_NUMBER: builtins.int
-    TEXT_FIELD_NUMBER: builtins.int
-    DATA_JSON_FIELD_NUMBER: builtins.int
-    REASON_FIELD_NUMBER: builtins.int
-    HASH_FIELD_NUMBER: builtins.int
-    ERASURE_FIELD_NUMBER: builtins.int
-    task_id: builtins.str
-    version: builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    AUTHOR_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    ITEM_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    DATA_JSON_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    HASH_FIELD_NUMBER: _builtins.int
+    ERASURE_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    version: _builtins.int
     """From 1, with no gaps."""
-    kind: builtins.str
+    kind: _builtins.str
     """task_created, goal_revised, status_changed, task_completed, task_erased, subtask_added, criterion_added,
     criterion_reworded, criterion_marked, evidence_added, constraint_added, constraint_reprioritised,
     constraint_retired, step_added, step_claimed, step_updated, claim_lapsed, decision_recorded, fact_set or
     subject_erased.
     """
-    author: builtins.str
-    item: builtins.str
+    author: _builtins.str
+    item: _builtins.str
     """The id of what it made or changed."""
-    text: builtins.str
+    text: _builtins.str
     """The item after the event: in words, and as its fields. Once erased, "[erased]" and nothing."""
-    data_json: builtins.str
-    reason: builtins.str
-    hash: builtins.str
-    erasure: builtins.str
+    data_json: _builtins.str
+    reason: _builtins.str
+    hash: _builtins.str
+    erasure: _builtins.str
     """The id of the erasure that destroyed its text."""
-    @property
-    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
-        task_id: builtins.str = ...,
-        version: builtins.int = ...,
-        kind: builtins.str = ...,
-        author: builtins.str = ...,
-        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
-        item: builtins.str = ...,
-        text: builtins.str = ...,
-        data_json: builtins.str = ...,
-        reason: builtins.str = ...,
-        hash: builtins.str = ...,
-        erasure: builtins.str = ...,
+        task_id: _builtins.str = ...,
+        version: _builtins.int = ...,
+        kind: _builtins.str = ...,
+        author: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        item: _builtins.str = ...,
+        text: _builtins.str = ...,
+        data_json: _builtins.str = ...,
+        reason: _builtins.str = ...,
+        hash: _builtins.str = ...,
+        erasure: _builtins.str = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["time", b"time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["author", b"author", "data_json", b"data_json", "erasure", b"erasure", "hash", b"hash", "item", b"item", "kind", b"kind", "reason", b"reason", "task_id", b"task_id", "text", b"text", "time", b"time", "version", b"version"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["author", b"author", "data_json", b"data_json", "erasure", b"erasure", "hash", b"hash", "item", b"item", "kind", b"kind", "reason", b"reason", "task_id", b"task_id", "text", b"text", "time", b"time", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___TaskEvent = TaskEvent
+Global___TaskEvent: _TypeAlias = TaskEvent  # noqa: Y015
 
-@typing.final
-class WatchTaskRequest(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class WatchTaskRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    TASK_ID_FIELD_NUMBER: builtins.int
-    AFTER_FIELD_NUMBER: builtins.int
-    task_id: builtins.str
-    after: builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    after: _builtins.int
     """The last version that the caller has seen."""
     def __init__(
         self,
         *,
-        task_id: builtins.str = ...,
-        after: builtins.int = ...,
+        task_id: _builtins.str = ...,
+        after: _builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["after", b"after", "task_id", b"task_id"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___WatchTaskRequest = WatchTaskRequest
+Global___WatchTaskRequest: _TypeAlias = WatchTaskRequest  # noqa: Y015
 
-@typing.final
-class WatchTaskResponse(google.protobuf.message.Message):
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+@_typing.final
+class WatchTaskResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
 
-    EVENTS_FIELD_NUMBER: builtins.int
-    @property
-    def events(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___TaskEvent]:
+    EVENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___TaskEvent]:
         """May be empty in the first reply, which shows that the stream is open."""
 
     def __init__(
         self,
         *,
-        events: collections.abc.Iterable[global___TaskEvent] | None = ...,
+        events: _abc.Iterable[Global___TaskEvent] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["events", b"events"]) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-global___WatchTaskResponse = WatchTaskResponse
+Global___WatchTaskResponse: _TypeAlias = WatchTaskResponse  # noqa: Y015

@@ -129,9 +129,7 @@ class Dispatcher:
         with going_first() if is_turn else self.reserve(len(body)):
             return codec.encode(method.handler(caller, codec.decode(body, method.request_type)))
 
-    def stream(
-        self, method: Method, caller: Caller, body: bytes, codec: Codec, secret: str
-    ) -> Generator[bytes | None, None, None]:
+    def stream(self, method: Method, caller: Caller, body: bytes, codec: Codec, secret: str) -> Generator[bytes | None]:
         """Yields each reply. While waiting it yields None now and then, so that a transport can see a client leave."""
         request, checked_at = codec.decode(body, method.request_type), time.monotonic()
         with self.streams.share(), contextlib.closing(method.handler(caller, request)) as replies:

@@ -1,6 +1,6 @@
 """The Knowledge service."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 from tercet import wire
 from tercet.errors import InvalidInput
@@ -13,8 +13,6 @@ from tercet_server.knowledge.filters import NoteFilter
 from tercet_server.knowledge.store import NoteChange
 from tercet_server.knowledge.writing import MAX_CALL_NOTES
 from tercet_server.runtime.backend import Backend
-
-R = TypeVar("R")
 
 
 class KnowledgeHandlers:
@@ -86,7 +84,7 @@ class KnowledgeHandlers:
         return wire.encode(pb.ListSpacesResponse, spaces=spaces, next_page_token=token)
 
 
-def _decode(record_type: type[R], message: Any) -> R:
+def _decode[R](record_type: type[R], message: Any) -> R:
     if len(message.metadata_json) > 10 * MAX_METADATA_BYTES:
         raise InvalidInput(f"Metadata can have at most {MAX_METADATA_BYTES:,} bytes.")
     if message.metadata_json:

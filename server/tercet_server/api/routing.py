@@ -1,13 +1,11 @@
 """What the handlers share: the roles that may call each, and the fields that many requests have."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from tercet_server.access.caller import Caller, Role
 from tercet_server.access.idempotency import IdempotencyKey
 from tercet_server.storage.pages import Page
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Handlers(Protocol):
@@ -19,7 +17,7 @@ class Handlers(Protocol):
     service: Any
 
 
-def allow(*roles: Role) -> Callable[[F], F]:
+def allow[F: Callable[..., Any]](*roles: Role) -> Callable[[F], F]:
     def mark(handler: F) -> F:
         vars(handler)["roles"] = roles
         return handler

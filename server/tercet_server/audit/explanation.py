@@ -76,7 +76,7 @@ def explain(connection: Connection, caller: Caller, context_id: str) -> Explanat
         if context is None:
             return _tombstone(summary)
         return Explanation(summary, _parts(context), _omissions(context))
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         raise damaged(session_id) from None
 
 

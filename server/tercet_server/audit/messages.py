@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import batched
 
 from sqlalchemy import select
 
 from tercet.errors import NotFound
 from tercet_server.access.caller import Caller, Role
-from tercet_server.common.batching import batched
 from tercet_server.common.masking import masked
 from tercet_server.formats import format_for
 from tercet_server.formats.parts import Kind, Media, Part, Ref

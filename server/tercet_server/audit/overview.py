@@ -74,7 +74,7 @@ def overview(connection: Connection, caller: Caller, wanted: OverviewFilter) -> 
         try:
             details = orjson.loads(stored)
             totals[time.astimezone().date().isoformat(), agent or "", details.get("model", "")].add(details)
-        except (ValueError, TypeError, KeyError, AttributeError):
+        except ValueError, TypeError, KeyError, AttributeError:
             raise damaged(session_id) from None
     by_day, by_agent, by_model = (_grouped(totals, position) for position in range(3))
     return Overview(

@@ -130,7 +130,7 @@ def context_summary(row: Any) -> ContextSummary:
     try:
         details = json.loads(row.details)
         figures = [details[name] for name in ("task_version", "tokens", "limit", "reused", "rewrite", "zones")]
-    except (ValueError, TypeError, KeyError):
+    except ValueError, TypeError, KeyError:
         raise damaged(row.session_id) from None
     id, fields = context_id(row.session_id, row.number), [row.agent, row.time, row.task_id, *figures, row.erasure]
     return ContextSummary(id, row.session_id, *fields)

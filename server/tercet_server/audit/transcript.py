@@ -53,7 +53,7 @@ def read(connection: Connection, session: Session, page: Page, after: int) -> tu
     bodies = texts.load(connection, session.tenant, [row.text_id for row in taken if row.kind == EntryKind.MESSAGE])
     try:
         found = [_entry(row, bodies.get(row.text_id), session, at) for row in taken]
-    except (ValueError, TypeError, KeyError):
+    except ValueError, TypeError, KeyError:
         raise damaged(session.id) from None
     return found, ".".join(map(str, astuple(at))) if len(rows) > len(taken) else ""
 
@@ -89,6 +89,6 @@ def _message(body: bytes | None, erasure: str | None, format: MessageFormat) -> 
     try:
         message = json.loads(compression.unpack(body))
         blocks = blocks_of(message, format)
-    except (ValueError, AttributeError, InvalidInput):
+    except ValueError, AttributeError, InvalidInput:
         return "", DAMAGED, None
     return blocks[0].role if blocks else role_of(message) or "", masked(plain_text(blocks)), message

@@ -82,9 +82,7 @@ class Backups:
                 yield None
 
 
-def line_batches(
-    connection: Connection, tenant: str | None, subject: str | None = None
-) -> Generator[list[bytes], None, None]:
+def line_batches(connection: Connection, tenant: str | None, subject: str | None = None) -> Generator[list[bytes]]:
     """Yields the lines that follow a file's header, a hundred at a time, and large texts one by one."""
     for table in files.stored_tables(connection):
         query = select(table).where(_of_tenant(table, tenant), _about(table, tenant, subject))

@@ -1,21 +1,11 @@
-"""Splits an iterable into lists, by count or by bytes."""
+"""Splits an iterable into lists that are bounded in bytes."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
-
-T = TypeVar("T")
 
 BATCH_BYTES = 8_000_000
 
 
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while batch := list(itertools.islice(remaining, size)):
-        yield batch
-
-
-def batched_by_size(
+def batched_by_size[T](
     items: Iterable[T], size_of: Callable[[T], int], max_items: int, max_bytes: int = BATCH_BYTES
 ) -> Iterator[list[T]]:
     """Lists of at most `max_items` items and `max_bytes`. A larger item has a list to itself."""

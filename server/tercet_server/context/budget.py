@@ -32,7 +32,7 @@ class Sizing:
         if len(self.model) > 300:
             raise InvalidInput("A model's name has at most 300 characters.")
 
-    def or_else(self, last: "Sizing") -> "Sizing":
+    def or_else(self, last: Sizing) -> Sizing:
         """Naming a model starts afresh. Otherwise the last one stays, with its window and its output limit."""
         if self.model:
             return self

@@ -29,7 +29,7 @@ class Round:
     def tokens(self, counter: TokenCounter, enough: float = math.inf) -> int:
         return MESSAGE_TOKENS + counter.parts(self.parts, enough)
 
-    def changed(self, change: Callable[[Part], Part | None]) -> "Round":
+    def changed(self, change: Callable[[Part], Part | None]) -> Round:
         """Applies `change` to each part, and drops those for which it gives None."""
         return replace(self, parts=tuple(changed for part in self.parts if (changed := change(part))))
 

@@ -141,7 +141,7 @@ class View:
         """The newest message that the summary has taken in, or 0."""
         return next((f.refs[-1].number for f in self.fragments if f.kind is FragmentKind.SUMMARY), 0)
 
-    def extended(self, tail: Sequence[Fragment], state: State) -> "View":
+    def extended(self, tail: Sequence[Fragment], state: State) -> View:
         by_zone, by_role, by_tool = Counter(self.by_zone), Counter(self.by_role), Counter(self.by_tool)
         for fragment in tail:
             by_zone[fragment.zone] += fragment.tokens

@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
+from itertools import batched
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, exists, select
@@ -13,7 +14,6 @@ from tercet_server.access import tokens as access
 from tercet_server.access.caller import Caller
 from tercet_server.access.idempotency import retries
 from tercet_server.access.tables import tenants, tokens
-from tercet_server.common.batching import batched
 from tercet_server.common.retention import SPACE_RULE
 from tercet_server.erasure.messages import erase_messages
 from tercet_server.erasure.names import remove_space_names

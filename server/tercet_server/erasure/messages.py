@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from itertools import batched
 
 from sqlalchemy import Connection, and_, select
 
 from tercet import jsontext
-from tercet_server.common.batching import batched
 from tercet_server.context.compaction.offload import READ_TOOL
 from tercet_server.context.view import FragmentKind
 from tercet_server.formats import format_for

@@ -3,14 +3,12 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from tercet import jsontext
 from tercet.errors import InvalidInput
 from tercet_server.common.delimit import delimited
 from tercet_server.formats.parts import Json, Kind, Part, Role
-
-T = TypeVar("T")
 
 MARK = "tercet"  # the key under which a caller marks a message
 CACHE_KEYS = ("cache_control", "prompt_cache_breakpoint")  # the callers' own would exceed the providers' limit of four
@@ -19,7 +17,7 @@ MCP_ONLY = ("annotations", "meta", "_meta")  # on a text block that an MCP tool 
 _TYPE_NAMES: dict[type, str] = {str: "a string", list: "a list", dict: "an object"}
 
 
-def field(holder: Any, key: str, kind: type[T], default: T | None = None) -> T:
+def field[T](holder: Any, key: str, kind: type[T], default: T | None = None) -> T:
     """`holder[key]`, which must be of this kind. It may be missing or null only where there is a default."""
     if not isinstance(holder, dict):
         raise InvalidInput(f"what holds `{key}` must be an object")
@@ -107,6 +105,6 @@ def without_broken_calls(parts: Sequence[Part]) -> list[Part]:
 def _is_half_json(arguments: str) -> bool:
     try:
         json.loads(arguments)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return arguments.lstrip()[:1] in ("", "{")
     return False

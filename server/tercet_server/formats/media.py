@@ -57,7 +57,7 @@ def _size(content: bytes) -> tuple[int, int] | None:
             return picture.size
     except Image.DecompressionBombError:
         return 20_000, 20_000
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
 
 

@@ -61,7 +61,7 @@ class Ref(NamedTuple):
         return f"m{self.number}.{self.part}" if self.part else f"m{self.number}"
 
     @classmethod
-    def parse(cls, text: str) -> "Ref | None":
+    def parse(cls, text: str) -> Ref | None:
         match = _REF.fullmatch(text)
         return cls(int(match[1]), int(match[2] or 0)) if match else None
 
@@ -111,14 +111,14 @@ class Part:
     sources: tuple[str, ...] = ()  # the notes, task or other session's message that a tool of Tercet's copied into it
     origin: Origin | None = None  # None where Tercet wrote it
     ref: Ref | None = None
-    whole: "Part | None" = None  # the original, if this one is shortened
+    whole: Part | None = None  # the original, if this one is shortened
     stage: Stage | None = None  # what shortened it
 
     @property
     def is_prompt(self) -> bool:
         return self.origin is not None and self.origin.category in PROMPT_CATEGORIES
 
-    def shortened(self, text: str, stage: Stage) -> "Part":
+    def shortened(self, text: str, stage: Stage) -> Part:
         kind, raw = (self.kind, self.raw) if self.kind in _REWORDABLE else (Kind.TEXT, None)
         whole = self.whole or self
         return replace(self, kind=kind, raw=raw, text=text, media=(), surcharge=0, whole=whole, stage=stage)

@@ -135,7 +135,7 @@ def requested(name: str, arguments: str) -> tuple[str, ...]:
         return ()
     try:
         names = jsontext.well_formed(json.loads(arguments)["names"])
-    except (ValueError, TypeError, KeyError, RecursionError):
+    except ValueError, TypeError, KeyError, RecursionError:
         return ()  # the call's result tells the model what was wrong
     listed = names[:200] if isinstance(names, list) else []
     return tuple(name for name in listed if isinstance(name, str) and len(name) < 200)

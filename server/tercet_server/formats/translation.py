@@ -66,6 +66,6 @@ def _as_object(arguments: str) -> str:
     try:
         if isinstance(value := json.loads(arguments), dict):
             return json_text(value)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         pass
     return json_text({"input": arguments})

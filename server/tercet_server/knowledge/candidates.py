@@ -34,7 +34,7 @@ class Selection:
         rows = ((index.passages.get(number), index) for index in self.indexes for number in numbers)
         return {row.number: (row, index) for row, index in rows if row and self._counts(row.number)}
 
-    def within(self, period: Period) -> "Selection":
+    def within(self, period: Period) -> Selection:
         rows = (row for index in self.indexes for row in list(index.passages.values()))
         return replace(self, among={row.number for row in rows if period.holds(row.time) and self._counts(row.number)})
 

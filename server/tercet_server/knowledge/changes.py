@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from itertools import batched
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from tercet.errors import Conflict
-from tercet_server.common.batching import batched
 from tercet_server.knowledge import filters
 from tercet_server.knowledge.passages import NewPassage
 from tercet_server.knowledge.spaces import (

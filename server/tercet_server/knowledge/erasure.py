@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime
+from itertools import batched
 
 from sqlalchemy import ColumnElement, Connection, Select, and_, or_, select
 
 from tercet.errors import InvalidInput
 from tercet_server.access.idempotency import retries
-from tercet_server.common.batching import batched
 from tercet_server.knowledge.catalogue import versions_of
 from tercet_server.knowledge.changes import SpaceWrite
 from tercet_server.knowledge.tables import note_fields, notes, passages, spaces

@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Sequence
+from itertools import batched
 
-from tercet_server.common.batching import batched
 from tercet_server.models.embedder import Embedder, Vectors
 
 _BATCH_TEXTS = 64

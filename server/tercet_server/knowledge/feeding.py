@@ -7,10 +7,10 @@ import time
 import uuid
 from collections.abc import Iterable
 from datetime import timedelta
+from itertools import batched
 
 from sqlalchemy import or_, select
 
-from tercet_server.common.batching import batched
 from tercet_server.knowledge.chroma.collection import Chroma, ChromaDown, Collection, CollectionLost, Progress
 from tercet_server.knowledge.passages import SHARED, PassageRow, changes_between, unpack
 from tercet_server.knowledge.spaces import SpaceRow, space_by_id

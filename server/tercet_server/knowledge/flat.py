@@ -1,12 +1,12 @@
 """Vectors that are searched by comparing them all."""
 
 from collections.abc import Collection, Container, Iterable, Sequence
+from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tercet_server.common.batching import batched
 from tercet_server.knowledge.passages import PassageRow, unpack
 from tercet_server.models.embedder import Vectors
 
@@ -25,14 +25,14 @@ class _Block(NamedTuple):
     vectors: Vectors
 
     @staticmethod
-    def of(rows: Sequence[PassageRow]) -> "_Block":
+    def of(rows: Sequence[PassageRow]) -> _Block:
         numbers = np.repeat([row.number for row in rows], [row.windows for row in rows])
         return _Block(numbers, unpack((row.vectors for row in rows), len(numbers)))
 
-    def joined(self, other: "_Block") -> "_Block":
+    def joined(self, other: _Block) -> _Block:
         return _Block(np.append(self.numbers, other.numbers), np.vstack([self.vectors, other.vectors]))
 
-    def only(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> "_Block":
+    def only(self, chosen: NDArray[np.bool_] | NDArray[np.intp]) -> _Block:
         return _Block(self.numbers[chosen], self.vectors[chosen])
 
 

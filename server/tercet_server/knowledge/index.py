@@ -5,8 +5,8 @@ import itertools
 import threading
 from collections.abc import Collection
 from datetime import date
+from itertools import batched
 
-from tercet_server.common.batching import batched
 from tercet_server.knowledge.flat import FlatIndex, Outliers
 from tercet_server.knowledge.keywords import KeywordIndex
 from tercet_server.knowledge.passages import SHARED, Partition, PassageRow, changes_between

@@ -3,10 +3,9 @@
 import math
 import textwrap
 from collections.abc import Callable, Sequence
+from itertools import batched
 
 import regex
-
-from tercet_server.common.batching import batched
 
 # Scores on the scale of `Calibration.small_talk`.
 _SMALL_TALK = 0.35  # Above this, a sentence is small talk.

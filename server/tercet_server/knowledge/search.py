@@ -125,7 +125,7 @@ class Search:
                     found[space.id, number] = StoredPassage(bytes(text).decode(), *of_note)
         return found
 
-    def read_matches(self, matches: Sequence[Match], with_neighbours: bool = False) -> list["ReadMatch"]:
+    def read_matches(self, matches: Sequence[Match], with_neighbours: bool = False) -> list[ReadMatch]:
         """Leaves out the matches that have ended since they were ranked."""
         around = [m.source_index.neighbours(m.passage.number) if with_neighbours else (0, 0) for m in matches]
         triples = [(m, (m.passage.number, *neighbours)) for m, neighbours in zip(matches, around, strict=True)]

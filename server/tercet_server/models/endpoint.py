@@ -4,11 +4,11 @@ import hashlib
 import logging
 import time
 from collections.abc import Sequence
+from itertools import batched
 
 import httpx
 import numpy as np
 
-from tercet_server.common.batching import batched
 from tercet_server.common.errors import Exhausted
 from tercet_server.models.embedder import ModelInfo, Vectors, estimated_token_starts
 
@@ -60,12 +60,12 @@ class EndpointEmbedder:
             raise self._failed("it does not answer", _PAUSE_AFTER_TIMEOUT_SECONDS) from None
         except httpx.HTTPError as error:
             raise self._failed(f"it cannot be reached ({type(error).__name__})") from None
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             raise self._failed("its answer is not one embedding for each text") from None
         unit: Vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
         return unit
 
-    def _request(self, texts: list[str], seconds: float) -> Vectors:
+    def _request(self, texts: Sequence[str], seconds: float) -> Vectors:
         body = {"model": self.info.name, "input": list(map(_within_window, texts)), "encoding_format": "float"}
         items = self._http.post(self._url, json=body, timeout=seconds).raise_for_status().json()["data"]
         vectors = np.array(

@@ -8,12 +8,12 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
-from tercet_server.common.batching import batched
 from tercet_server.models import tokenizer
 from tercet_server.models.embedder import ModelInfo, Vectors
 

@@ -76,7 +76,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
         try:
             if url is None or make_url(url).get_backend_name() in ("postgresql", "postgres"):
                 return url
-        except (exc.ArgumentError, ValueError):
+        except exc.ArgumentError, ValueError:
             pass  # its message would quote the password
         raise ValueError("write it as postgresql://USER:PASSWORD@HOST:5432/DATABASE, or leave it out for SQLite")
 

@@ -8,13 +8,13 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import batched
 
 from sqlalchemy import Connection, func, select
 
 from tercet.errors import Conflict, NotFound
 from tercet_server.access.caller import Caller
 from tercet_server.common import checks
-from tercet_server.common.batching import batched
 from tercet_server.context.budget import Sizing
 from tercet_server.context.view import Cut
 from tercet_server.formats import FORMATS

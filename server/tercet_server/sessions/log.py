@@ -6,13 +6,14 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import batched
 from typing import Any, Self
 
 from sqlalchemy import ColumnElement, Connection, Row, Select, and_, bindparam, func, select
 
 from tercet import jsontext
 from tercet.errors import NotFound
-from tercet_server.common.batching import BATCH_BYTES, batched, batched_by_size
+from tercet_server.common.batching import BATCH_BYTES, batched_by_size
 from tercet_server.formats import FORMATS, format_for
 from tercet_server.formats.base import MessageFormat
 from tercet_server.formats.parts import PROMPT_CATEGORIES, Category, Json, Kind, Origin, Part, Ref, Role
@@ -157,7 +158,7 @@ def in_batches(
     if session.erasure:
         raise NotFound("The session was erased; open a new one.")
 
-    def fetch(query: Select[*tuple[Any, ...]], wanted: list[int]) -> dict[int, Row[*tuple[Any, ...]]]:
+    def fetch(query: Select[*tuple[Any, ...]], wanted: Sequence[int]) -> dict[int, Row[*tuple[Any, ...]]]:
         with source.read() if isinstance(source, Database) else contextlib.nullcontext(source) as connection:
             rows = connection.execute(query, {"tenant": session.tenant, "session_id": session.id, "numbers": wanted})
             return {row.number: row for row in rows}

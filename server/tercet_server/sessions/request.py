@@ -90,7 +90,7 @@ class Target:
         unasked = min(budget.max_output, self.format.rules.max_unstreamed_output)
         return replace(budget, max_output=unasked if self.format.needs_output_limit else 0)
 
-    def with_cache_ttl(self, request: AssembleRequest, new: Sequence[StoredMessage]) -> "Target":
+    def with_cache_ttl(self, request: AssembleRequest, new: Sequence[StoredMessage]) -> Target:
         """Tercet's cache markers replace the caller's, so they take the lifetime that those asked for."""
         if self.format.model.cache_ttl:
             return self

@@ -27,7 +27,7 @@ class SentSetup:
         fields = {name: value for name, value in vars(self.setup).items() if name != "tools"}
         return jsontext.dump(fields | {"tools_json": self.tools_json})
 
-    def after(self, request: AssembleRequest) -> "SentSetup":
+    def after(self, request: AssembleRequest) -> SentSetup:
         setup, tools_json = self.setup, request.tools_json or self.tools_json
         if tools_json != self.tools_json:
             tools = checks.parse_json(tools_json, "`tools`")

@@ -28,7 +28,7 @@ class Source(NamedTuple):
         return f"{self.id}:m{self.message}" if self.message else self.id
 
     @classmethod
-    def parse(cls, text: str) -> "Source | None":
+    def parse(cls, text: str) -> Source | None:
         match = _SOURCE.fullmatch(text)
         return cls(match[1] or match[2], int(match[3] or 0)) if match else None
 

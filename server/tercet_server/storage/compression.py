@@ -1,8 +1,7 @@
 """Stores long JSON compressed. Short JSON would gain little, and stays as it is."""
 
 import threading
-
-from tercet_server.common.zstd import zstd
+from compression import zstd
 
 _FROM_BYTES = 600
 _MOST_BYTES = 2**29  # several times the largest request

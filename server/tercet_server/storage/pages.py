@@ -5,13 +5,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, literal, tuple_
 
 from tercet.errors import InvalidInput
-
-T = TypeVar("T")
 
 DEFAULT_SIZE, MAX_SIZE = 100, 1000
 
@@ -33,7 +31,7 @@ class Page:
         rows = list(connection.execute(query.limit(size + 1)))
         return rows[:size], token_after(*(rows[size - 1]._mapping[key] for key in keys)) if len(rows) > size else ""
 
-    def of(self, items: Sequence[T]) -> tuple[Sequence[T], str]:
+    def of[T](self, items: Sequence[T]) -> tuple[Sequence[T], str]:
         """The same for a short list in memory."""
         start = number_in_token(self.token, digits=9)
         end = start + self.checked_size()
@@ -48,7 +46,7 @@ class Page:
         try:
             values = json.loads(base64.urlsafe_b64decode(self.token[:2000]))
             return [literal(_typed(value, key), key.type) for key, value in zip(keys, values, strict=True)]
-        except (ValueError, TypeError, OverflowError, RecursionError):
+        except ValueError, TypeError, OverflowError, RecursionError:
             raise InvalidInput("page_token is not one that this list returned.") from None
 
 

@@ -8,6 +8,7 @@ import base64
 import hashlib
 import os
 from collections.abc import Collection, Iterable
+from itertools import batched
 from typing import NamedTuple
 
 from sqlalchemy import (
@@ -25,7 +26,6 @@ from sqlalchemy import (
     type_coerce,
 )
 
-from tercet_server.common.batching import batched
 from tercet_server.storage import compression
 from tercet_server.storage.database import INSERTS
 from tercet_server.storage.schema import Name, metadata

@@ -1,7 +1,7 @@
 """Changes to one task that are not stored yet."""
 
 import dataclasses
-from typing import Any, TypeVar
+from typing import Any
 
 from tercet.errors import Conflict, InvalidInput, NotFound, PermissionDenied
 from tercet.task_records import Item
@@ -9,8 +9,6 @@ from tercet_server.access.caller import Caller, Role
 from tercet_server.tasks.events import ItemRecord
 from tercet_server.tasks.items import CLOSED, PERSONAL_KINDS, EventKind, kind_of
 from tercet_server.tasks.state import Snapshot, TaskItems
-
-T = TypeVar("T", bound=Item)
 
 MAX_TEXT_CHARACTERS = 100_000
 MAX_CHANGES = 1000
@@ -32,7 +30,7 @@ class TaskDraft(TaskItems):
         """The subject of the items that this draft adds: its reader's, unless the whole task is about that person."""
         return None if self.reader.subject is None or self.reader.subject == self.goal.subject else self.reader.subject
 
-    def get(self, kind: type[T], id: str) -> T:
+    def get[T: Item](self, kind: type[T], id: str) -> T:
         item = self.records[id].item if id in self.records else None
         if not isinstance(item, kind) or not self.reader.sees(item):
             raise NotFound(f"The task has no {kind.__name__.lower()} {id[:40]!r}.")

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from datetime import datetime
+from itertools import batched
 
 from sqlalchemy import Connection, select
 
 from tercet.task_records import TaskStatus
 from tercet_server.access.idempotency import retries
-from tercet_server.common.batching import batched
 from tercet_server.storage import texts
 from tercet_server.tasks import events, writing
 from tercet_server.tasks.items import EventKind

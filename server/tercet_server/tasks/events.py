@@ -57,7 +57,7 @@ def record_of(row: EventRow) -> ItemRecord | None:
         body = json.loads(row.body or b"")
         item = ITEM_OF_EVENT[row.kind](id=row.item, version=row.version, **body["item"])
         return ItemRecord(item, row.origin, row.author, body["reason"], len(row.body or b""))
-    except (TypeError, ValueError, KeyError):
+    except TypeError, ValueError, KeyError:
         return None
 
 

@@ -126,7 +126,7 @@ def _parsed(body: bytes | None) -> dict[str, Any]:
     try:
         stored = json.loads(body or b"")
         return {**stored, "item": dict(stored["item"])}
-    except (ValueError, TypeError, KeyError):
+    except ValueError, TypeError, KeyError:
         return {"item": {}}
 
 

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import TypeVar
 
 from sqlalchemy import ColumnElement, Connection, FromClause, bindparam, select
 
@@ -14,8 +13,6 @@ from tercet_server.context.sources import Brief, Progress
 from tercet_server.tasks.events import WITH_TEXTS, ItemRecord, record_of
 from tercet_server.tasks.items import APPLICATION, ERASURE_EVENTS, Erased, Goal, Reader, Status, Subtask, subject_of
 from tercet_server.tasks.tables import EventRow, TaskRow, task_events, tasks
-
-T = TypeVar("T", bound=Item)
 
 _ROW = select(*tasks.c[TaskRow._fields]).where(tasks.c.tenant == bindparam("tenant"), tasks.c.id == bindparam("id"))
 _LOCKED_ROW = _ROW.with_for_update()
@@ -48,7 +45,7 @@ class TaskItems:
     records: Mapping[str, ItemRecord]
     reader: Reader = APPLICATION
 
-    def all(self, kind: type[T]) -> list[T]:
+    def all[T: Item](self, kind: type[T]) -> list[T]:
         """Those that the reader may see."""
         items = (record.item for record in self.records.values())
         return [item for item in items if type(item) is kind and self.reader.sees(item)]
@@ -96,7 +93,7 @@ class Snapshot(TaskItems):
     briefs: dict[tuple[Reader, str], tuple[tuple[str, ...], Brief]] = field(default_factory=dict)
     as_subtask: dict[Reader, Progress] = field(default_factory=dict)  # cached, for its parent's briefs
 
-    def seen_by(self, reader: Reader) -> "Snapshot":
+    def seen_by(self, reader: Reader) -> Snapshot:
         """Readers who see the same items are the same, so that they share their cached briefs."""
         if not self._subjects:
             return self

@@ -32,7 +32,7 @@ def read(data: bytes, format: str | None = None, pick: int | None = None) -> Con
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise InvalidInput(f"The file is not JSON or JSON Lines at {place}: {error.msg}.") from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise InvalidInput("The file's JSON is nested too deeply, or holds a number that is too long.") from None
     if len(values) == 1 and isinstance(values[0], list):
         values = values[0]

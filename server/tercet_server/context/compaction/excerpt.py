@@ -47,7 +47,7 @@ def short_arguments(arguments: str, characters: int, ref: str) -> str:
     try:
         fields = json.loads(arguments)
         json.dumps(fields, ensure_ascii=False, allow_nan=False).encode()
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         fields = None
     if not isinstance(fields, dict) or len(fields) > max(4, characters // 30):
         fields = {"arguments": arguments}

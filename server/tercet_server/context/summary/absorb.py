@@ -4,8 +4,8 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import batched
 
-from tercet_server.common.batching import batched
 from tercet_server.common.delimit import one_line
 from tercet_server.common.masking import masked
 from tercet_server.context.rounds import Round

@@ -54,7 +54,7 @@ def parsed_json(text: str) -> Any:
         text = _LONE_SURROGATE.sub(lambda found: found[1] or "?", text)
     try:
         return json.loads(text, parse_float=Number)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

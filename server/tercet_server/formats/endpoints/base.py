@@ -44,11 +44,11 @@ class Event(NamedTuple):
     data: Json | None = None
 
     @classmethod
-    def of(cls, name: str, data: Json) -> "Event":
+    def of(cls, name: str, data: Json) -> Event:
         head = b"event: %s\n" % name.encode() if name else b""
         return cls(b"%sdata: %s\n\n" % (head, jsontext.dump(data)), name, data)
 
-    def with_data(self, data: Json) -> "Event":
+    def with_data(self, data: Json) -> Event:
         """Keeps the provider's own bytes where nothing changed."""
         return self if data == self.data else Event.of(self.name, data)
 

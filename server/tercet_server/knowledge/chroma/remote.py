@@ -23,7 +23,7 @@ _COLLECTIONS = "/api/v2/tenants/default_tenant/databases/default_database/collec
 
 
 class RemoteCollection:
-    def __init__(self, chroma: "RemoteChroma", description: dict[str, Any]) -> None:
+    def __init__(self, chroma: RemoteChroma, description: dict[str, Any]) -> None:
         self._chroma, self._name, self._path = chroma, description["name"], f"/{description['id']}"
         self.progress = Progress.of(description.get("metadata"))
 

@@ -43,8 +43,8 @@ class Passage(NamedTuple):
 @dataclass
 class KeywordIndex:
     passages: list[Passage] = field(default_factory=list)
-    lengths: "array[int]" = field(default_factory=lambda: array("I"))  # of each passage, in terms
-    postings: "dict[str, array[int]]" = field(default_factory=dict)  # a passage stands once for each occurrence
+    lengths: array[int] = field(default_factory=lambda: array("I"))  # of each passage, in terms
+    postings: dict[str, array[int]] = field(default_factory=dict)  # a passage stands once for each occurrence
     partly_indexed: list[int] = field(default_factory=list)  # the numbers of very long messages
     term_count: int = 0
 
@@ -66,7 +66,7 @@ class KeywordIndex:
     def written(self) -> bytes:
         return orjson.dumps([self.passages, self.lengths, self.postings, self.partly_indexed], default=list)
 
-    def extend(self, later: "KeywordIndex") -> None:
+    def extend(self, later: KeywordIndex) -> None:
         offset = len(self.passages)
         for term, places in later.postings.items():
             self.postings.setdefault(term, array("I")).extend([place + offset for place in places])

@@ -31,7 +31,7 @@ def call(dispatcher: Dispatcher, name: str, context: grpc.ServicerContext) -> It
         context.abort(grpc.StatusCode[error.status], details)
 
 
-def handler(dispatcher: Dispatcher, method: Method) -> "grpc.RpcMethodHandler[Any, Any]":
+def handler(dispatcher: Dispatcher, method: Method) -> grpc.RpcMethodHandler[Any, Any]:
     def first(bodies: Iterator[bytes]) -> bytes:
         if (body := next(bodies, None)) is None:
             raise InvalidInput(f"The call ended without its {method.request_type.DESCRIPTOR.name}.")

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import struct
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from aiohttp import web
 
@@ -21,8 +21,6 @@ from tercet_server.transport.http.codec import JsonCodec
 from tercet_server.transport.http.statuses import status_of
 from tercet_server.transport.listener import listening
 from tercet_server.transport.workers import MAX_CALLS, MAX_WORKERS, DaemonThreadPool
-
-T = TypeVar("T")
 
 _JSON, _LINES = "application/json", "application/x-ndjson"
 _UNARY: dict[str, Codec] = {_JSON: JsonCodec(), "application/proto": ProtobufCodec()}
@@ -106,7 +104,7 @@ class _Calls:
                 await send(jsontext.dump(ending), _END_OF_STREAM)
         return response
 
-    async def _run(self, function: Callable[..., T], *arguments: Any) -> T:
+    async def _run[T](self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._workers, function, *arguments)
 
 

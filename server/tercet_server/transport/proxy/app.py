@@ -136,7 +136,7 @@ class Proxy:
     ) -> Turn:
         try:
             fields = json.loads(body)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             fields = None
         if not isinstance(fields, dict):
             raise InvalidInput("The request's body is not a JSON object.")
@@ -176,7 +176,7 @@ class Proxy:
             try:
                 async for chunk in answer.content.iter_any():
                     await response.write(chunk)
-            except (aiohttp.ClientError, ConnectionError):
+            except aiohttp.ClientError, ConnectionError:
                 if request.transport:  # The status has been sent, so only a broken connection can tell the client.
                     request.transport.close()
             return response

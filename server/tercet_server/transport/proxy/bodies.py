@@ -3,9 +3,9 @@
 import gzip
 import io
 import zlib
+from compression import zstd
 
 from tercet.errors import InvalidInput
-from tercet_server.common.zstd import zstd
 
 
 def decompressed(body: bytes, encoding: str, max_bytes: int) -> bytes:
@@ -16,7 +16,7 @@ def decompressed(body: bytes, encoding: str, max_bytes: int) -> bytes:
     try:
         with (gzip.open if encoding == "gzip" else zstd.open)(io.BytesIO(body), "rb") as file:
             plain: bytes = file.read(max_bytes + 1)
-    except (OSError, EOFError, zlib.error, zstd.ZstdError):
+    except OSError, EOFError, zlib.error, zstd.ZstdError:
         raise InvalidInput(f"The request's body is not valid {encoding}.") from None
     if len(plain) > max_bytes:
         raise InvalidInput(f"The request's body has more than {max_bytes:,} bytes.")

@@ -82,7 +82,7 @@ class Conversation:
         if not self.log:
             self.opening = len(request.history)
         kept = [step.number for step in self.log[: difference.shared]]
-        self.log = list(map(Logged, request.history, [*kept, *numbers]))
+        self.log = list(map(Logged, request.history, [*kept, *numbers], strict=False))
         self.version, self.prompt, self.tools = version, request.prompt, request.tools
         self.writes += 1
 

@@ -31,7 +31,7 @@ class Outline(NamedTuple):
     is_system: bool = False
     is_setting: bool = False  # a system message that is not text, such as more tools or another reasoning effort
 
-    def matches(self, sent: "Outline") -> bool:
+    def matches(self, sent: Outline) -> bool:
         return self.key == sent.key and self.arguments in (None, sent.arguments)
 
 

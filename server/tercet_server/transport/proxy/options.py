@@ -32,7 +32,7 @@ class TurnOptions:
     redact_patterns: tuple[str, ...] = ()
     summarise: bool = False
 
-    def overridden_by(self, headers: Mapping[str, str]) -> "TurnOptions":
+    def overridden_by(self, headers: Mapping[str, str]) -> TurnOptions:
         options = self
         if budget := headers.get("x-tercet-budget", "").strip():
             if not re.fullmatch(r"[1-9][0-9]{0,7}", budget):
@@ -53,7 +53,7 @@ class TurnOptions:
         return self.redact or bool(self.redact_patterns)
 
     @property
-    def of_session(self) -> "TurnOptions":
+    def of_session(self) -> TurnOptions:
         """The options that a session keeps for good."""
         return replace(self, budget=None, summarise=False)
 

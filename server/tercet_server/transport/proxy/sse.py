@@ -9,7 +9,7 @@ from tercet_server.formats.endpoints.base import Event
 _BLANK_LINE = re.compile(rb"\r?\n\r?\n")
 
 
-async def events(chunks: AsyncIterable[bytes]) -> AsyncGenerator[Event, None]:
+async def events(chunks: AsyncIterable[bytes]) -> AsyncGenerator[Event]:
     buffer = bytearray()
     async for chunk in chunks:
         searched = max(0, len(buffer) - 3)  # A blank line may straddle two chunks.

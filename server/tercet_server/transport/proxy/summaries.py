@@ -69,5 +69,5 @@ async def _ask(post: Post, format: str, request_json: str) -> Json | None:
             async for event in sse.events(response.content.iter_any()):
                 streamed.add(event.data or {})
             return streamed.whole() if streamed.finished else None
-    except (aiohttp.ClientError, TimeoutError, ValueError):
+    except aiohttp.ClientError, TimeoutError, ValueError:
         return None

@@ -5,7 +5,7 @@ import itertools
 import json
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from tercet import jsontext, wire
 from tercet.errors import BudgetTooSmall, Conflict, InvalidInput, NotFound
@@ -27,8 +27,6 @@ from tercet_server.transport.proxy.conversations import (
 from tercet_server.transport.proxy.finding import Finder
 from tercet_server.transport.proxy.history import Outliner
 from tercet_server.transport.proxy.options import TurnOptions
-
-T = TypeVar("T")
 
 
 class Turn:
@@ -71,7 +69,7 @@ class Turn:
         """Stores what is new in the client's history, and gives the request to send."""
         try:
             return await self._writing(self._begin)
-        except (Conflict, NotFound):  # Another proxy wrote to the session, or it was erased.
+        except Conflict, NotFound:  # Another proxy wrote to the session, or it was erased.
             return await self._writing(self._begin)
 
     async def add_reply(self, reply: Json) -> None:
@@ -85,12 +83,12 @@ class Turn:
         """A smaller context, or None if nothing more can be tried."""
         return await self._writing(lambda: self._after_overflow(error))
 
-    async def _writing(self, write: Callable[[], Awaitable[T]]) -> T:
+    async def _writing[T](self, write: Callable[[], Awaitable[T]]) -> T:
         async def locked() -> T:
             async with self._family.lock:
                 try:
                     return await write()
-                except (InvalidInput, BudgetTooSmall):
+                except InvalidInput, BudgetTooSmall:
                     raise  # Nothing was stored.
                 except Exception:
                     self._family.forget(self.conversation)

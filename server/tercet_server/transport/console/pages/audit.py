@@ -33,7 +33,7 @@ def told() -> str:
 def _moment() -> datetime | None:
     try:
         time = datetime.fromisoformat(text).astimezone() if (text := given("at")) else None
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise InvalidInput("Write the moment with the year first, as in 2027-01-31 14:05.") from None
     return time and time.replace(microsecond=time.microsecond or 999_999)  # a time copied from a page covers its second
 

@@ -16,7 +16,7 @@ def overview() -> str:
         last = date.fromisoformat(text) if (text := given("last")) else date.today()
         first = date.fromisoformat(text) if (text := given("first")) else last - timedelta(days=6)
         since, until = (datetime.combine(day, time()).astimezone() for day in (first, last + timedelta(days=1)))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise InvalidInput("Write each day with the year first, as in 2027-01-31.") from None
     found = backend().audit.overview(caller(), OverviewFilter(since, until, given("agent")))
     return render_template("overview.html", overview=found, first=first, last=last)

@@ -1,6 +1,7 @@
 """One search for ids, names, messages, notes and tasks."""
 
 import re
+from itertools import batched
 
 from flask import redirect, render_template
 from flask.typing import ResponseReturnValue
@@ -9,7 +10,6 @@ from tercet.audit_records import MessageHit
 from tercet.errors import InvalidInput, Unavailable
 from tercet.notes import Hits
 from tercet_server.audit.message_search import MessageQuery
-from tercet_server.common.batching import batched
 from tercet_server.knowledge.service import MAX_SPACES
 from tercet_server.storage.pages import MAX_SIZE, Page
 from tercet_server.tasks.search import EventFilter, TaskFilter
