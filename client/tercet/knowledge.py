@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
 from tercet import wire
 from tercet.arguments import listed
@@ -10,9 +10,6 @@ from tercet.errors import InvalidInput
 from tercet.notes import Draft, Filter, Hits, Note, NoteHit, Space, check
 from tercet.operation import Handle, Steps, Transport, ask, collect, operation
 from tercet.v1 import knowledge_pb2 as pb
-
-if TYPE_CHECKING:
-    from typing import Unpack
 
 # A batch is embedded in seconds, well inside a call's deadline.
 _BATCH_NOTES, _BATCH_BYTES = 250, 100_000

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import uuid
 
 import pytest
@@ -99,7 +100,8 @@ def test_a_run_stores_what_the_sdks_session_stores_and_every_call_fits(memory, s
         return asyncio.run(session.get_items()), provider.requests
 
     ours, requests = items_after_two_runs(TercetSession(memory, "s", budget=2000))
-    theirs, unfiltered = items_after_two_runs(SQLiteSession("s"))
+    with contextlib.closing(SQLiteSession("s")) as their_session:
+        theirs, unfiltered = items_after_two_runs(their_session)
     assert ours == theirs == memory.session("s").messages()
     assert max(map(rules.tokens, requests)) <= 2000 < max(map(rules.tokens, unfiltered))
     assert all("Be brief." in rules.text(request) for request in requests)
