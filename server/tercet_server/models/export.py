@@ -21,8 +21,7 @@ from onnxruntime.transformers.fusion_options import FusionOptions
 from onnxruntime.transformers.optimizer import optimize_model
 from sentence_transformers import SentenceTransformer
 
-from tercet_server.models import tokenizer
-from tercet_server.models.fused_attention import fuse_attention
+from tercet_server.models import modernbert, tokenizer
 from tercet_server.models.local import CARD, GRAPH, INPUTS, MIN_AGREEMENT, Card, LocalEmbedder
 
 MAX_TOKENS = 512  # attention is quadratic, and a vector of more text than this finds little
@@ -72,7 +71,8 @@ def export(name: str, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         _progress("Converting it to ONNX; this happens once")
         _smooth(model, texts)
-        fuse_attention(model)
+        is_cls = [getattr(module, "pooling_mode", None) for module in model][1:2] == ["cls"]
+        modernbert.simplify(model[0].auto_model, is_cls and not (card.query_prompt or card.document_prompt))
         plain = _trace(model, Path(scratch) / "plain.onnx")
         _save(_quantised(plain, model[0].auto_model.config), folder)
         if (agreement := _agreement(folder, texts, queries, documents)) < MIN_AGREEMENT:

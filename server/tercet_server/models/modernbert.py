@@ -1,21 +1,31 @@
-"""Makes the attention of a ModernBERT model, such as the default one, export as ONNX Runtime's fused operators.
+"""Makes a ModernBERT model, such as the default one, export as a quicker graph that gives the same vectors.
 
-The runtime's optimiser fuses BERT's attention by itself, but not this kind. Traced as it is, each layer has fifty small
-operators, and on a short query those take longer than all the matrix products.
+ONNX Runtime's optimiser fuses BERT's attention by itself, but not this kind. Traced as it is, each layer has seventy
+small operators, and on a short query those can take as long as all the matrix products.
 """
 
 import functools
 from typing import Any
 
 import torch
-from transformers.models.modernbert.modeling_modernbert import ModernBertAttention
+from transformers.models.modernbert.modeling_modernbert import ModernBertModel
 
 
-def fuse_attention(model: Any) -> None:
+def simplify(transformer: Any, pools_first_token: bool) -> None:
     """After this the model can only be exported, since the fused operators compute nothing in torch."""
-    for module in model.modules():
-        if isinstance(module, ModernBertAttention):
-            module.forward = functools.partial(_attend, module)
+    if not isinstance(transformer, ModernBertModel):
+        return
+    for layer in transformer.layers:
+        layer.attn.forward = functools.partial(_attend, layer.attn)
+        layer.mlp.forward = functools.partial(_feed_forward, layer.mlp)
+    if pools_first_token:  # Nothing reads what the last layer makes of the other tokens.
+        transformer.layers[-1].mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
+
+
+def _feed_forward(module: Any, hidden_states: Any) -> Any:
+    """A split at a known size is one operator, where `chunk` is eight."""
+    values, gates = module.Wi(hidden_states).split(module.Wo.in_features, dim=-1)
+    return module.Wo(module.act(values) * gates)
 
 
 def _attend(module: Any, hidden_states: Any, position_embeddings: Any, attention_mask: Any, **_: Any) -> Any:
