@@ -79,6 +79,21 @@ class Server(Process):
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(rf"{field}:\s*(\d+)", status)[1]) // 1024
 
+    def bytes_read(self):
+        """From files, whether or not the system had them cached."""
+        return int(re.search(r"rchar: (\d+)", Path(f"/proc/{self.process.pid}/io").read_text())[1])
+
+    def wait_until_idle(self):
+        """Waits for its background work, such as feeding Chroma."""
+
+        def ticks():
+            return sum(map(int, Path(f"/proc/{self.process.pid}/stat").read_text().split()[13:15]))
+
+        before = -100
+        while (now := ticks()) - before > 5:
+            before = now
+            time.sleep(1)
+
     def reset_peak(self):
         """Sets VmHWM to the memory now, and gives that."""
         Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")

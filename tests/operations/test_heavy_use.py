@@ -1,8 +1,11 @@
 """Heavy but honest use: work is bounded in bytes, and others get their turn."""
 
 import base64
+import json
 import random
+import statistics
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -13,7 +16,11 @@ from servers import Server, eventually
 from tercet import InvalidInput
 from tercet_server.common import priority
 from tercet_server.common.batching import BATCH_BYTES, batched_by_size
+from tercet_server.context.compaction.excerpt import excerpt
 from tercet_server.knowledge.fairness import embed_in_turn
+
+# With this setting, glibc gives each large block back when it is freed, so the peak shows what was held at once.
+EXACT_PEAKS = {"MALLOC_MMAP_THRESHOLD_": "500000"}
 
 
 def test_batches_are_bounded_by_count_and_by_bytes():
@@ -40,8 +47,7 @@ def test_a_message_with_too_many_blocks_is_refused(memory, format, wrap):
 
 
 def test_reading_a_large_session_holds_only_a_part_of_it(tmp_path, storage_flags):
-    # With this setting, glibc gives each large block back when it is freed, so the peak shows what was held at once.
-    with Server(tmp_path, *storage_flags, "--lazy-model", env={"MALLOC_MMAP_THRESHOLD_": "500000"}) as server:
+    with Server(tmp_path, *storage_flags, "--lazy-model", env=EXACT_PEAKS) as server:
         memory = server.operator()
         session = memory.session("large", subject="ann")
         for n in range(60):  # 160 MB in all
@@ -101,3 +107,46 @@ def test_heavy_work_pauses_for_a_turn_and_a_turn_never_does(monkeypatch):
         assert heavy.is_alive()
     heavy.join(30)
     assert not heavy.is_alive()
+
+
+@pytest.fixture
+def measured(tmp_path):
+    with Server(tmp_path, "--lazy-model", env=EXACT_PEAKS) as server:
+        yield server
+
+
+def test_a_compaction_reads_and_holds_no_more_after_many_screenshots(measured):
+    session, peaks, reads = measured.operator().session("browser"), [], []
+    session.assemble([talk.user("Find the cheapest flight")], budget=6000)
+    for n in range(120):
+        data = base64.b64encode(random.Random(n).randbytes(750_000)).decode()
+        screen = [{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}"}}]
+        before = measured.bytes_read()
+        if session.assemble([*talk.round("openai", n, "Clicked."), talk.user(screen)]).report.rewrite:
+            peaks.append(measured.megabytes("VmHWM"))
+            reads.append(measured.bytes_read() - before)
+    assert len(peaks) > 12
+    assert peaks[-1] - peaks[4] < 25  # of the 100 MB that came in between
+    assert statistics.median(reads[-5:]) <= 1.2 * statistics.median(reads[2:7]) < 20_000_000
+
+
+def test_a_very_large_json_result_is_not_parsed_whole():
+    rows = json.dumps([{"id": n, "status": "shipped"} for n in range(200_000)])
+    tracemalloc.start()
+    try:
+        shown, (_, peak) = excerpt(rows, 4000), tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 * len(rows)  # Its objects would take seven times its size.
+    assert all(row in shown for row in ('{"id": 0, "status"', '{"id": 199999, "status"'))
+
+
+def test_other_tenants_take_turns_during_a_large_batch(measured):
+    other, turns = measured.client(measured.new_tenant_token()).session("other"), 0
+    session = measured.operator().session("batch")
+    with ThreadPoolExecutor(1) as pool:
+        batch = pool.submit(session.append, [talk.user(f"Message {n}") for n in range(40_000)])
+        while not batch.done():
+            other.assemble([talk.user(f"Turn {(turns := turns + 1)}")], budget=8000)
+    assert len(batch.result()) == 40_000
+    assert turns > 100

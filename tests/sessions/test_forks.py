@@ -189,3 +189,71 @@ def test_forks_survive_an_export_and_an_import(memory, token, tmp_path):
         assert sound(other)
         assert other.erase(subject="ann").sessions == 3
         assert sound(other)
+
+
+def long_parent(memory):
+    parent = memory.session("parent")
+    opening = [talk.system("Be brief."), talk.user("Survey the records")]
+    parent.assemble([*opening, talk.assistant("Yes"), talk.user("Never touch the table ORD-4711.")], budget=4000)
+    talk.work(parent, 40)
+    return parent
+
+
+@pytest.mark.parametrize("format", talk.FORMATS)
+def test_a_forks_first_turn_reads_no_more_of_the_log_than_its_parent_showed(server, memory, format):
+    parent = long_parent(memory)
+    parent.append(talk.round("openai", 98, "Appended before the fork"))
+    fork = parent.fork("fork", format=format)
+    talk.work(parent, 15, start=50)
+    fork.append(talk.round(format, 99, "Appended to the fork"))
+    early = "SELECT text_id FROM entries WHERE session_id = :id AND number BETWEEN 6 AND 60"
+    server.rows(f"UPDATE texts SET body = NULL WHERE id IN ({early})", id=fork.id)  # Reading them would now fail.
+    context = fork.assemble([talk.user("Go on")], query="")
+    rules.check(format, context.request)
+    assert (context.report.rewrite, context.tokens <= 4000) == ("start", True)
+    for text in ("Be brief.", "Survey the records", "ORD-4711", "before the fork", "to the fork", "call_39", "Go on"):
+        assert text in context.request_json
+    assert "ORD-4711" in talk.work(fork, 20, start=100)[-1].request_json
+
+
+@pytest.mark.parametrize("change", ["parent rewound", "fork rewound", "erased"])
+def test_a_fork_does_not_begin_with_a_summary_of_what_is_gone(memory, change):
+    parent = long_parent(memory)
+    if change == "parent rewound":
+        parent.rewind("m3")
+    fork = parent.fork("fork")
+    if change == "fork rewound":
+        fork.rewind("m3")
+    if change == "erased":
+        memory.erase(session=parent, message="m4")
+        fork = memory.session("fork")
+    contexts = [fork.assemble([talk.user("Go on")]), *talk.work(fork, 20, start=100)]
+    assert not any("ORD-4711" in context.request_json for context in contexts)
+
+
+def test_a_fork_begins_with_its_parents_index(server, memory):
+    parent = memory.session("parent")
+    parent.append([m for n in range(60) for m in talk.round("openai", n, f"ORD-{7000 + n} {talk.prose(600, n)}")])
+    assert parent.search("ORD-7050")
+    fork = parent.fork("fork")
+    early = "SELECT text_id FROM entries WHERE session_id = :id AND number = 4"
+    server.rows(f"UPDATE texts SET body = NULL WHERE id = ({early})", id=fork.id)  # Reading it would now fail.
+    fork.append([talk.user("And ORD-9999?")])
+    assert [fork.search(id, limit=1)[0].ref for id in ("ORD-7010", "ORD-9999")] == ["m22", "m121"]
+
+
+def test_a_fork_of_a_fork_that_took_no_turn_goes_on(memory):
+    assert "ORD-4711" in long_parent(memory).fork("a").fork("b").assemble(budget=4000).request_json
+
+
+def test_a_fork_keeps_the_tools_that_were_loaded_before_the_summary(memory):
+    parent, tools = memory.session("parent"), [talk.tool("fetch"), talk.tool("export", "Exports.", defer_loading=True)]
+    parent.assemble([talk.user("Export it.")], budget=4000, tools=tools)
+    [call] = talk.calls("openai", ("load", "tercet_load_tools", {"names": ["export"]}))
+    parent.assemble([call, *parent.answer(call)])
+    last = talk.work(parent, 40)[-1]
+    assert parent.fork("fork").assemble().tools == last.tools
+
+
+def test_a_fork_with_a_larger_budget_shows_more_of_the_log(memory):
+    assert 'call_3"' in long_parent(memory).fork("fork").assemble(budget=50_000).request_json

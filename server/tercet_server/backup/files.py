@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
+import orjson
 from sqlalchemy import JSON, Connection, LargeBinary, MetaData, Table
 
 from tercet.errors import InvalidInput
@@ -38,7 +39,7 @@ def stored_tables(connection: Connection) -> list[Table]:
 
 
 def line(value: Mapping[str, Any]) -> bytes:
-    return json.dumps(value, default=_bytes_as_json, separators=(",", ":")).encode() + b"\n"
+    return orjson.dumps(value, _bytes_as_json, orjson.OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS)
 
 
 def row_of(table: Table, written: dict[str, Any]) -> dict[str, Any]:

@@ -3,19 +3,24 @@
 Appending keeps the provider's prompt cache valid, so it is always tried first.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tercet_server.context import notes, render, validity
 from tercet_server.context.append import append
-from tercet_server.context.compaction.inputs import CompactionInput, compaction_input, take_into_summary
+from tercet_server.context.compaction.inputs import CompactionInput, compaction_input, parts_in_view, summary_settings
 from tercet_server.context.compaction.prune import heavy_rounds
 from tercet_server.context.compaction.rewrite import rewritten_view
+from tercet_server.context.earlier import shown_whole
+from tercet_server.context.rounds import group
+from tercet_server.context.summary import batches
+from tercet_server.context.summary.batches import Prepared
 from tercet_server.context.summary.state import SummaryState
 from tercet_server.context.turn import History, Outcome, Rewrite, Turn
 from tercet_server.context.view import FragmentKind, State, View, fingerprint
 from tercet_server.formats.parts import Category, Role, Stage
 
-_EDITABLE_ROUNDS = 2
+_REASONS_THAT_KEEP_THE_SUMMARY = (Rewrite.NOTE, Rewrite.SYSTEM, Rewrite.TASK, Rewrite.TOOLS)
 # A change to any of these entries of `State.signature` forces a rewrite.
 _REASONS = {
     "model": Rewrite.MODEL,
@@ -38,28 +43,40 @@ def messages_needed(view: View) -> list[int]:
     return sorted(shown.union(view.state.prompt))
 
 
+def messages_with_media(view: View) -> set[int]:
+    """Those of the messages needed whose media `rewrite` may show. Media that were cut stay out, behind their ref."""
+    return {ref.number for ref in shown_whole(view.fragments)}.union(ref.number for ref in view.state.opening)
+
+
 def rewrite(view: View, turn: Turn, history: History) -> Outcome:
     """A view built afresh. Raises BudgetTooSmall if what may not be dropped does not fit."""
     state = _next_state(view.state, turn)
     reason = _reason_to_rewrite(view, state, turn) or Rewrite.COMPACTION
     inputs = compaction_input(view, state, turn, history)
-    new = rewritten_view(inputs, None if reason is Rewrite.COMPACTION else _size_without_compacting(view, turn))
-    return Outcome(new, new.fragments, reason, summary=_state_to_keep(inputs, new, reason) if new.has_summary else None)
+    size = None if reason is Rewrite.COMPACTION else _size_without_compacting(view, turn)
+    new = rewritten_view(inputs, size, may_keep_summary=size is not None and reason in _REASONS_THAT_KEEP_THE_SUMMARY)
+    summary = next((fragment for fragment in new.fragments if fragment.kind is FragmentKind.SUMMARY), None)
+    is_new = summary is not None and not any(summary is fragment for fragment in view.fragments)
+    return Outcome(new, new.fragments, reason, summary=_state_to_keep(inputs, new) if is_new else None)
 
 
-def _state_to_keep(inputs: CompactionInput, new: View, reason: Rewrite) -> SummaryState:
+def prepare(view: View, turn: Turn, history: History) -> Iterator[Prepared]:
+    """Does ahead of need what it can of the next compaction, step by step. `turn` is the one that gave this view."""
+    rounds = group(parts_in_view(view, history))
+    return batches.prepare(
+        history.summary, rounds, summary_settings(turn, rounds, view.state.opening), history.prepared
+    )
+
+
+def _state_to_keep(inputs: CompactionInput, new: View) -> SummaryState:
     """A state cannot give a message back, so an edit to one that it has taken in costs a reading of the whole log.
 
-    A prompt with the time in it causes a rewrite on every turn. So after such a rewrite the state leaves out the newest
-    rounds, if the view still has them for the next one.
+    So it leaves out the newest rounds, if the view still has them for the next compaction.
     """
-    if reason in (Rewrite.SYSTEM, Rewrite.REWIND):
-        older, newest = inputs.originals[:-_EDITABLE_ROUNDS], inputs.originals[-_EDITABLE_ROUNDS:]
-        state = take_into_summary(inputs.history.summary, older, inputs.turn, inputs.opening_text)
-        shown = {ref for fragment in new.fragments if fragment.is_round for ref in fragment.refs}
-        if state.upto and all(ref in shown and ref.number > state.upto for round in newest for ref in round.refs):
-            return state
-    return inputs.summary
+    older, whole = inputs.summary
+    shown = {ref for fragment in new.fragments if fragment.is_round for ref in fragment.refs}
+    newest = (ref for round in inputs.originals[-batches.NEWEST_ROUNDS :] for ref in round.refs)
+    return older if older.upto and all(ref in shown and ref.number > older.upto for ref in newest) else whole
 
 
 def _next_state(state: State, turn: Turn) -> State:
@@ -92,7 +109,7 @@ def _next_state(state: State, turn: Turn) -> State:
 def _reason_to_rewrite(view: View, state: State, turn: Turn) -> Rewrite | None:
     if turn.rewound:
         return Rewrite.REWIND
-    if not view.fragments:
+    if not view.state.signature:  # It is empty, or holds only the summary with which a fork begins.
         return Rewrite.START
     if turn.compact or (turn.policy.compact_when_heavy and _has_become_heavy(view, turn)):
         return Rewrite.COMPACTION

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tercet import jsontext
+from tercet_server.common import fast_json
 from tercet_server.common.delimit import delimited
 from tercet_server.common.ids import IdKind
 from tercet_server.context import validity
@@ -139,4 +139,4 @@ def _tokens(turn: Turn, part: Part) -> int:
 
 
 def _bodies(values: Iterable[Any]) -> tuple[bytes, ...]:
-    return tuple(map(jsontext.dump, values))
+    return tuple(map(fast_json.dump, values))

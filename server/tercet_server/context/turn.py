@@ -7,6 +7,7 @@ from enum import StrEnum
 from tercet_server.context.budget import Budget
 from tercet_server.context.policy import Policy
 from tercet_server.context.sources import Brief, Earlier, Recalled
+from tercet_server.context.summary.batches import Prepared
 from tercet_server.context.summary.state import LLMSummary, SummaryState
 from tercet_server.context.tokens import TokenCounter
 from tercet_server.context.view import Cut, Fragment, View
@@ -100,6 +101,7 @@ class History:
     parts: Sequence[Part] = ()  # the originals of the messages that `engine.messages_needed` names
     summary: SummaryState = field(default_factory=SummaryState)  # as the last compaction left it
     llm_summary: LLMSummary = field(default_factory=LLMSummary)
+    prepared: Prepared | None = None  # from `engine.prepare`; it saves time, and never changes a result
 
 
 @dataclass(frozen=True)

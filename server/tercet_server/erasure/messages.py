@@ -39,7 +39,7 @@ def erase_messages(
     whole = {number for number, sources in doomed.items() if not sources}
     doomed = {**doomed, **dict.fromkeys(_results_quoting(connection, session, whole, format), ())}
     erased, summarised = {}, False
-    for message in log.scan(connection, session, sorted(doomed)):
+    for message in log.scan(connection, session, sorted(doomed), with_media=True):
         stand_in = without_copies(message.json(), doomed[message.number])
         if stand_in == message.json():
             if set(doomed[message.number]) & set(message.details.sources):
@@ -47,7 +47,9 @@ def erase_messages(
             stand_in, summarised = _stand_in(message, message.own_format(format)), True
         erased[message.number] = message.text_id
         this = entries.update().where(in_session(session), entries.c.number == message.number)
-        connection.execute(this.values(stand_in=write.text(jsontext.dump(stand_in))))
+        copy = select(entries.c.without_media).where(in_session(session), entries.c.number == message.number)
+        texts.delete(connection, tenant, [connection.scalar(copy) or ""])
+        connection.execute(this.values(stand_in=write.text(jsontext.dump(stand_in)), without_media=None))
     shown = set(_texts_showing(connection, session, erased.keys(), summarised)) if erased else set()
     # A context shares its texts with the messages that it shows, and the other messages stay.
     for column in (entries.c.text_id, entries.c.stand_in):

@@ -82,7 +82,7 @@ class Erasures:
                 pending = connection.execute(select(erasures.c.tenant, erasures.c.id).filter_by(purged=False)).all()
             if not pending:
                 return
-            self._sessions.forget_cached()
+            self._sessions.forget_cached({tenant for tenant, _ in pending})
             self._knowledge.purge()  # This also scrubs the database's files.
             with self._database.write() as connection:
                 for tenant, id in pending:

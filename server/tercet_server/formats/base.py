@@ -22,6 +22,8 @@ from tercet_server.formats.tools import Toolset
 ERASED = "[erased]"
 _TTL = re.compile(r"\d{1,3}[mh]")
 
+LARGEST_REQUEST_BYTES = 45_000_000  # that any provider takes
+
 
 class Slot(StrEnum):
     """Where in a request something goes."""
@@ -67,7 +69,7 @@ class MessageFormat(ABC):
     _text_type = "text"
     _own_media: ClassVar[Mapping[str, str]] = {}  # by the type of a block, a key that it has in this format
     _valid_id = re.compile(r".{1,40}")
-    _max_images, _max_bytes = 500, 45_000_000
+    _max_images, _max_bytes = 500, LARGEST_REQUEST_BYTES
 
     def __init__(self, model: Model, template: str = "auto") -> None:
         self.model, self.rules = model, rules_for(model.name, self._usual_family)

@@ -1,13 +1,14 @@
 """What a server keeps in memory of an active session. All of it is checked against the session's row."""
 
 import threading
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 from cachetools import LRUCache
 
 from tercet.errors import NotFound, Unavailable
 from tercet_server.context import engine
+from tercet_server.context.summary.batches import Prepared
 from tercet_server.context.summary.state import SummaryState
 from tercet_server.context.turn import Setup
 from tercet_server.sessions import log, records
@@ -20,13 +21,15 @@ from tercet_server.storage import texts
 from tercet_server.storage.database import Database
 
 _CACHE_BYTES = 160 * 2**20
-_LARGE_MESSAGE_BYTES = 500_000  # a larger one is not kept, and is read again if a compaction needs it
+LARGE_MESSAGE_BYTES = 500_000  # a larger one is not kept, and is read again if a compaction needs it
 
 
 @dataclass
 class SessionState:
     context: ContextRecord | None = None  # the newest
     text_ids: dict[ShownText, str] = field(default_factory=dict)  # so that no text is stored twice
+    prepared: Prepared | None = None  # for the next compaction
+    tokens_when_prepared: int = 0
     _messages: dict[int, StoredMessage] = field(default_factory=dict)
     _message_bytes: int = 0
     _setup: SentSetup = field(default_factory=SentSetup)
@@ -48,16 +51,31 @@ class SessionState:
             self._setup, self._setup_id = SentSetup.read(_working_text(database, session, session.setup)), session.setup
 
     def forget_texts(self) -> None:
-        self.text_ids, self._messages, self._message_bytes = {}, {}, 0
+        self.text_ids, self._messages, self._message_bytes, self.prepared = {}, {}, 0, None
+
+    def copy(self) -> SessionState:
+        return replace(self, text_ids={}, _messages=dict(self._messages))
 
     def keep(self, messages: Iterable[StoredMessage]) -> None:
         for message in messages:
             self._messages[message.number] = message
-            self.text_ids[ShownText(message.body)] = message.text_id
+            if not message.lacks_media:
+                self.text_ids[ShownText(message.body)] = message.text_id
             self._message_bytes += 5 * len(message.body) + 1000  # with its JSON parsed and its parts decoded
 
-    def read_messages(self, database: Database, session: Session, numbers: Sequence[int]) -> list[StoredMessage]:
-        self.keep(log.numbered(database, session, (number for number in numbers if number not in self._messages)))
+    def read_messages(
+        self, database: Database, session: Session, numbers: Sequence[int], with_media: Container[int] = ()
+    ) -> list[StoredMessage]:
+        """Only the messages in `with_media` come with their media, whatever is cached."""
+
+        def is_cached(number: int) -> bool:
+            if (message := self._messages.get(number)) is None:
+                return False
+            return not message.details.media_bytes or message.lacks_media != (number in with_media)
+
+        missing = [number for number in numbers if not is_cached(number)]
+        for whole in (True, False):
+            self.keep(log.numbered(database, session, (n for n in missing if (n in with_media) == whole), whole))
         return [self._messages[number] for number in numbers]
 
     def read_summary(self, database: Database, session: Session) -> SummaryState:
@@ -69,6 +87,7 @@ class SessionState:
 
     def update_summary(self, write: SessionWrite, summary: SummaryState) -> None:
         self._summary, self._summary_id = summary, write.working_text(WorkingText.SUMMARY_STATE, summary.written())
+        self.prepared, self.tokens_when_prepared = None, 0
 
     def update_setup(self, write: SessionWrite, request: AssembleRequest) -> Setup:
         """The tools and sections for this turn. They are stored if the request changes them."""
@@ -79,9 +98,9 @@ class SessionState:
     def advance(self, context: ContextRecord, new: Iterable[StoredMessage]) -> None:
         """Takes the new context, and lets go of the messages that it no longer needs."""
         self.context, view = context, context.view
-        if context.base == context.number or any(len(message.body) > _LARGE_MESSAGE_BYTES for message in new):
+        if context.base == context.number or any(len(message.body) > LARGE_MESSAGE_BYTES for message in new):
             needed = filter(None, map(self._messages.get, engine.messages_needed(view)))
-            kept = [message for message in needed if len(message.body) <= _LARGE_MESSAGE_BYTES]
+            kept = [message for message in needed if len(message.body) <= LARGE_MESSAGE_BYTES]
             self.text_ids = {text: self.text_ids[text] for fragment in view.fragments for text in texts_in(fragment)}
             self._messages, self._message_bytes = {}, 0
             self.keep(kept)
@@ -90,7 +109,8 @@ class SessionState:
         """An estimate, allowing for Python's own overhead."""
         view = self.context.view if self.context else None
         shown = 2 * view.size_bytes + 2500 * len(view.fragments) if view else 0
-        return 5000 + shown + self._message_bytes + 6 * len(self._setup.tools_json) + self._summary.size_bytes()
+        summaries = self._summary.size_bytes() + (self.prepared.state.size_bytes() if self.prepared else 0)
+        return 5000 + shown + self._message_bytes + 6 * len(self._setup.tools_json) + summaries
 
 
 class SessionCache:
@@ -114,14 +134,15 @@ class SessionCache:
             if state.size_bytes() <= _CACHE_BYTES:
                 self._states[session.tenant, session.id] = state
 
-    def newest_context(self, session: Session) -> ContextRecord | None:
+    def peek(self, tenant: str, session_id: str) -> SessionState | None:
+        """None during a turn."""
         with self._guard:
-            state = self._states.get((session.tenant, session.id))
-        return state.context if state else None
+            return self._states.get((tenant, session_id))
 
-    def clear(self) -> None:
+    def clear(self, tenants: Container[str]) -> None:
         with self._guard:
-            self._states.clear()
+            for key in [key for key in self._states if key[0] in tenants]:
+                del self._states[key]
 
 
 def _working_text(database: Database, session: Session, text_id: str) -> bytes:

@@ -10,13 +10,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import batched
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, func, literal, select
 
 from tercet.errors import Conflict, NotFound
 from tercet_server.access.caller import Caller
 from tercet_server.common import checks
 from tercet_server.context.budget import Sizing
-from tercet_server.context.view import Cut
+from tercet_server.context.view import Cut, View
 from tercet_server.formats import FORMATS
 from tercet_server.formats.parts import Stage
 from tercet_server.formats.tools import is_function
@@ -26,7 +26,7 @@ from tercet_server.sessions.log import Details, StoredMessage, in_session
 from tercet_server.sessions.setups import SentSetup
 from tercet_server.sessions.sources import Source
 from tercet_server.sessions.store import Session, SessionWrite, WorkingText
-from tercet_server.sessions.tables import EntryKind, entries, sessions
+from tercet_server.sessions.tables import EntryKind, entries, history_index, sessions
 from tercet_server.storage import texts
 from tercet_server.storage.database import Database, insert_if_new
 from tercet_server.storage.schema import new_id, now
@@ -62,7 +62,11 @@ def _inherit(connection: Connection, parent: Session, session: Session) -> None:
     write = SessionWrite(session)
     setup, lost_tools = _setup(connection, parent, session.format != parent.format)
     write.working_text(WorkingText.SETUP, setup)
-    messages = select(*entries.c["number", "time", "details", "stand_in"], _SHOWN_TEXT.label("text_id"))
+    summary = _summary_state(connection, parent)
+    write.working_text(WorkingText.SUMMARY_STATE, summary)
+    messages = select(
+        *entries.c["number", "time", "details", "stand_in", "without_media"], _SHOWN_TEXT.label("text_id")
+    )
     live = (in_session(parent), entries.c.kind == EntryKind.MESSAGE, entries.c.live)
     copies = []
     for row in connection.execute(messages.where(*live).order_by(entries.c.number)).all():
@@ -72,14 +76,53 @@ def _inherit(connection: Connection, parent: Session, session: Session) -> None:
             given,
             usage=0,  # It counts a context of the parent's.
             inherited=True,
+            media_bytes=given.media_bytes if row.without_media else 0,
             altered=given.altered or bool(row.stand_in),
             format="" if format == session.format else format,
             lost_tools=lost_tools and row.number == parent.head,
+            parent_context=parent.context if summary and row.number == parent.head else 0,
         )
-        write.inherited_message(row.number, row.time, row.text_id, details.stored())
+        write.inherited_message(row.number, row.time, row.text_id, details.stored(), row.without_media)
         copies += [(source, Source(session.id, row.number)) for source in map(Source.parse, given.sources) if source]
     write.commit(connection)
     derived.record(connection, session.tenant, copies)
+    # The parent's index also holds any messages that it has rewound, and its passages are those of its own format.
+    if session.format == parent.format and not _was_rewound(connection, parent, after=0):
+        columns = [literal(session.id) if column.name == "session_id" else column for column in history_index.c]
+        of_parent = select(*columns).where(
+            history_index.c.tenant == parent.tenant, history_index.c.session_id == parent.id
+        )
+        connection.execute(history_index.insert().from_select(history_index.c.keys(), of_parent))
+
+
+def _was_rewound(connection: Connection, session: Session, after: int) -> bool:
+    rewinds = select(entries.c.number).where(in_session(session), entries.c.kind == EntryKind.REWIND)
+    return connection.scalar(rewinds.where(entries.c.number > after).limit(1)) is not None
+
+
+def _summary_state(connection: Connection, parent: Session) -> bytes | None:
+    """The parent's, unless a rewind since its last context may have taken out something that it has taken in."""
+    if not (parent.digest and parent.context) or _was_rewound(connection, parent, after=parent.context):
+        return None
+    return texts.load_json(connection, parent.tenant, [parent.digest])[parent.digest]
+
+
+def parents_view(connection: Connection, session: Session, limit: int) -> tuple[View, int] | None:
+    """The parent's view when it was forked, and the last message that it had seen, for a fork with no context yet.
+
+    With these and the summary's state, the first turn need not read the whole log. None if the fork has no such state,
+    or has a larger `limit`, and so room for more of the log.
+    """
+    parent = store.load(connection, session.tenant, session.forked_from or "")
+    if parent is None or not session.digest or _was_rewound(connection, session, after=0):
+        return None
+    marked = select(entries.c.number, entries.c.details).where(entries.c.details.contains('"parent_context":'))
+    newest = marked.where(in_session(session)).order_by(entries.c.number.desc()).limit(1)
+    head, details = connection.execute(newest).one()
+    context, _ = records.read(connection, parent, json.loads(details)["parent_context"])
+    if context is None or not context.view.has_summary or limit > context.frame.budget.limit:
+        return None
+    return context.view, min(head, context.number)
 
 
 def _setup(connection: Connection, parent: Session, for_another_provider: bool) -> tuple[bytes | None, bool]:

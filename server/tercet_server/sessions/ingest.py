@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection, select
 
-from tercet import jsontext
 from tercet.errors import Conflict, InvalidInput, NotFound
 from tercet_server.access.caller import Caller
 from tercet_server.access.idempotency import IdempotencyKey
-from tercet_server.common import checks
+from tercet_server.common import checks, fast_json
 from tercet_server.common.priority import give_way
 from tercet_server.formats.base import MessageFormat, Unwrapped
 from tercet_server.formats.fields import MARK
@@ -18,6 +17,7 @@ from tercet_server.sessions import capture
 from tercet_server.sessions.copies import with_checked_sources
 from tercet_server.sessions.dependencies import Dependencies
 from tercet_server.sessions.log import Details, StoredMessage, in_session
+from tercet_server.sessions.media import without_media
 from tercet_server.sessions.options import policy_of
 from tercet_server.sessions.reconcile import KnownHistory, reconcile
 from tercet_server.sessions.records import ContextRecord
@@ -196,11 +196,14 @@ def _staged(
         if message is element.messages[-1]:
             details = replace(details, usage=element.usage, cut_off=element.cut_off)
             details = replace(details, container=element.container, container_expires=element.container_expires)
-        new = StoredMessage(write.length + 1, write.time, "", jsontext.dump(message), details, parsed=message)
+        new = StoredMessage(write.length + 1, write.time, "", fast_json.dump(message), details, parsed=message)
         new.parts(format)  # decoding refuses a message that the provider would never take
         new = with_checked_sources(database, write.session.tenant, new, format)
         new.text_id = write.text(new.body)
-        write.copied(write.message(new.text_id, new.details.stored()), new.details.sources)
+        if copy := without_media(new, format):
+            new.details = replace(new.details, media_bytes=len(new.body) - len(copy))
+        number = write.message(new.text_id, new.details.stored(), write.text(copy) if copy else None)
+        write.copied(number, new.details.sources)
         staged.append(new)
     return staged
 

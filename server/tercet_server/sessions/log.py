@@ -1,4 +1,4 @@
-"""Reads a session's messages."""
+"""Reads a session's messages. Large media are left out unless a caller asks for them: see media.py."""
 
 import contextlib
 import itertools
@@ -13,6 +13,7 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, and_, bindparam, 
 
 from tercet import jsontext
 from tercet.errors import NotFound
+from tercet_server.common import fast_json
 from tercet_server.common.batching import BATCH_BYTES, batched_by_size
 from tercet_server.formats import FORMATS, format_for
 from tercet_server.formats.base import MessageFormat
@@ -25,19 +26,32 @@ from tercet_server.storage.database import Database
 from tercet_server.storage.pages import Page, token_after
 from tercet_server.storage.texts import json_body, texts
 
-_TEXT_ID = func.coalesce(entries.c.stand_in, entries.c.text_id)
-_MESSAGES = (
-    select(*entries.c["number", "time", "details", "live", "stand_in"], _TEXT_ID.label("text_id"), json_body)
-    .join(texts, and_(texts.c.tenant == entries.c.tenant, texts.c.id == _TEXT_ID))
-    .where(entries.c.kind == EntryKind.MESSAGE)
-)
-_OF_SESSION = _MESSAGES.where(entries.c.tenant == bindparam("tenant"), entries.c.session_id == bindparam("session_id"))
-_LIVE_BETWEEN = _OF_SESSION.where(
-    entries.c.number.between(bindparam("first"), bindparam("last")), entries.c.live
-).order_by(entries.c.number)
-_NUMBERED = _OF_SESSION.where(entries.c.number.in_(bindparam("numbers", expanding=True)))
-_SIZES = _NUMBERED.with_only_columns(entries.c.number, texts.c.size)
 _SCAN_PAGE = 200
+
+
+class _Queries:
+    def __init__(self, *text_ids: ColumnElement[str]) -> None:
+        """A message is read from the first of these texts that it has."""
+        text_id = func.coalesce(*text_ids)
+        columns = entries.c["number", "time", "details", "live", "stand_in", "without_media"]
+        self.messages = (
+            select(*columns, text_id.label("text_id"), json_body)
+            .join(texts, and_(texts.c.tenant == entries.c.tenant, texts.c.id == text_id))
+            .where(entries.c.kind == EntryKind.MESSAGE)
+        )
+        own = self.messages.where(entries.c.tenant == bindparam("tenant"), entries.c.session_id == bindparam("id"))
+        between = entries.c.number.between(bindparam("first"), bindparam("last"))
+        self.live_between = own.where(between, entries.c.live).order_by(entries.c.number)
+        self.numbered = own.where(entries.c.number.in_(bindparam("numbers", expanding=True)))
+        self.sizes = self.numbered.with_only_columns(entries.c.number, texts.c.size)
+
+
+_WHOLE = _Queries(entries.c.stand_in, entries.c.text_id)
+_WITHOUT_MEDIA = _Queries(entries.c.stand_in, entries.c.without_media, entries.c.text_id)
+
+
+def _queries(with_media: bool) -> _Queries:
+    return _WHOLE if with_media else _WITHOUT_MEDIA
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +69,8 @@ class Details:
     inherited: bool = False  # a fork has it from its parent, whose text it names
     format: str = ""  # the one that it is written in, if a fork has another
     lost_tools: bool = False  # on a fork's last inherited message: some tools could not be carried over
+    parent_context: int = 0  # on that message too: the context with whose summary the fork begins
+    media_bytes: int = 0  # how much smaller its text without media is
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Self:
@@ -76,6 +92,7 @@ class StoredMessage:
     details: Details
     live: bool = True  # false once a rewind has taken it out of the log
     parsed: Json | None = None
+    lacks_media: bool = False  # it was read without its media, which therefore cannot be shown
     losses: Sequence[Loss] = ()  # by its last decoding, for a format other than its own
     _decoded: tuple[MessageFormat, list[Part]] | None = field(default=None, repr=False)
 
@@ -84,7 +101,7 @@ class StoredMessage:
         return self.details.category in PROMPT_CATEGORIES
 
     def json(self) -> Json:
-        message: Json = self.parsed or json.loads(self.body)
+        message: Json = self.parsed or fast_json.load(self.body)
         return message
 
     def parts(self, format: MessageFormat) -> list[Part]:
@@ -93,6 +110,8 @@ class StoredMessage:
             parts = self._decode(self.own_format(format))
             if self.details.format and not isinstance(format, FORMATS[self.details.format]):
                 parts, self.losses = translated(parts, format)
+            if self.lacks_media:
+                parts = [replace(p, media=tuple(replace(media, refused=True) for media in p.media)) for p in parts]
             self._decoded = format, parts
         return self._decoded[1]
 
@@ -128,28 +147,38 @@ def in_session(session: Session) -> ColumnElement[bool]:
     return and_(entries.c.tenant == session.tenant, entries.c.session_id == session.id)
 
 
-def load(connection: Connection, session: Session, *conditions: ColumnElement[bool]) -> list[StoredMessage]:
+def load(
+    connection: Connection, session: Session, *conditions: ColumnElement[bool], with_media: bool = False
+) -> list[StoredMessage]:
     if session.erasure:  # An erased fork's first texts are its parent's, and may live on.
         raise NotFound("The session was erased; open a new one.")
-    query = _MESSAGES.where(in_session(session), *conditions).order_by(entries.c.number)
+    query = _queries(with_media).messages.where(in_session(session), *conditions).order_by(entries.c.number)
     return [_from_row(row) for row in connection.execute(query).all()]
 
 
-def numbered(database: Database, session: Session, numbers: Iterable[int]) -> list[StoredMessage]:
+def numbered(
+    database: Database, session: Session, numbers: Iterable[int], with_media: bool = False
+) -> list[StoredMessage]:
     found = []
     for batch in batched(sorted(numbers), 1000):
         with database.read() as connection:
-            found += load(connection, session, entries.c.number.in_(batch))
+            found += load(connection, session, entries.c.number.in_(batch), with_media=with_media)
     return found
 
 
-def live_between(connection: Connection, session: Session, first: int, last: int) -> list[StoredMessage]:
-    span = {"tenant": session.tenant, "session_id": session.id, "first": first, "last": last}
-    return [_from_row(row) for row in connection.execute(_LIVE_BETWEEN, span).all()]
+def live_between(
+    connection: Connection, session: Session, first: int, last: int, with_media: bool = False
+) -> list[StoredMessage]:
+    span = {"tenant": session.tenant, "id": session.id, "first": first, "last": last}
+    return [_from_row(row) for row in connection.execute(_queries(with_media).live_between, span).all()]
 
 
 def in_batches(
-    source: Database | Connection, session: Session, numbers: Iterable[int], max_numbers: int = _SCAN_PAGE
+    source: Database | Connection,
+    session: Session,
+    numbers: Iterable[int],
+    max_numbers: int = _SCAN_PAGE,
+    with_media: bool = False,
 ) -> Iterator[list[StoredMessage]]:
     """The messages among these entries, rewound ones too, in the order given and in batches of bounded size.
 
@@ -160,20 +189,24 @@ def in_batches(
 
     def fetch(query: Select[*tuple[Any, ...]], wanted: Sequence[int]) -> dict[int, Row[*tuple[Any, ...]]]:
         with source.read() if isinstance(source, Database) else contextlib.nullcontext(source) as connection:
-            rows = connection.execute(query, {"tenant": session.tenant, "session_id": session.id, "numbers": wanted})
+            rows = connection.execute(query, {"tenant": session.tenant, "id": session.id, "numbers": wanted})
             return {row.number: row for row in rows}
 
     for wanted in batched(numbers, max_numbers):
-        sizes = {number: row.size or 0 for number, row in fetch(_SIZES, wanted).items()}
+        sizes = {number: row.size or 0 for number, row in fetch(_queries(with_media).sizes, wanted).items()}
         for batch in batched_by_size(filter(sizes.__contains__, wanted), sizes.__getitem__, max_numbers):
-            rows = fetch(_NUMBERED, batch)
+            rows = fetch(_queries(with_media).numbered, batch)
             yield [_from_row(rows[number]) for number in batch]
 
 
 def scan(
-    source: Database | Connection, session: Session, numbers: Iterable[int], max_numbers: int = _SCAN_PAGE
+    source: Database | Connection,
+    session: Session,
+    numbers: Iterable[int],
+    max_numbers: int = _SCAN_PAGE,
+    with_media: bool = False,
 ) -> Iterator[StoredMessage]:
-    return itertools.chain.from_iterable(in_batches(source, session, numbers, max_numbers))
+    return itertools.chain.from_iterable(in_batches(source, session, numbers, max_numbers, with_media))
 
 
 def live_pages(database: Database, session: Session, first: int, last: int) -> Iterator[list[StoredMessage]]:
@@ -186,10 +219,14 @@ def newest_first(database: Database, session: Session) -> Iterator[StoredMessage
     return scan(database, session, range(session.length, 0, -1))
 
 
-def page(database: Database, session: Session, after: int, page: Page) -> tuple[list[StoredMessage], str]:
+def page(
+    database: Database, session: Session, after: int, page: Page, with_media: bool = False
+) -> tuple[list[StoredMessage], str]:
     """A page of the log, which ends early where its messages are large."""
-    sizes = _MESSAGES.with_only_columns(entries.c.number, texts.c.size).where(
-        in_session(session), entries.c.live, entries.c.number > after
+    sizes = (
+        _queries(with_media)
+        .messages.with_only_columns(entries.c.number, texts.c.size)
+        .where(in_session(session), entries.c.live, entries.c.number > after)
     )
     with database.read() as connection:
         rows, token = page.fetch(connection, sizes, entries.c.number)
@@ -197,7 +234,7 @@ def page(database: Database, session: Session, after: int, page: Page) -> tuple[
         numbers = [
             row.number for row, total in zip(rows, totals, strict=True) if total <= BATCH_BYTES or row is rows[0]
         ]
-        messages = load(connection, session, entries.c.number.in_(numbers))
+        messages = load(connection, session, entries.c.number.in_(numbers), with_media=with_media)
     return messages, token if len(numbers) == len(rows) else token_after(numbers[-1])
 
 
@@ -206,5 +243,6 @@ def _from_row(row: Row[*tuple[Any, ...]]) -> StoredMessage:
         raise NotFound("The session was erased; open a new one.")
     details = Details.read(json.loads(row.details))
     if row.stand_in:
-        details = replace(details, altered=True)
-    return StoredMessage(row.number, row.time, row.text_id, row.body, details, row.live)
+        details = replace(details, altered=True, media_bytes=0)
+    lacks_media = row.text_id == row.without_media
+    return StoredMessage(row.number, row.time, row.text_id, row.body, details, row.live, lacks_media=lacks_media)

@@ -73,7 +73,7 @@ def _parts_at(dependencies: Dependencies, caller: Caller, session: Session, ref:
         raise missing
     with dependencies.database.read() as connection:
         owner = store.load(connection, session.tenant, owner_id) if foreign else session
-        messages = log.load(connection, owner, entries.c.number == place.number) if owner else []
+        messages = log.load(connection, owner, entries.c.number == place.number, with_media=True) if owner else []
     if not owner or not messages or not (session.all_subjects or owner.subject in (None, session.subject)):
         raise missing
     parts = current_parts(dependencies, caller, session, messages, messages[0].own_format(format_for(owner.format)))

@@ -39,7 +39,7 @@ def reconcile(
 ) -> Difference:
     """The system prompt is compared apart from the rest, so that a change to it is no edit of all that follows."""
     with database.read() as connection:
-        logged = log.live_between(connection, session, history.after + 1, session.length)
+        logged = log.live_between(connection, session, history.after + 1, session.length, with_media=True)
     others = [message for message in logged if not message.is_prompt]
     counts = _matching(others, rest, format)
     known = [others[count - 1].number if count else history.after for count in counts]
@@ -109,7 +109,7 @@ def _newest_prompt(logged: Sequence[StoredMessage]) -> list[StoredMessage]:
 
 def _stored_prompt(database: Database, session: Session, numbers: Sequence[int]) -> list[Unwrapped]:
     """A prompt that the caller left out, for storing again because a rewind or a newer prompt would end it."""
-    messages = log.numbered(database, session, numbers)
+    messages = log.numbered(database, session, numbers, with_media=True)
     if len(messages) < len(numbers) or not all(message.is_prompt for message in messages):
         raise NotFound("`prompt_numbers` must name a system prompt in this session's log.")
     return [Unwrapped([_restated(message, session)]) for message in messages]

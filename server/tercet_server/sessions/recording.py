@@ -65,7 +65,7 @@ def stage_context(
             write.holding(cut.source, None)
     if start.rewound:
         write.working_text(WorkingText.LLM_SUMMARY, None)
-    if outcome.summary or start.rebuilt:
+    if outcome.summary or (start.rebuilt and write.session.digest):
         cached.update_summary(write, outcome.summary or SummaryState())
     return context
 

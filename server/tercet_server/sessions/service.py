@@ -1,6 +1,7 @@
 """The Sessions service: all that the API and the console may do with a session."""
 
 import contextlib
+from collections.abc import Container
 from dataclasses import dataclass, replace
 
 from tercet.errors import BudgetTooSmall, InvalidInput
@@ -25,6 +26,7 @@ from tercet_server.sessions.llm_summary.store import read_llm_summary, store_llm
 from tercet_server.sessions.log import StoredMessage
 from tercet_server.sessions.monitoring import TurnMonitor
 from tercet_server.sessions.options import SessionOptions, open_session
+from tercet_server.sessions.preparation import Preparer
 from tercet_server.sessions.records import ContextRecord
 from tercet_server.sessions.recovery import Attempts
 from tercet_server.sessions.request import AssembleRequest, target_of
@@ -65,6 +67,7 @@ class Sessions:
         self._history = HistoryIndex(database, knowledge.embedder if knowledge else None)
         self._dependencies = Dependencies(database, settings, tasks, knowledge, self._history)
         self._database, self._cache = database, SessionCache()
+        self._preparer = Preparer(self._dependencies, self._cache)
         self._summarizer = LLMSummarizer(self._dependencies, llm) if llm else None
         self.monitor = TurnMonitor(Tracer(settings.otlp_endpoint) if settings.otlp_endpoint else None)
         # Loading a vocabulary is slow, so no turn should be the one to do it.
@@ -98,8 +101,9 @@ class Sessions:
             cached = self._cache.take(session)
             before = cached.context
             with self.monitor.watching(session.id) as trace:
-                result = take_turn(self._dependencies, caller, session, cached, request, idempotency, trace)
+                result, turn = take_turn(self._dependencies, caller, session, cached, request, idempotency, trace)
             self._cache.put_back(session, cached)
+            self._preparer.after_turn(caller, session.id, cached, turn)
         if result.context and result.context.frame.rewrite is Rewrite.COMPACTION:
             self._history.update_later(session)
         if self._summarizer and result.context:
@@ -179,7 +183,7 @@ class Sessions:
             return records.read(connection, store.find(connection, caller, session_id, erased=True), number)[0]
 
     def messages(self, session: Session, after: int, page: Page) -> tuple[list[StoredMessage], str]:
-        return log.page(self._database, session, after, page)
+        return log.page(self._database, session, after, page, with_media=True)
 
     def open_calls(self, caller: Caller, session_id: str) -> list[OpenCall]:
         return lookup.open_calls(self._database, self.find(caller, session_id))
@@ -202,19 +206,21 @@ class Sessions:
         page_tokens = tools.page_tokens(self._newest_context(session))
         return tools.run(self._dependencies, caller, session, name, arguments_json, page_tokens)
 
-    def forget_cached(self) -> None:
+    def forget_cached(self, tenants: Container[str]) -> None:
         """After an erasure, so that the text does not linger in memory."""
-        self._cache.clear()
-        self._history.forget_cached()
+        self._cache.clear(tenants)
+        self._history.forget_cached(tenants)
 
     def close(self) -> None:
         self.monitor.close()
+        self._preparer.close()
         self._history.close()
         if self._summarizer:
             self._summarizer.close()
 
     def _newest_context(self, session: Session) -> ContextRecord | None:
-        cached = self._cache.newest_context(session)
+        state = self._cache.peek(session.tenant, session.id)
+        cached = state.context if state else None
         if not session.context or (cached and cached.number == session.context):
             return cached
         with self._database.read() as connection:

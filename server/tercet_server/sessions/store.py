@@ -124,14 +124,17 @@ class SessionWrite:
         self._working_texts[which] = self.text(body) if body else None
         return self._working_texts[which]
 
-    def message(self, text_id: str, details: Mapping[str, object]) -> int:
+    def message(self, text_id: str, details: Mapping[str, object], without_media: str | None) -> int:
         self.head = self.version = self._entry(EntryKind.MESSAGE, self.head, text_id, details)
+        self._entries[-1]["without_media"] = without_media
         return self.head
 
-    def inherited_message(self, number: int, time: datetime, text_id: str, details: Mapping[str, object]) -> None:
+    def inherited_message(
+        self, number: int, time: datetime, text_id: str, details: Mapping[str, object], without_media: str | None
+    ) -> None:
         """A fork's message keeps the number and the time that it has in the parent, so the numbers may leave gaps."""
         written, self.time, self.length = self.time, time, number - 1
-        self.message(text_id, details)
+        self.message(text_id, details, without_media)
         self.time = written
 
     def rewind(self, to: int) -> None:
@@ -197,6 +200,7 @@ class SessionWrite:
             "task_id": session.task_id if is_context else None,
             "agent": session.agent if is_context else None,
             "live": True,
+            "without_media": None,
         }
         self._hash = entry["hash"] = entry_hash(self._hash, entry)
         self._entries.append(entry)

@@ -84,6 +84,7 @@ entries = Table(
     Column("hash", Name, nullable=False),
     Column("live", Boolean, nullable=False),  # false for a message that a rewind took out of the log
     Column("stand_in", Name),  # the text that the log gives in place of an erased message
+    Column("without_media", Name),  # the message's text without its large media, if it has any
     partial_index("task_id IS NOT NULL", "tenant", "task_id", "time", "session_id", "number"),
     partial_index("task_id IS NOT NULL", "tenant", "task_id", "agent", "time", "session_id", "number"),
     partial_index("agent IS NOT NULL", "tenant", "agent", "time", "session_id", "number"),

@@ -29,7 +29,7 @@ def take_turn(
     request: AssembleRequest,
     idempotency: IdempotencyKey,
     trace: TurnTrace,
-) -> WriteResult:
+) -> tuple[WriteResult, Turn]:
     """Nothing is stored before the last step, so a turn that fails leaves the session as it was."""
     database, write = dependencies.database, SessionWrite(session)
 
@@ -41,7 +41,7 @@ def take_turn(
     # Ingest: check the new messages, and decode them with any that were appended since the last context.
     trace.begin("ingest")
     appended = ingest.append_messages(database, write, request.batch, target.format)
-    start = starting_point(database, cached, write, appended.messages)
+    start = starting_point(database, cached, write, appended.messages, target)
     target = target.with_cache_ttl(request, start.unseen)
     new = current_parts(dependencies, caller, session, start.unseen, target.format)
     state = calibrated_state(start, cached.context, target, request, session)
@@ -84,4 +84,4 @@ def take_turn(
     result = ingest.commit(dependencies, caller, write, appended, idempotency, context)
     cached.advance(context, start.unseen)
     trace.end(start.view, turn, context)
-    return result
+    return result, turn

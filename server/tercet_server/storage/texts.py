@@ -83,7 +83,8 @@ def digest(content: bytes) -> str:
 
 
 def store(connection: Connection, tenant: str, owner: str, sealed: Iterable[Text]) -> None:
-    if rows := [{"tenant": tenant, "owner": owner, **text._asdict()} for text in sealed]:
+    """In the order of their ids, which for a large batch is much quicker than at random."""
+    if rows := [{"tenant": tenant, "owner": owner, **text._asdict()} for text in sorted(sealed)]:
         connection.execute(_INSERT[connection.dialect.name], rows)
 
 

@@ -149,7 +149,7 @@ class _Allocator:
         if not compacting and inputs.old_summary_tokens:
             spare -= min(summary_tokens, inputs.old_summary_tokens)
         elif inputs.old_summary_tokens or turn.compact or total(older, self._counter, spare) > spare:
-            spare -= min(summary_tokens, wanted_tokens(inputs.summary, inputs.history.llm_summary))
+            spare -= min(summary_tokens, wanted_tokens(inputs.summary.whole, inputs.history.llm_summary))
             if compacting:
                 spare = min(spare, turn.share("history") + turn.share("evidence") / 2)
         spare = 0 if turn.compact in (Compact.STAGE, Compact.FULL) else max(0, min(spare, self._left))

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from typing import Any
 
-from tercet_server.context.summary.results import ERROR_WORDS, Number, lines_of, parsed_json, values_in
+from tercet_server.context.summary.results import ERROR_WORDS, LARGEST_JSON, Number, lines_of, parsed_json, values_in
 from tercet_server.context.summary.text import is_literal, terms
 
 _EXTRAS_SHARE = 0.4
@@ -16,7 +16,7 @@ def excerpt(text: str, characters: int) -> str:
     if characters < 200:
         return text[: max(0, characters)]
     room = int(characters * (1 - _EXTRAS_SHARE))
-    parsed = parsed_json(text)
+    parsed = parsed_json(text) if len(text) <= LARGEST_JSON else None
     shown = _lines(text, room) if parsed is None else _shape(parsed, room, 0)
     extras = _extras(text, terms(shown), characters - len(shown) - 40)
     return "\n".join([shown, "Some lines and values from the part left out:", *extras]) if extras else shown

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 from tercet_server.context import render, task, validity
 from tercet_server.context.rounds import Round, RoundKind, group, parts_of
-from tercet_server.context.summary.absorb import absorb
-from tercet_server.context.summary.state import SummaryState
+from tercet_server.context.summary.batches import SummarySettings, Updated, updated
 from tercet_server.context.summary.writing import LARGEST_SUMMARY
 from tercet_server.context.turn import History, Turn
 from tercet_server.context.view import Fragment, FragmentKind, State, View, Zone
@@ -17,6 +16,7 @@ from tercet_server.formats.tools import declarations
 
 @dataclass(frozen=True)
 class CompactionInput:
+    old: View
     turn: Turn
     history: History
     state: State
@@ -26,7 +26,6 @@ class CompactionInput:
     tools: Sequence[Fragment]
     late_system: Sequence[Fragment]
     shown_notes: Sequence[Fragment]
-    old_summary_tokens: int  # 0 if the old view has no summary
     shown_earlier: Sequence[Fragment]  # what the newest request brought back, if it came on an earlier turn
 
     def system(self, constraints: Collection[str] = ()) -> list[Fragment]:
@@ -36,28 +35,39 @@ class CompactionInput:
         shown = [c.id for c in brief.constraints if c.priority == "high" or c.id in constraints] if brief else []
         return render.system(turn, text, self.prompt, [brief.id, *shown] if brief else [])
 
-    @functools.cached_property
-    def opening_text(self) -> str:
-        return "\n".join(part.text for part in parts_of(self.originals) if part.ref in self.state.opening)
+    @property
+    def old_summary_tokens(self) -> int:
+        return self.old.by_zone.get(Zone.SUMMARY, 0)
 
     @functools.cached_property
-    def summary(self) -> SummaryState:
+    def summary_settings(self) -> SummarySettings:
+        return summary_settings(self.turn, self.originals, self.state.opening)
+
+    @functools.cached_property
+    def summary(self) -> Updated:
         """It takes in the rounds that stay too, so that none has to be read for it again."""
-        return take_into_summary(self.history.summary, self.originals, self.turn, self.opening_text)
+        return updated(self.history.summary, self.originals, self.summary_settings, self.history.prepared)
 
 
-def take_into_summary(state: SummaryState, rounds: Iterable[Round], turn: Turn, opening: str = "") -> SummaryState:
+def summary_settings(turn: Turn, rounds: Iterable[Round] = (), opening: Collection[Ref] = ()) -> SummarySettings:
     tokens = int(min(max(turn.summary_tokens(turn.trigger), 1000), LARGEST_SUMMARY))
-    return absorb(state, rounds, tokens, opening, declarations(turn.setup.tools))
+    opening_text = "\n".join(part.text for part in parts_of(rounds) if part.ref in opening)
+    return SummarySettings(tokens, opening_text, declarations(turn.setup.tools))
+
+
+def parts_in_view(view: View, history: History) -> list[Part]:
+    """The originals of the parts that the view's rounds began with."""
+    refs = {ref for fragment in view.fragments if fragment.is_round for ref in fragment.refs}
+    return [part for part in history.parts if part.ref in refs]
 
 
 def compaction_input(old: View, state: State, turn: Turn, history: History) -> CompactionInput:
-    in_view = {ref for fragment in old.fragments if fragment.is_round for ref in fragment.refs}
-    originals = group([*(p for p in history.parts if p.ref in in_view), *(p for p in turn.new if not p.is_prompt)])
+    originals = group([*parts_in_view(old, history), *(part for part in turn.new if not part.is_prompt)])
     rounds = validity.reasoning_for_rewrite(originals, turn.format)
     rounds = validity.with_defined_tools(rounds, turn.format, turn.setup.tools)
     prompt = [part for part in (*history.parts, *turn.new) if part.ref and part.ref.number in state.prompt]
     return CompactionInput(
+        old,
         turn,
         history,
         state if state.opening else replace(state, opening=_opening(originals)),
@@ -67,7 +77,6 @@ def compaction_input(old: View, state: State, turn: Turn, history: History) -> C
         render.tools(turn, state.loaded_tools),
         render.late_system(turn, turn.setup.dynamic_sections),
         [fragment for fragment in old.fragments if fragment.kind is FragmentKind.NOTE],
-        old.by_zone.get(Zone.SUMMARY, 0),
         [] if any(part.role is Role.USER for part in turn.new) else _earlier_for_newest_request(old),
     )
 

@@ -20,11 +20,13 @@ _TRIES = (1, 0.95, 0.8, 0.5, 0)
 BUILT_IN = "built-in"
 
 
-def rewritten_view(inputs: CompactionInput, size: float | None) -> View:
+def rewritten_view(inputs: CompactionInput, size: float | None, may_keep_summary: bool) -> View:
     """A view of about `size` tokens, or for None of the policy's target."""
     turn = inputs.turn
     for fraction in _TRIES:
-        view = _laid_out(inputs, allocate_budget(inputs, turn.limit * fraction, size), size is not None)
+        view = _laid_out(
+            inputs, allocate_budget(inputs, turn.limit * fraction, size), size is not None, may_keep_summary
+        )
         tokens = in_model_tokens(view.tokens, turn.factor)
         if tokens <= turn.budget.limit and (not fraction or turn.format.accepts(view.image_sides, view.size_bytes)):
             return view
@@ -35,7 +37,7 @@ def rewritten_view(inputs: CompactionInput, size: float | None) -> View:
     )
 
 
-def _laid_out(inputs: CompactionInput, allocation: Allocation, sized: bool) -> View:
+def _laid_out(inputs: CompactionInput, allocation: Allocation, sized: bool, may_keep_summary: bool) -> View:
     turn, shown, folded = inputs.turn, allocation.shown, allocation.task
     gone = [round for round in inputs.rounds if round not in shown]
     kept = validity.with_unique_items([shown[round] for round in inputs.rounds if round in shown], ())
@@ -47,7 +49,9 @@ def _laid_out(inputs: CompactionInput, allocation: Allocation, sized: bool) -> V
         text = task.progress_text(folded.progress, len(turn.brief.progress) - len(folded.progress))
         shown_tasks = task.shown_tasks(turn.brief, folded.progress)
         background.append(render.message(turn, FragmentKind.PROGRESS, Zone.PLAN, text, shown_tasks))
-    if gone or inputs.old_summary_tokens or any(p.stage in (Stage.CLEAR, Stage.REPLACE) for p in parts_of(kept)):
+    if may_keep_summary and not gone and (summary := _unchanged_summary(inputs, body, allocation.summary_tokens)):
+        background.append(summary)
+    elif gone or inputs.old_summary_tokens or any(p.stage in (Stage.CLEAR, Stage.REPLACE) for p in parts_of(kept)):
         summary, summariser = _summary(inputs, kept, allocation.summary_tokens)
         state = replace(state, summariser=summariser, summariser_failed=inputs.history.llm_summary.failures > 0)
         background.append(summary)
@@ -73,10 +77,25 @@ def _laid_out(inputs: CompactionInput, allocation: Allocation, sized: bool) -> V
     return View(omitted=tuple(omitted)).extended(fragments, replace(state, slack=max(0, slack)))
 
 
+def _unchanged_summary(inputs: CompactionInput, body: list[Fragment], tokens: float) -> Fragment | None:
+    """The old summary, if the new rounds hide nothing that the old ones showed. The prompt cache then covers it."""
+    old = inputs.old
+    summary = next((fragment for fragment in old.fragments if fragment.kind is FragmentKind.SUMMARY), None)
+    if summary is None or summary.tokens > tokens or old.state.limit != inputs.turn.budget.limit:
+        return None
+    if old.state.summariser != BUILT_IN or inputs.history.llm_summary.written_at:
+        return None  # A model's account may be newer by now, or may have lost a source.
+    was_cut = {(cut.source, cut.stage) for fragment in old.fragments for cut in fragment.cuts}
+    harmless = was_cut.union((str(part.ref), Stage.OFFLOAD) for part in inputs.turn.new)
+    cuts = (cut for fragment in body for cut in fragment.cuts if cut.stage is not Stage.REPLACE)
+    return summary if all((cut.source, cut.stage) in harmless for cut in cuts) else None
+
+
 def _summary(inputs: CompactionInput, kept: list[Round], tokens: float) -> tuple[Fragment, str]:
     """The summary, and the name of who wrote it."""
-    turn, state, llm = inputs.turn, inputs.summary, inputs.history.llm_summary
-    text, by_llm = write_summary(state, llm, parts_of(kept), inputs.opening_text, tokens - 10, turn.counter)
+    turn, state, llm = inputs.turn, inputs.summary.whole, inputs.history.llm_summary
+    opening = inputs.summary_settings.opening
+    text, by_llm = write_summary(state, llm, parts_of(kept), opening, tokens - 10, turn.counter)
     fragment = render.message(turn, FragmentKind.SUMMARY, Zone.SUMMARY, text)
     held = tuple(llm.sources) if by_llm else ()  # so that erasing one of them erases this text too
     return replace(fragment, refs=(Ref(1), Ref(state.upto)), held=held), llm.author if by_llm else BUILT_IN

@@ -2,9 +2,8 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import batched
 
 from tercet_server.common.delimit import one_line
 from tercet_server.common.masking import masked
@@ -36,7 +35,6 @@ from tercet_server.formats.tools import Declared
 
 _SPARE = 2.5  # the state holds this many times what a summary can show, since what matters changes with the work
 _ASKED_LASTS = 300  # a user's terms are kept for this many messages longer than the agent's
-_BATCH = 100  # rounds taken in between two trims
 _LONGEST_RUN = 20  # more calls to one tool in one reply also get a line that counts them
 _PASTED = 1500  # characters; the values in a longer user message are kept like those of a result
 _LONG_MESSAGE = "the user's long message"
@@ -44,15 +42,9 @@ _SHORT_ANSWER = 60  # characters
 _MOST_FILES, _MOST_USES, _MOST_SEEN, _NEWEST_EDITS = 300, 3000, 200, 3
 
 
-def absorb(
-    state: SummaryState, rounds: Iterable[Round], tokens: int, opening: str, tools: Mapping[str, Declared]
-) -> SummaryState:
-    """`tokens` is the size of the summary that the state must be able to fill. Skips messages already absorbed."""
-    state = replace(state, capacity=max(state.capacity, tokens))
-    known = state.upto  # A late result stands in its call's round, so a batch can reach past the start of the next.
-    for batch in batched((round for round in rounds if max(round.refs).number > known), _BATCH):
-        state = _trimmed(_Absorber(state, known, tools).take(batch), opening)
-    return state
+def absorb(state: SummaryState, rounds: Sequence[Round], known: int, tools: Mapping[str, Declared]) -> SummaryState:
+    """Skips the messages up to `known`. That can be below `state.upto`, since a late result joins its call."""
+    return _Absorber(state, known, tools).take(rounds)
 
 
 class _Absorber:
@@ -268,7 +260,7 @@ class _Absorber:
         return self._call_count
 
 
-def _trimmed(state: SummaryState, opening: str) -> SummaryState:
+def trimmed(state: SummaryState, opening: str) -> SummaryState:
     room = _SPARE * state.capacity
     said = user_words.fit(state.said, opening, room, lambda message: 6 + len(message.text) / 4)
     calls, lines = Selector(state).shortlist(room)

@@ -20,7 +20,7 @@ ERROR = re.compile(
     re.IGNORECASE,
 )
 _HEAD, _TAIL = 60_000, 6_000  # the characters that are read of a longer text
-_LARGEST_JSON = 3_000_000
+LARGEST_JSON = 3_000_000  # characters; parsing more would hold up other sessions, and take ten times its size
 _MOST_LINES = 1200
 _RECORD = 240  # characters; a longer record is split between its fields
 _DEEPEST = 12
@@ -115,14 +115,14 @@ def values_in(line: str) -> list[str]:
 
 
 def _text_rows(text: str, depth: int, nesting: int) -> Iterator[Row]:
-    if nesting < _DEEPEST and len(text) <= _LARGEST_JSON and (value := parsed_json(text)) is not None:
+    if nesting < _DEEPEST and len(text) <= LARGEST_JSON and (value := parsed_json(text)) is not None:
         yield from _json_rows(value, "", depth, nesting + 1)
         return
     first, _, notice = text.partition("\n")  # the tool's notice of the cut follows on a line of its own
     is_one_line = len(first) > 10 * len(notice)
     if (
         nesting < _DEEPEST
-        and 2000 < len(text) <= _LARGEST_JSON
+        and 2000 < len(text) <= LARGEST_JSON
         and (value := _cut_off_json(first if is_one_line else text.removesuffix(CUT)))
     ):
         yield from _json_rows(value, "", depth, nesting + 1)

@@ -8,13 +8,12 @@ import itertools
 import math
 import string
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tercet_server.context.summary.calls import CallKind
 from tercet_server.context.summary.quotes import is_stray_code
-from tercet_server.context.summary.state import Call, Line, LineKind, Status, SummaryState, Use
+from tercet_server.context.summary.state import Call, Features, Line, LineKind, Status, SummaryState, Use
 from tercet_server.context.summary.text import is_literal, terms
 
 _LINES = {
@@ -43,11 +42,16 @@ class Scored:
     tokens: float  # an estimate
 
 
+def with_features(state: SummaryState) -> SummaryState:
+    known = state.features
+    return replace(state, features={line: known.get(line) or _features(line) for line in state.lines})
+
+
 def scored(state: SummaryState) -> list[Scored]:
-    """The state's lines in order, and then its calls."""
-    found = [sorted(terms(_without_name(line))) for line in state.lines]
-    scorer = _Scorer(state, Counter(itertools.chain.from_iterable(found)))
-    items = [scorer.line(line, of_line) for line, of_line in zip(state.lines, found, strict=True)]
+    """The state's lines in order, and then its calls. The state must have its features."""
+    features = [state.features[line] for line in state.lines]
+    scorer = _Scorer(state, Counter(itertools.chain.from_iterable(of_line.terms for of_line in features)))
+    items = list(map(scorer.line, state.lines, features, strict=True))
     later = Counter[tuple[str, Status]]()
     for call in reversed(state.calls):
         later[alike := (call.heading.partition("(")[0], call.status)] += 1
@@ -78,9 +82,10 @@ class _Scorer:
         self._lasting = 0.7 if state.call_count else 0.1
         self._terms = {term: self._about(term, count) for term, count in frequency.items()}
 
-    def line(self, line: Line, found: Sequence[str]) -> Scored:
+    def line(self, line: Line, features: Features) -> Scored:
         if line.kind is LineKind.VALUE:
-            return self._value(line, found)
+            return self._value(line, features)
+        found = features.terms
         scale = _LINES[line.kind] * self._recency(line.number)
         worth, own = {}, scale * line.weight
         for word in found:
@@ -90,8 +95,7 @@ class _Scorer:
             if term.use and term.literal and line.kind is LineKind.RESULT and term.use.first > line.number:
                 worth[f"source of {word}"] = worth[word] / 2
         base = own * line.weight * (min(1, len(found) / 5) if line.kind is LineKind.SENTENCE else 0.3)
-        tokens = estimated_tokens(line.text) + (11 if line.heading >= 0 else 6)
-        return Scored(line, base, worth, 2 * tokens if is_stray_code(line) else tokens)
+        return Scored(line, base, worth, features.tokens)
 
     def call(self, call: Call, alike: int) -> Scored:
         """`alike` counts this call and the later ones to its tool that went the same way."""
@@ -103,14 +107,14 @@ class _Scorer:
         worth = {term: 0.4 * scale * _surprise(term) + self._in_use(term) for term in found}
         return Scored(call, scale / alike**0.3, worth, estimated_tokens(call.line()) + 3)
 
-    def _value(self, line: Line, found: Sequence[str]) -> Scored:
+    def _value(self, line: Line, features: Features) -> Scored:
         """A bare value is worth showing only if it is an id or a file's name, or if the agent has used it."""
         scale, worth = _LINES[line.kind] * (0.15 + self._faded(line.number, _VALUE_HALF_LIFE)), {}
-        for word in found:
+        for word in features.terms:
             if (term := self._terms[word]).literal:
                 own = scale * line.weight if term.surprise == 1 else 0
                 worth[word] = (own + self._for_use(term, line, scale)) * term.rarity
-        return Scored(line, 0, worth, estimated_tokens(line.text) + 3)
+        return Scored(line, 0, worth, features.tokens)
 
     def _for_use(self, term: _Term, line: Line, scale: float) -> float:
         """What the term adds to this line because the agent or the user wrote it too."""
@@ -143,9 +147,12 @@ class _Scorer:
         return float(0.5 ** ((self._upto - number) / half_life))
 
 
-def _without_name(line: Line) -> str:
-    """A field's name repeats in every record, so only its value counts."""
-    return (line.text.partition(": ")[2] or line.text) if line.kind is LineKind.VALUE else line.text
+def _features(line: Line) -> Features:
+    tokens = estimated_tokens(line.text)
+    if line.kind is LineKind.VALUE:  # A field's name repeats in every record, so only its value counts.
+        return Features(tuple(sorted(terms(line.text.partition(": ")[2] or line.text))), tokens + 3)
+    tokens += 11 if line.heading >= 0 else 6
+    return Features(tuple(sorted(terms(line.text))), 2 * tokens if is_stray_code(line) else tokens)
 
 
 def _surprise(term: str) -> float:

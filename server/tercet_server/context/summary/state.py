@@ -82,6 +82,13 @@ class Line(NamedTuple):
     span: int = 1  # how many short lines it joins
 
 
+class Features(NamedTuple):
+    """What scoring needs of a line, apart from what happens after it."""
+
+    terms: tuple[str, ...]
+    tokens: float  # an estimate of what it costs to show
+
+
 class Use(NamedTuple):
     """The numbers of the first and last message in which the agent or the user wrote a term, and how often."""
 
@@ -124,6 +131,8 @@ class SummaryState:
     uses: Mapping[str, Use] = field(default_factory=dict)
     # How often each tool, short argument, and first or last line of a result was seen. What never varies is left out.
     seen: Mapping[str, int] = field(default_factory=dict)
+    untrimmed: int = 0  # the characters taken in since the last trim
+    features: Mapping[Line, Features] = field(default_factory=dict, compare=False, repr=False)  # not stored
 
     @classmethod
     def read(cls, body: bytes) -> Self:
@@ -144,8 +153,10 @@ class SummaryState:
         return cls(**stored)
 
     def written(self) -> bytes:
-        return orjson.dumps({"format": _FORMAT, **vars(self)}, default=tuple)
+        stored = {name: value for name, value in vars(self).items() if name != "features"}
+        return orjson.dumps({"format": _FORMAT, **stored}, default=tuple)
 
     def size_bytes(self) -> int:
         """An estimate of what it takes in memory."""
-        return 300 * (len(self.lines) + len(self.calls) + len(self.uses)) + sum(len(said.text) for said in self.said)
+        items = len(self.lines) + 2 * len(self.features) + len(self.calls) + len(self.uses)
+        return 300 * items + sum(len(said.text) for said in self.said)

@@ -34,7 +34,12 @@ _SIGNS = {LineKind.ADDED: "+ ", LineKind.REMOVED: "removed: ", LineKind.ARGUMENT
 def wanted_tokens(state: SummaryState, llm: LLMSummary) -> float:
     """About the most that the summary could use. It lends the rest of its share."""
     texts = [llm.text, *state.files, *(state.plan.lines if state.plan else ()), *(call.line() for call in state.calls)]
-    texts += [*(said.text for said in state.said), *(line.text for line in state.lines)]
+    texts += {said.text for said in state.said}
+    covered = set[str]()
+    for line in state.lines:
+        if line.weight and not covered.issuperset(found := state.features[line].terms):  # Others add nothing.
+            texts.append(line.text)
+            covered.update(found)
     return 200 + sum(len(text) / 3 + 5 for text in texts)
 
 

@@ -7,7 +7,7 @@ made in the background, and a message without one is still found by its keywords
 import contextlib
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from sqlalchemy import Connection, bindparam, select
 
 from tercet.errors import TercetError, Unavailable
+from tercet_server.common.priority import give_way
 from tercet_server.formats import format_for
 from tercet_server.knowledge.terms import terms
 from tercet_server.models.embedder import Embedder, Vectors
@@ -117,9 +118,10 @@ class HistoryIndex:
                 self._worker.submit(self._update, session.id)
             self._waiting[session.id] = session
 
-    def forget_cached(self) -> None:
+    def forget_cached(self, tenants: Container[str]) -> None:
         with self._guard:
-            self._cache.clear()
+            for key in [key for key in self._cache if key[0] in tenants]:
+                del self._cache[key]
 
     def close(self) -> None:
         with self._guard:
@@ -137,6 +139,7 @@ class HistoryIndex:
                 index.read_upto = index.stored_upto = last
         format = format_for(session.format)
         for message in log.scan(self._database, session, range(index.read_upto + 1, session.length + 1)):
+            give_way()
             added = KeywordIndex.of(message.parts(format))
             index.extend(added)
             index.unstored.extend(added)
