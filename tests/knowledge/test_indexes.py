@@ -92,7 +92,7 @@ def test_a_closed_index_is_used_again_and_later_writes_are_recalled_at_once(data
     with opened(data) as knowledge:
         assert best(knowledge) == CAT
         knowledge.remember(ANN, "s", [Draft("The train leaves at dawn")])
-        assert best(knowledge, "火车") == "The train leaves at dawn"
+        assert best(knowledge, "火车几点出发") == "The train leaves at dawn"
         knowledge.forget(ANN, None, "s", NoteFilter(key="cat"), NO_KEY)
         assert CAT not in [hit.text for hit in knowledge.recall(ANN, ["s"], CAT, 200)]
     assert "rebuilding" not in caplog.text
@@ -117,12 +117,12 @@ def test_the_index_is_rebuilt_after_kill_9(data):
     server.kill()
     with opened(data) as knowledge:
         served_by_chroma(knowledge)
-        assert (best(knowledge), best(knowledge, "火车")) == (CAT, "The train leaves at dawn")
+        assert (best(knowledge), best(knowledge, "火车几点出发")) == (CAT, "The train leaves at dawn")
 
 
 def test_a_distinct_note_is_found_among_many_look_alikes(data):
     distinct = {
-        "火车": "The train leaves at dawn",
+        "火车几点出发": "The train leaves at dawn",
         "揉面团": "Knead the dough for ten minutes",
         "小提琴考试": "My sister passed her violin exam",
         "冰川": "Glaciers carve valleys",
@@ -148,6 +148,18 @@ def test_an_index_that_is_ahead_of_a_restored_database_is_not_trusted(data, fill
         assert best(knowledge) == CAT
 
 
+def test_a_note_that_a_restore_brings_back_gets_its_vector_again(data, filled):
+    with opened(data) as knowledge:
+        with knowledge._database.write() as connection:
+            knowledge.erase(connection, ANN.tenant, "erasure_1", keys=["cat"])
+        knowledge.purge()
+    shutil.copy(filled / "tercet.db", data)
+    with opened(data) as knowledge:
+        served_by_chroma(knowledge)
+        [collection] = knowledge._chroma._open.values()
+        assert collection._chroma.count() == len(DRAFTS)
+
+
 def test_a_broad_filter_costs_no_true_hit(data, monkeypatch):
     where = NoteFilter(metadata={"n": {"gte": 200, "lt": 260}})
     with opened(data) as knowledge:
@@ -166,8 +178,11 @@ def test_open_collections_are_bounded(data, monkeypatch):
         assert len(knowledge._chroma._open) == 1
 
 
-@pytest.mark.parametrize("scope", [{"keys": ["cat"]}, {"space": "s"}, {}])
-def test_an_erasure_leaves_no_text_term_or_vector_in_the_folder(data, scope):
+@pytest.mark.parametrize(
+    ("scope", "forgotten"),
+    [({"keys": ["cat"]}, False), ({"keys": ["cat"]}, True), ({"space": "s"}, False), ({}, False)],
+)
+def test_an_erasure_leaves_no_text_term_or_vector_in_the_folder(data, scope, forgotten):
     def holders(needle):
         return [path.name for path in data.rglob("*") if path.is_file() and needle in path.read_bytes()]
 
@@ -179,13 +194,37 @@ def test_an_erasure_leaves_no_text_term_or_vector_in_the_folder(data, scope):
         indexed = runs[np.isclose(runs, packed[:8], atol=1e-4).all(axis=1)][0]
         needles = [b"Zorblatt", b"zorblatt", packed[:16].tobytes(), indexed.tobytes()]
         assert all(map(holders, needles))
+        if forgotten:  # Chroma has then deleted its vector already.
+            knowledge.forget(ANN, None, "s", NoteFilter(key="cat"), NO_KEY)
+            knowledge.remember(ANN, "s", [Draft(f"Bill {n}") for n in range(70)])
+            served_by_chroma(knowledge)
+        [folder] = (data / "chroma").iterdir()
         with knowledge._database.write() as connection:
             erased = knowledge.erase(connection, ANN.tenant, "erasure_1", **scope)
         knowledge.purge()
-        assert not knowledge._indexes._held
+        held = [row.terms for index in knowledge._indexes._held.values() for row in index.passages.values()]
+        assert "zorblatt" not in str(held)
+        assert folder.exists() == bool(held) == ("keys" in scope)  # Neither index is built again for one note.
         assert len(erased) == (1 if "keys" in scope else len(DRAFTS))
         assert [holders(needle) for needle in needles] == [[]] * 4
         assert CAT not in [hit.text for hit in knowledge.recall(ANN, ["s"], CAT)]
+
+
+def test_a_vector_that_chroma_has_only_logged_is_erased_too(data):
+    def holders():
+        return [path.name for path in (data / "chroma").rglob("*") if path.is_file() and needle in path.read_bytes()]
+
+    text = "The train leaves at dawn"
+    needle = embedder().embed_passages([text])[0].astype("<f2").astype("<f4")[:8].tobytes()
+    with opened(data) as knowledge:
+        knowledge.remember(ANN, "s", [Draft(text, key="train"), *(Draft(f"Bill {n}") for n in range(70))])
+        served_by_chroma(knowledge)
+        assert holders() == ["chroma.sqlite3"]
+        with knowledge._database.write() as connection:
+            knowledge.erase(connection, ANN.tenant, "erasure_1", keys=["train"])
+        knowledge.purge()
+        assert (holders(), len(knowledge._chroma._open)) == ([], 1)
+        assert best(knowledge) == CAT
 
 
 @pytest.fixture
@@ -202,7 +241,7 @@ def test_replicas_share_a_chroma_server_and_outlive_its_faults(data, chroma):
         served_by_chroma(first)
         served_by_chroma(second)
         first.remember(ANN, "s", [Draft("The train leaves at dawn")])
-        assert (best(second), best(second, "火车")) == (CAT, "The train leaves at dawn")
+        assert (best(second), best(second, "火车几点出发")) == (CAT, "The train leaves at dawn")
 
         chroma.process.send_signal(signal.SIGSTOP)  # it hangs, which is worse than refusing
         hits = second.recall(ANN, ["s"], "Zorblatt")
@@ -217,10 +256,15 @@ def test_replicas_share_a_chroma_server_and_outlive_its_faults(data, chroma):
         assert best(second) == CAT
         served_by_chroma(second)
 
+        def ids():
+            return set(httpx.post(f"{collections}/{new['id']}/get", json={"include": []}).json()["ids"])
+
+        (new,) = httpx.get(collections).json()
+        before = ids()
         with first._database.write() as connection:
             first.erase(connection, ANN.tenant, "erasure_1", keys=["cat"])
         first.purge()
-        assert old["name"] not in [collection["name"] for collection in httpx.get(collections).json()]
+        assert len(before - ids()) == 1
         assert best(second, CAT) != CAT
 
 

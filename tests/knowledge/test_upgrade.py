@@ -31,3 +31,13 @@ def test_the_migrations_renew_keywords_and_take_subjects_out_of_chroma(tmp_path,
         assert connection.execute(text("SELECT terms, subject FROM passages")).all() == [(passage_terms(NOTE), "ann")]
         assert connection.execute(text("SELECT shared_size, collection = 'old' FROM spaces")).all() == [(0, False)]
         assert connection.execute(text("SELECT name FROM stale_collections")).all() == [("old",)]
+
+
+def test_a_collection_whose_deleted_vectors_were_not_overwritten_is_built_again(tmp_path):
+    with contextlib.closing(Database(f"sqlite:///{tmp_path}/tercet.db")) as database, database.write() as connection:
+        migrate.upgrade(connection, "0010")
+        connection.execute(text(OLD_ROWS[0]))
+        connection.execute(text("UPDATE spaces SET shared_version = version"))
+        migrate.upgrade(connection, migrate.NEWEST)
+        assert connection.execute(text("SELECT name FROM stale_collections")).all() == [("old",)]
+        assert connection.execute(text("SELECT collection FROM spaces")).all() != [("old",)]

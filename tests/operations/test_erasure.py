@@ -1,9 +1,6 @@
 import contextlib
 import gzip
 import json
-import random
-import resource
-import shutil
 import sqlite3
 import threading
 import uuid
@@ -13,11 +10,11 @@ import pytest
 import talk
 import tercet_server.transport.grpc.server  # noqa: F401  (declares every table)
 from servers import Server, eventually, free_port, tercet
-from tercet import InvalidInput, NotFound, PermissionDenied, Unavailable
+from tercet import InvalidInput, NotFound, PermissionDenied
 from tercet.v1 import admin_pb2 as pb
 from tercet_server.storage import compression
-from tercet_server.storage.database import Database
 from tercet_server.storage.schema import metadata
+from tercet_server.storage.sqlite_file import configure
 
 
 @pytest.fixture
@@ -246,45 +243,6 @@ def test_a_tenant_goes_with_its_tokens(server, memory, join, word):
     assert verified(server.client(operator.create_token("eve", role="auditor", tenant=tenant)))
 
 
-def test_rows_that_sqlite_has_moved_leave_no_copy(tmp_path):
-    def copies(person):
-        return b"".join(path.read_bytes() for path in tmp_path.iterdir()).count(person.encode())
-
-    chance, people = random.Random(0), [f"person-{n:02}" for n in range(20)]
-    rows = [(chance.randbytes(8).hex(), who, who * chance.randrange(1, 60)) for who in chance.choices(people, k=20_000)]
-    with contextlib.closing(Database(f"sqlite:///{tmp_path}/notes.db")) as database:
-        with database.write() as connection:
-            connection.exec_driver_sql("CREATE TABLE notes (id TEXT PRIMARY KEY, subject TEXT, body TEXT)")
-            connection.exec_driver_sql("CREATE INDEX by_subject ON notes (subject, id)")
-            connection.exec_driver_sql("INSERT INTO notes VALUES (?, ?, ?)", rows)
-        for person in people[1:]:
-            with database.write() as connection:
-                connection.exec_driver_sql("DELETE FROM notes WHERE subject = ?", (person,))
-        database.scrub()
-        assert [person for person in people if copies(person)] == people[:1]
-
-
-@pytest.mark.parametrize("foreseen", [True, False])
-def test_a_scrub_without_room_takes_no_space(tmp_path, monkeypatch, foreseen):
-    file, limits = tmp_path / "full.db", resource.getrlimit(resource.RLIMIT_FSIZE)
-    with contextlib.closing(Database(f"sqlite:///{file}")) as database:
-        with database.write() as connection:
-            connection.exec_driver_sql("CREATE TABLE notes AS SELECT randomblob(8000000)")
-        database.scrub()
-        size, usage = file.stat().st_size, shutil.disk_usage(tmp_path)
-        if foreseen:
-            monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=size // 2))
-        resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))  # The log needs a little more than this.
-        try:
-            with pytest.raises(Unavailable, match="MB free" if foreseen else "disk is full"):
-                database.scrub()
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        assert (file.stat().st_size, (tmp_path / "full.db-wal").stat().st_size) == (size, 0)
-        monkeypatch.undo()
-        database.scrub()
-
-
 def test_servers_with_their_own_vectors_never_run_together_and_erase_in_turn(tmp_path, postgresql, chroma):
     def refused(*flags):
         ended = tercet("serve", "--data", tmp_path / "refused", "--port", free_port(), "--lazy-model", *flags)
@@ -334,12 +292,12 @@ def test_a_turn_in_flight_cannot_bring_the_text_back(server, replica, token, mem
 def test_an_erasure_that_a_crash_cut_short_is_finished_at_the_next_start(tmp_path, word):
     with Server(tmp_path) as server:
         server.operator().erase(note=server.operator().remember("A note", space="team"))
+        server.operator().session(word)
+        server.kill()
     with contextlib.closing(sqlite3.connect(server.data / "tercet.db")) as raw:
-        raw.executescript(f"""
-            PRAGMA secure_delete=OFF; CREATE TABLE moved AS SELECT '{word}'; DROP TABLE moved;
-            UPDATE erasures SET purged = false
-        """)
-    assert traces(server, word) == {"tercet.db"}
+        configure(raw)
+        raw.executescript("PRAGMA secure_delete=ON; DELETE FROM sessions; UPDATE erasures SET purged = false")
+    assert word.encode() in (server.data / "tercet.db-wal").read_bytes()
     with server:
         eventually(lambda: server.rows("SELECT purged FROM erasures") == [(True,)])
         assert traces(server, word) == set()

@@ -1,7 +1,7 @@
 """Changes to a space in SQL, inside one transaction that holds the space's lock."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import batched
 from typing import Any
 
@@ -17,10 +17,20 @@ from tercet_server.knowledge.spaces import (
     new_collection_name,
     space_by_id,
 )
-from tercet_server.knowledge.tables import NoteRow, NoteState, note_fields, notes, passages, spaces, stale_collections
+from tercet_server.knowledge.tables import (
+    NoteRow,
+    NoteState,
+    erased_vectors,
+    note_fields,
+    notes,
+    passages,
+    spaces,
+    stale_collections,
+)
 from tercet_server.storage import texts
 from tercet_server.storage.schema import now, recorded_time
 
+_MOST_ERASED_IN_PLACE = 0.2  # as a share of the passages that stay
 _UPDATE_PASSAGE = passages.update().where(
     passages.c.tenant == bindparam("of_tenant"),
     passages.c.space_id == bindparam("of_space"),
@@ -115,8 +125,15 @@ class SpaceWrite:
         if self.space.has_expired_notes:
             self.end(notes.c.expires_at <= now(), NoteState.EXPIRED, None)
 
+    def erase_vectors(self, windows_by_passage: Mapping[int, int]) -> None:
+        """Lists the vectors that Chroma must destroy. For a large part of the space, a new collection costs less."""
+        if len(windows_by_passage) > self._shared_size * _MOST_ERASED_IN_PLACE:
+            self.discard_collection()
+        elif windows_by_passage and self._shared_version >= MIN_COLLECTION_PASSAGES:
+            rows = [{"number": number, "windows": windows} for number, windows in windows_by_passage.items()]
+            self.connection.execute(erased_vectors.insert().values(collection=self._collection), rows)
+
     def discard_collection(self) -> None:
-        """Chroma keeps deleted vectors in its files, so only a new collection is free of them."""
         if self._shared_version >= MIN_COLLECTION_PASSAGES:
             self.connection.execute(stale_collections.insert().values(name=self._collection))
         self._collection = new_collection_name()

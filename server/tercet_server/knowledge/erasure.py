@@ -92,12 +92,11 @@ def _destroy(change: SpaceWrite, note_ids: list[str], erasure: str, whole_space:
         connection.execute(spaces.delete().filter_by(tenant=tenant, id=change.space_id))
         return
     change.remove_passages(note_ids)
-    had_shared = False
+    shared: dict[int, int] = {}
     for batch in batched(note_ids, 1000):
         of_notes = (passages.c.tenant == tenant, passages.c.note_id.in_(batch))
         # A removed passage's row stays for the indexes to follow, but not if it names a person.
         connection.execute(passages.delete().where(*of_notes, passages.c.subject.is_not(None)))
-        had_shared |= connection.execute(select(passages.c.number).where(*of_notes).limit(1)).first() is not None
-    if had_shared:
-        change.discard_collection()
+        shared.update(connection.execute(select(passages.c.number, passages.c.windows).where(*of_notes)).all())
+    change.erase_vectors(shared)
     change.save(erasures=change.space.erasures + 1)

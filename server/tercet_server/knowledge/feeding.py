@@ -5,16 +5,17 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from itertools import batched
 
-from sqlalchemy import or_, select
+from sqlalchemy import Row, or_, select
 
+from tercet_server.knowledge.chroma import removal
 from tercet_server.knowledge.chroma.collection import Chroma, ChromaDown, Collection, CollectionLost, Progress
 from tercet_server.knowledge.passages import SHARED, PassageRow, changes_between, unpack
 from tercet_server.knowledge.spaces import SpaceRow, space_by_id
-from tercet_server.knowledge.tables import passages, spaces, stale_collections
+from tercet_server.knowledge.tables import erased_vectors, passages, spaces, stale_collections
 from tercet_server.storage.database import Database
 from tercet_server.storage.schema import now
 
@@ -33,7 +34,7 @@ def passage_number(vector_id: str) -> int:
     return int(vector_id.partition(".")[0])
 
 
-def _vector_ids(rows: Iterable[PassageRow]) -> list[str]:
+def _vector_ids(rows: Iterable[PassageRow | Row[int, int]]) -> list[str]:
     return [f"{row.number}.{window}" for row in rows for window in range(row.windows)]
 
 
@@ -42,6 +43,9 @@ class Feeder:
         self._database, self._chroma = database, chroma
         self._behind: dict[tuple[str, str], None] = {}  # the tenant and id of each space to feed, in turn
         self._replica, self._wake, self._stopping = uuid.uuid4().hex, threading.Event(), threading.Event()
+        self._changing = threading.Lock()  # Without it, a round could add a vector that was erased since it was read.
+        if not database.is_sqlite:  # A server with another data folder may have erased vectors that are in this one.
+            self._drop_unused(or_with_erasures=True)
         self._thread = threading.Thread(target=self._run, name="feeder", daemon=True)
         self._thread.start()
 
@@ -66,15 +70,19 @@ class Feeder:
             self.open(space, create=False)
         self.notice(space)
 
-    def drop_stale(self) -> None:
-        """If Chroma is down, the stale collections stay on record and are dropped when it is back."""
+    def purge(self) -> None:
+        """Destroys erased vectors and stale collections. If Chroma is down, they stay on record until it is back."""
         with self._database.read() as connection:
-            names = connection.scalars(select(stale_collections.c.name)).all()
+            stale = connection.scalars(select(stale_collections.c.name)).all()
+            with_erased = connection.scalars(select(erased_vectors.c.collection).distinct()).all()
         with contextlib.suppress(ChromaDown):
-            for name in names:
+            for name in stale:
                 self._chroma.drop(name)
                 with self._database.write() as connection:
                     connection.execute(stale_collections.delete().filter_by(name=name))
+            for name in with_erased:
+                with self._changing:
+                    self._erase_vectors(name)
 
     def close(self) -> None:
         self._stopping.set()
@@ -88,7 +96,7 @@ class Feeder:
                 if time.monotonic() - probed_at > (1 if self._chroma.down else 10):
                     probed_at = time.monotonic()
                     self._chroma.probe()
-                    self.drop_stale()
+                    self.purge()
                     self._drop_unused()
                 if self._behind and not self._chroma.down:
                     del self._behind[key := next(iter(self._behind.copy()))]
@@ -101,11 +109,29 @@ class Feeder:
             self._wake.wait(1)
             self._wake.clear()
 
-    def _drop_unused(self) -> None:
-        """A server with another data folder may have erased notes whose vectors are in this one."""
+    def _erase_vectors(self, name: str) -> None:
+        listed = select(erased_vectors.c.number, erased_vectors.c.windows).filter_by(collection=name)
+        with self._database.read() as connection:
+            rows = connection.execute(listed).all()
+            erasures = connection.scalar(select(spaces.c.erasures).filter_by(collection=name)) or 0
+        try:
+            if rows and (collection := self._chroma.open(name, create=False)):
+                removal.erase(collection, _vector_ids(rows))
+                collection.record(collection.progress._replace(erasures=erasures))
+        except CollectionLost:
+            self._chroma.drop(name)  # It is damaged, and will be built again from SQL.
+        done = erased_vectors.delete().filter_by(collection=name)
+        for batch in batched(rows, 1000):
+            with self._database.write() as connection:
+                connection.execute(done.where(erased_vectors.c.number.in_([row.number for row in batch])))
+
+    def _drop_unused(self, or_with_erasures: bool = False) -> None:
+        """Drops those of this server's own collections that no space uses."""
+        conditions = [spaces.c.erasures == 0] if or_with_erasures else []
         for names in batched(self._chroma.private_names(), 1000):
             with self._database.read() as connection:
-                used = set(connection.scalars(select(spaces.c.collection).where(spaces.c.collection.in_(names))))
+                kept = select(spaces.c.collection).where(spaces.c.collection.in_(names), *conditions)
+                used = set(connection.scalars(kept))
             for name in set(names) - used:
                 self._chroma.drop(name)
 
@@ -120,7 +146,8 @@ class Feeder:
                 if self._chroma.shared and not self._take_lease(space):
                     self._stopping.wait(0.5)
                     return
-                self._feed_round(space, collection)
+                with self._changing:
+                    self._feed_round(space, collection)
         except CollectionLost:
             self._chroma.close(space.collection)
             raise
@@ -134,23 +161,32 @@ class Feeder:
         progress = collection.progress
         with self._database.read() as connection:
             rows = changes_between(connection, space, SHARED, progress.reached, _ROUND_CHANGES)
-        # A passage that a broken round added past `reached` may stay. That is harmless, because hits are checked.
-        removed = [row for row in rows if row.terms is None and row.number <= progress.reached]
         if added := [row for row in rows if row.vectors]:
             ids = _vector_ids(added)
             vectors = unpack((row.vectors for row in added), len(ids))
             for start in range(0, len(ids), _BATCH_VECTORS):
                 collection.add(ids[start : start + _BATCH_VECTORS], vectors[start : start + _BATCH_VECTORS])
                 self._stopping.wait(_PAUSE_SECONDS)
-        for batch in batched(_vector_ids(removed), _BATCH_VECTORS * 4):
-            collection.delete(batch)
+            if self._chroma.shared and (ended := self._ended_since(space, added)):
+                removal.erase(collection, _vector_ids(ended))  # Another replica may have erased them just before.
+        removed = [row for row in rows if row.terms is None]
+        removal.remove(collection, _vector_ids(removed))
         if rows:
-            collection.record(Progress(rows[-1].change, rows[-1].note_id, progress.removed + len(removed)))
+            held = sum(row.number <= progress.reached for row in removed)
+            collection.record(Progress(rows[-1].change, rows[-1].note_id, progress.removed + held, progress.erasures))
+
+    def _ended_since(self, space: SpaceRow, rows: Sequence[PassageRow]) -> Sequence[Row[int, int]]:
+        these = select(passages.c.number, passages.c.windows).filter_by(tenant=space.tenant, space_id=space.id)
+        ended = these.where(passages.c.number.in_([row.number for row in rows]), passages.c.terms.is_(None))
+        with self._database.read() as connection:
+            return connection.execute(ended).all()
 
     def _is_in_sql(self, space: SpaceRow, progress: Progress) -> bool:
         last = select(passages.c.number).filter_by(tenant=space.tenant, note_id=progress.last_note)
         with self._database.read() as connection:
-            return connection.execute(last.where(passages.c.change >= progress.reached).limit(1)).first() is not None
+            has_change = connection.execute(last.where(passages.c.change >= progress.reached).limit(1)).first()
+            latest = space_by_id(connection, space.tenant, space.id)
+        return bool(has_change and latest and latest.erasures >= progress.erasures)
 
     def _space(self, tenant: str, space_id: str) -> SpaceRow | None:
         with self._database.read() as connection:

@@ -23,6 +23,7 @@ class PassageIndex:
     def __init__(self, database: Database, space: SpaceRow, partition: Partition) -> None:
         self._database, self._lock = database, threading.Lock()
         self.partition, self._first_row, self._version = partition, space, 0
+        self.erasures = space.erasures  # the space's count of them, when this index last caught up
         self.passages: dict[int, PassageRow] = {}  # by number, in the order of their changes
         self.keywords = KeywordIndex()
         self.has_captures = False
@@ -51,6 +52,7 @@ class PassageIndex:
                 rows = changes_between(connection, space, self.partition, self._version)
             self._apply(rows)
             self._version = max(self._version, version, rows[-1].change if rows else 0)
+            self.erasures = space.erasures
 
     def vectors_after(self, change: int) -> FlatIndex:
         """At least the vectors that came after this change. These are the ones that Chroma lacks."""
@@ -152,9 +154,13 @@ class IndexCache:
                     row.id: SpaceRow(*row) for row in connection.execute(SPACE_ROWS.where(spaces.c.id.in_(ids)))
                 }
         with self._lock:
-            for (space_id, partition), index in held.items():
+            for (space_id, partition), index in list(held.items()):
                 if space_id not in current or index.is_outdated(current[space_id]):
                     self._drop((space_id, partition))
+                    del held[space_id, partition]
+        for (space_id, _), index in held.items():
+            if index.erasures != current[space_id].erasures:
+                index.catch_up(current[space_id])
 
     def _make_room(self) -> None:
         """The largest index is not counted, or a small one would evict it at every use."""

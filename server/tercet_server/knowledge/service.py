@@ -27,6 +27,7 @@ from tercet_server.knowledge.search import ReadMatch, Search
 from tercet_server.knowledge.spaces import MIN_COLLECTION_PASSAGES, SPACE_ROWS, SpaceRow, granted
 from tercet_server.knowledge.store import NoteStore
 from tercet_server.knowledge.tables import NoteState, spaces
+from tercet_server.knowledge.terms import forget_words
 from tercet_server.knowledge.vectors import VectorSearch
 from tercet_server.models.embedder import Embedder
 from tercet_server.models.reranker import Reranker
@@ -156,7 +157,8 @@ class Knowledge(NoteStore):
     def purge(self) -> None:
         """After an erasure's commit, removes what the indexes and SQLite's files still hold of it."""
         self._indexes.drop_erased()
-        self._feeder.drop_stale()
+        forget_words()
+        self._feeder.purge()
         self._database.scrub()
 
     def ready(self) -> bool:

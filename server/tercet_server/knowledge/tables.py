@@ -155,3 +155,12 @@ passages = Table(
 
 # Collections that hold erased vectors or another model's, until Chroma has confirmed that they are gone.
 stale_collections = Table("stale_collections", metadata, Column("name", Name, primary_key=True))
+
+# The same for erased passages in a collection that stays.
+erased_vectors = Table(
+    "erased_vectors",
+    metadata,
+    Column("collection", Name, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("windows", Integer, nullable=False),
+)

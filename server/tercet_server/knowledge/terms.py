@@ -1,6 +1,8 @@
 """The words by which a text is found: stemmed, with identifiers whole and split, and CJK as characters and pairs."""
 
+import functools
 import unicodedata
+from collections.abc import Iterable
 
 import regex
 import tantivy
@@ -12,6 +14,7 @@ _PARTS = regex.compile(r"\p{Lu}+s?(?!\p{Ll})|\p{Lu}?[\p{Ll}\p{Lo}\p{Lm}\p{M}]+|\
 _CLITICS = regex.compile(r"(?<=\p{L})['’](?:s|t|d|m|re|ve|ll)\b")
 
 _OPENING_TERMS = 8
+_CACHED_WORDS, _CACHED_LENGTH = 50_000, 60
 _FUNCTION_WORDS = """
 a an the this that these those some any each such i me my we us our you your he him his she her it its they them
 their am is are was were be been being do does did doing don doesn didn isn aren wasn have has had having will would
@@ -42,15 +45,31 @@ _STEMS = _analyzer()
 
 
 def terms(text: str) -> list[str]:
+    text = unicodedata.normalize("NFKC", _CLITICS.sub("", text) if "'" in text or "’" in text else text)
     found: list[str] = []
-    for run, word in _RUNS.findall(unicodedata.normalize("NFKC", _CLITICS.sub("", text))):
+    for run, word in _RUNS.findall(text):
         if run:
-            found += (run[start:end] for start in range(len(run)) for end in (start + 1, start + 2) if end <= len(run))
-            continue
-        found.append(word)
-        if not (word.isalpha() and word[1:].islower()) and len(parts := _PARTS.findall(word)) > 1:
-            found += parts
-    return [term for term in _STEMS.analyze(" ".join(found).casefold().replace("ё", "е")) if term]
+            found += _stems(run[at:end] for at in range(len(run)) for end in (at + 1, at + 2) if end <= len(run))
+        else:
+            found += _cached_word(word) if len(word) <= _CACHED_LENGTH else _of_word(word)
+    return found
+
+
+def forget_words() -> None:
+    """After an erasure, so that its words do not linger in memory."""
+    _cached_word.cache_clear()
+
+
+def _of_word(word: str) -> tuple[str, ...]:
+    parts = [] if word.isalpha() and word[1:].islower() else _PARTS.findall(word)
+    return _stems([word, *parts] if len(parts) > 1 else [word])
+
+
+_cached_word = functools.lru_cache(maxsize=_CACHED_WORDS)(_of_word)  # The stemmers are slow, and most words return.
+
+
+def _stems(words: Iterable[str]) -> tuple[str, ...]:
+    return tuple(filter(None, _STEMS.analyze(" ".join(words).casefold().replace("ё", "е"))))
 
 
 def passage_terms(text: str) -> str:

@@ -2,8 +2,7 @@
 
 import contextlib
 import logging
-import os
-import shutil
+import sqlite3
 import threading
 import time
 from collections.abc import Iterator
@@ -15,18 +14,17 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from tercet.errors import Conflict, InvalidInput, TercetError, Unavailable
 from tercet_server.common.errors import Exhausted
+from tercet_server.storage.sqlite_file import CHECKPOINT_BYTES, SqliteFile, configure
 
 logger = logging.getLogger(__name__)
 
 _WAIT_SECONDS = 30
-_BUSY_TIMEOUT = f"busy_timeout={_WAIT_SECONDS * 1000}"
 _PRAGMAS = (
-    _BUSY_TIMEOUT,
+    f"busy_timeout={_WAIT_SECONDS * 1000}",
     "journal_mode=WAL",
     "synchronous=FULL",
     "foreign_keys=ON",
     "secure_delete=ON",
-    "wal_autocheckpoint=4000",
 )
 # Without these, a database host that vanishes holds its callers for many minutes.
 _LIBPQ = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "20000", "application_name": "tercet"}
@@ -43,9 +41,13 @@ class Database:
     def __init__(self, url: str) -> None:
         address = make_url(url)
         self.is_sqlite = address.get_backend_name() == "sqlite"
+        self._file: SqliteFile | None = None
         if self.is_sqlite:
-            with contextlib.suppress(OSError):  # it exists, or SQLite will say why it cannot
-                Path(address.database or "").touch(0o600, exist_ok=False)
+            path = Path(address.database or "")
+            with contextlib.suppress(OSError):  # SQLite will say why it cannot use the file.
+                with contextlib.suppress(FileExistsError):
+                    path.touch(0o600, exist_ok=False)
+                self._file = SqliteFile(path)
         else:
             address = address.set(drivername="postgresql+psycopg", query={**_LIBPQ, **address.query})
         self.engine = create_engine(
@@ -90,6 +92,7 @@ class Database:
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
             yield connection
             connection.commit()
+        self._checkpoint_above(CHECKPOINT_BYTES)
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[Connection]:
@@ -131,24 +134,20 @@ class Database:
             connection.close()
 
     def scrub(self) -> None:
-        """Leaves no deleted byte in SQLite's files. PostgreSQL's own vacuum and log rotation do that in time.
-
-        `secure_delete` is not enough: rows that a page split moved leave copies in the page's unused middle.
-        """
-        if not self.is_sqlite:
-            return
-        try:
-            _check_room_for_vacuum(Path(self.engine.url.database or ""))
-            with self._writer, self.read() as connection:
-                connection.exec_driver_sql("VACUUM")
-        except Unavailable:
-            self._truncate_log()  # A vacuum that fails leaves its pages in the log, where they would fill the disk.
-            raise
+        """Leaves no deleted byte in SQLite's files. PostgreSQL's own vacuum and log rotation do that in time."""
         deadline = time.monotonic() + _WAIT_SECONDS
-        while not self._truncate_log():
+        while not self.checkpoint(truncate=True):
             if time.monotonic() > deadline:
                 raise Unavailable("A long read, such as a backup, still holds the database's log.")
-            time.sleep(0.2)
+            time.sleep(0.02)
+
+    def checkpoint(self, truncate: bool = False) -> bool:
+        """Moves SQLite's log into its file. False if a long read or another process's write prevents that for now."""
+        try:
+            with self._writer:
+                return self._file is None or self._file.checkpoint(truncate)
+        except (sqlite3.Error, OSError) as error:
+            raise self._failure(error) from error
 
     def answers(self) -> bool:
         try:
@@ -159,15 +158,16 @@ class Database:
         return True
 
     def close(self) -> None:
+        self._checkpoint_above(0, truncate=True)
         self.engine.dispose()
+        if self._file:
+            self._file.remove_empty_log()
 
-    def _truncate_log(self) -> bool:
-        with self._writer, self.read() as connection:
-            connection.exec_driver_sql("PRAGMA busy_timeout=100")  # writers wait for as long as this does
-            try:
-                return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
-            finally:
-                connection.exec_driver_sql(f"PRAGMA {_BUSY_TIMEOUT}")
+    def _checkpoint_above(self, log_bytes: int, truncate: bool = False) -> None:
+        """A failure is logged and loses nothing, since the log stays until a later checkpoint succeeds."""
+        if self._file and self._file.log_bytes() > log_bytes:
+            with contextlib.suppress(Unavailable):
+                self.checkpoint(truncate)
 
     def _failure(self, error: BaseException | None) -> Unavailable:
         cause = str(error).partition("\n")[0]  # later lines may quote the statement's values
@@ -189,15 +189,7 @@ def insert_if_new(connection: Connection, table: Table, **row: Any) -> bool:
     return connection.execute(statement).first() is not None
 
 
-def _check_room_for_vacuum(file: Path) -> None:
-    """A vacuum writes one copy of the database to the temporary folder, and another to the log."""
-    temporary = Path(os.environ.get("SQLITE_TMPDIR") or os.environ.get("TMPDIR") or "/var/tmp")
-    copies = 2 if temporary.is_dir() and temporary.stat().st_dev == file.stat().st_dev else 1
-    needed = copies * file.stat().st_size
-    if shutil.disk_usage(file.parent).free < needed:
-        raise Exhausted(f"Rewriting the database needs {needed // 10**6 + 1:,} MB free on its disk. Free some space.")
-
-
 def _configure_sqlite(connection: Any, _: Any) -> None:
+    configure(connection)
     for pragma in _PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")

@@ -17,6 +17,7 @@ def migrate(database: Database) -> None:
     with database.exclusive() as connection:
         if revision_of(connection) != NEWEST:
             upgrade(connection, NEWEST)
+    database.checkpoint()  # After an upgrade or a crash it may read the whole file, which no turn should wait for.
 
 
 def revision_of(connection: Connection) -> str | None:

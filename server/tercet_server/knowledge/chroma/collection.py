@@ -7,7 +7,10 @@ from tercet_server.models.embedder import Vectors
 
 # On opening, Chroma adds again whatever it has not synced. Adding many vectors at once to an empty graph leaves some
 # of them unreachable, so it syncs often and adds on one thread.
-CONFIGURATION: Any = {"hnsw": {"space": "cosine", "max_neighbors": 32, "sync_threshold": 256, "num_threads": 1}}
+SYNC_THRESHOLD = 256
+CONFIGURATION: Any = {
+    "hnsw": {"space": "cosine", "max_neighbors": 32, "sync_threshold": SYNC_THRESHOLD, "num_threads": 1}
+}
 
 
 class CollectionLost(Exception):
@@ -24,6 +27,7 @@ class Progress(NamedTuple):
     reached: int = 0  # the number of the last change that it holds
     last_note: str = ""  # the note of that change
     removed: int = 0  # how many passages have been deleted from it
+    erasures: int = 0  # the space's count of erasures, when vectors were last erased from it
 
     @classmethod
     def of(cls, metadata: Mapping[str, Any] | None) -> Self:
@@ -38,11 +42,17 @@ class Collection(Protocol):
     def nearest(self, vectors: Vectors, limit: int) -> list[list[str]]:
         """For each of the vectors, the ids of the nearest ones."""
 
+    def get(self, ids: Sequence[str]) -> tuple[list[str], Vectors]:
+        """Those of the ids that it has, and their vectors."""
+
     def add(self, ids: Sequence[str], vectors: Vectors) -> None: ...
 
     def delete(self, ids: Sequence[str]) -> None: ...
 
     def record(self, progress: Progress) -> None: ...
+
+    def scrub(self) -> None:
+        """Leaves nothing of Chroma's emptied log in its files, where that is in Tercet's power."""
 
 
 class Chroma(Protocol):

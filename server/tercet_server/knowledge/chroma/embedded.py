@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import shutil
+import sqlite3
 import threading
 import time
 import zlib
@@ -44,6 +45,11 @@ class EmbeddedCollection:
         with self._calling():
             return list(self._chroma.query(vectors, n_results=limit, include=[])["ids"])
 
+    def get(self, ids: Sequence[str]) -> tuple[list[str], Vectors]:
+        with self._calling():
+            found = self._chroma.get(list(ids), include=["embeddings"])
+        return found["ids"], found["embeddings"]
+
     def add(self, ids: Sequence[str], vectors: Vectors) -> None:
         with self._calling():
             self._chroma.upsert(list(ids), vectors)
@@ -56,6 +62,13 @@ class EmbeddedCollection:
         with self._calling():
             self._chroma.modify(metadata=progress._asdict())
         self.progress = progress
+
+    def scrub(self) -> None:
+        """The log is a table in a small SQLite file, which holds nothing else but the ids."""
+        with self._calling(), contextlib.closing(sqlite3.connect(self._folder / "chroma.sqlite3")) as file:
+            if file.execute("SELECT 1 FROM embeddings_queue WHERE vector IS NOT NULL").fetchall():
+                raise RuntimeError("Chroma has not emptied its log")
+            file.execute("VACUUM")
 
     def close(self) -> None:
         with self._lock:

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
+import numpy as np
 import orjson
 
 from tercet.errors import InvalidInput
@@ -30,6 +31,10 @@ class RemoteCollection:
     def nearest(self, vectors: Vectors, limit: int) -> list[list[str]]:
         return list(self._call("POST", "/query", query_embeddings=vectors, n_results=limit, include=[])["ids"])
 
+    def get(self, ids: Sequence[str]) -> tuple[list[str], Vectors]:
+        found = self._call("POST", "/get", ids=ids, include=["embeddings"])
+        return found["ids"], np.array(found["embeddings"], np.float32)
+
     def add(self, ids: Sequence[str], vectors: Vectors) -> None:
         self._call("POST", "/upsert", ids=ids, embeddings=vectors)
 
@@ -39,6 +44,9 @@ class RemoteCollection:
     def record(self, progress: Progress) -> None:
         self._call("PUT", "", new_metadata=progress._asdict())
         self.progress = progress
+
+    def scrub(self) -> None:
+        """The files are the Chroma server's."""
 
     def _call(self, method: str, action: str, **body: object) -> Any:
         return self._chroma.call(self._name, method, self._path + action, body)
