@@ -10,6 +10,7 @@ import base64
 import io
 import json
 import multiprocessing
+import os
 import random
 import statistics
 import sys
@@ -41,10 +42,16 @@ def heavy_calls(memory, scale, folder):
     session = memory.session("large")
     for n in range(int(100 * scale)):
         session.append([talk.user(base64.encodebytes(random.Random(n).randbytes(9_600_000)).decode())])
-    yield "`search` on 100 messages of 13 MB", lambda: session.search("nowhere")
-    yield "`verify` on them", lambda: memory.verify(session)
+    yield "`verify` on 100 messages of 13 MB", lambda: memory.verify(session)
     yield "An export of all that", lambda: memory.export_tenant(folder / "export.gz")
-    yield "Erasing a tiny session", lambda: memory.erase(session=memory.session("tiny"))
+    tiny = [memory.session(f"tiny {n}") for n in range(50)]
+    for each in tiny:
+        each.assemble([talk.user("Hello")], budget=1000)
+    yield "Erasing 50 tiny sessions, one by one", lambda: [memory.erase(session=each) for each in tiny]
+    ids = memory.remember_many([f"Invoice {n}" for n in range(int(2000 * scale))], space="invoices")
+    yield "Erasing 20 of 2,000 notes, one by one", lambda: [memory.erase(note=id) for id in ids[:20]]
+    # This comes last, because the server goes on to embed those messages for many minutes.
+    yield "`search` on the 100 messages", lambda: session.search("nowhere")
 
 
 def run_heavy(address, token, scale, folder, pipe):
@@ -58,11 +65,12 @@ def run_heavy(address, token, scale, folder, pipe):
 
 
 def turn_times(session, go_on):
+    """Compactions are left out. One turn in twenty or so is one, so the 95th percentile would jump with their count."""
     times = []
     while go_on(times):
         messages, start = talk.round("openai", random.getrandbits(40), talk.prose(100, len(times))), time.perf_counter()
-        session.assemble(messages, budget=8000)
-        times.append(1000 * (time.perf_counter() - start))
+        if not session.assemble(messages, budget=8000).report.rewrite:
+            times.append(1000 * (time.perf_counter() - start))
         time.sleep(THINKING_SECONDS)
     return times
 
@@ -82,7 +90,9 @@ def beside(server, scale, folder):
     heavy.start()
     far_end.close()
     while name := pipe.recv():
-        alone = p95(turn_times(session, lambda times: len(times) < 100))
+        server.wait_until_idle()
+        os.sync()  # What the last call wrote must not slow the disk during this one.
+        alone = p95(turn_times(session, lambda times: len(times) < 300))
         before, start = server.reset_peak(), time.monotonic()
         pipe.send("go")
         times = turn_times(session, lambda times: not (times and pipe.poll()))

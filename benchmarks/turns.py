@@ -151,7 +151,7 @@ def many_notes(server, folder):
     memory = server.operator()
     for space, count in (("large", 10 * NOTES), ("usual", NOTES)):
         memory.remember_many(notes(count, characters=25), space=space)  # short, since embedding them takes the time
-    _until_quiet(server)
+    server.wait_until_idle()
     recalls = [lambda space=space: milliseconds(memory.recall, question(), space=space) for space in ("large", "usual")]
     yield "Recall among 100,000 notes, against 10,000", *map(median, _side_by_side(*recalls)), 1.5
 
@@ -194,7 +194,7 @@ def during_ingest(server, folder):
     while ingest.is_alive():
         busy.append(agent.turn())
     yield "A turn during a bulk ingest at p95, against a quiet one", p95(busy), p95(quiet), 3
-    _until_quiet(server)
+    server.wait_until_idle()
 
 
 def postgresql(server, folder):
@@ -220,19 +220,7 @@ def postgresql(server, folder):
 
 def load(server):
     server.operator().remember_many(notes(NOTES), space="library")
-    _until_quiet(server)
-
-
-def _until_quiet(server):
-    """Waits while the server feeds Chroma."""
-
-    def ticks():
-        return sum(map(int, Path(f"/proc/{server.process.pid}/stat").read_text().split()[13:15]))
-
-    before = -100
-    while (now := ticks()) - before > 5:
-        before = now
-        time.sleep(1)
+    server.wait_until_idle()
 
 
 GROUPS = (
