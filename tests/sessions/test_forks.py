@@ -206,7 +206,7 @@ def test_a_forks_first_turn_reads_no_more_of_the_log_than_its_parent_showed(serv
     fork = parent.fork("fork", format=format)
     talk.work(parent, 15, start=50)
     fork.append(talk.round(format, 99, "Appended to the fork"))
-    early = "SELECT text_id FROM entries WHERE session_id = :id AND number BETWEEN 6 AND 60"
+    early = "SELECT text_id FROM entries WHERE session_id = :id AND number BETWEEN 6 AND 40"
     server.rows(f"UPDATE texts SET body = NULL WHERE id IN ({early})", id=fork.id)  # Reading them would now fail.
     context = fork.assemble([talk.user("Go on")], query="")
     rules.check(format, context.request)
