@@ -55,6 +55,20 @@ def test_a_prepared_compaction_takes_in_only_the_newest_rounds(absorbed):
     assert counts[1] <= 4
 
 
+def test_what_was_prepared_from_another_reading_of_the_stored_state_is_used(absorbed):
+    """After a restart, the background job and the turn each read the state from SQL."""
+    session = Session(budget=16_000)
+    session.assemble([talk.user(OPENING)])
+    talk.work(session, 44, words=500)
+    prepare(session)
+    summary = session.history.summary
+    assert summary.upto
+    session.history = dataclasses.replace(session.history, summary=summary.read(summary.written()))
+    absorbed.clear()
+    assert session.assemble(talk.round("openai", 99, "Done"), compact="now").outcome.summary
+    assert len(absorbed) <= 4
+
+
 def test_a_result_that_arrives_after_its_call_was_prepared_is_not_missed():
     sessions = [Session(budget=8000) for _ in range(2)]
     for session in sessions:

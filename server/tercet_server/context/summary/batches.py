@@ -66,7 +66,7 @@ def _steps(
     start: SummaryState, batches: Sequence[Sequence[Round]], settings: SummarySettings, done: Prepared | None
 ) -> Iterator[Prepared]:
     hashes = tuple(map(_hash, batches))
-    if not (done and done.start is start and done.settings == settings and done.batches == hashes[: len(done.batches)]):
+    if not (done and done.start == start and done.settings == settings and done.batches == hashes[: len(done.batches)]):
         state = replace(start, capacity=max(start.capacity, settings.tokens))
         done = Prepared(start, settings, (), _trimmed_above(_UNTRIMMED_PER_TOKEN, with_features(state), settings))
     yield done
