@@ -107,6 +107,19 @@ def test_editing_the_last_message_under_a_changing_prompt_reads_no_old_message(s
     assert [port for port in ("8059", "9000", "9001", "9002") if f"port {port}" in shown] == ["9002"]
 
 
+def test_editing_the_last_message_after_a_compaction_reads_no_old_message(server, memory):
+    session, history = memory.session("s"), [user("Start")]
+    for n in range(60):
+        history += [*talk.round("openai", n, talk.prose(200, n)), assistant("Done"), user(f"Use port {8000 + n}.")]
+        if n > 57:
+            context = session.assemble(history=history, budget=3000, compact="now", query="")
+    assert context.report.rewrite == "compaction"
+    old = "SELECT text_id FROM entries WHERE session_id = :id AND number = 4"
+    server.rows(f"UPDATE texts SET body = NULL WHERE id = ({old})", id=session.id)  # Reading it would now fail.
+    edited = session.assemble(history=[*history[:-1], user("Use port 9000.")], query="")
+    assert (edited.messages[-1], "port 8059" in edited.request_json) == (user("Use port 9000."), False)
+
+
 def test_a_summary_that_arrives_after_its_note_was_erased_is_dropped(memory):
     note = memory.remember("The door code is 4711", space="team")
     context = memory.session("s", spaces=["team"]).assemble([user("What is the door code?")], budget=2000)
