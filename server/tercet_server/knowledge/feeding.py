@@ -12,7 +12,14 @@ from itertools import batched
 from sqlalchemy import Row, or_, select
 
 from tercet_server.knowledge.chroma import removal
-from tercet_server.knowledge.chroma.collection import Chroma, ChromaDown, Collection, CollectionLost, Progress
+from tercet_server.knowledge.chroma.collection import (
+    BATCH_VECTORS,
+    Chroma,
+    ChromaDown,
+    Collection,
+    CollectionLost,
+    Progress,
+)
 from tercet_server.knowledge.passages import SHARED, PassageRow, changes_between, unpack
 from tercet_server.knowledge.spaces import SpaceRow, space_by_id
 from tercet_server.knowledge.tables import erased_vectors, passages, spaces, stale_collections
@@ -23,7 +30,6 @@ logger = logging.getLogger(__name__)
 
 _MIN_BACKLOG = 64  # Fewer changes than this are not worth a call to Chroma.
 _ROUND_CHANGES = 256  # After this many, progress is recorded and other spaces get their turn.
-_BATCH_VECTORS = 32  # Embedded Chroma holds the interpreter lock while it adds a batch.
 # Without this pause after each batch, a search that arrives meanwhile takes two to three times as long, because it must
 # wait for the interpreter lock again and again. Nothing but speed depends on it.
 _PAUSE_SECONDS = 0.002
@@ -164,8 +170,8 @@ class Feeder:
         if added := [row for row in rows if row.vectors]:
             ids = _vector_ids(added)
             vectors = unpack((row.vectors for row in added), len(ids))
-            for start in range(0, len(ids), _BATCH_VECTORS):
-                collection.add(ids[start : start + _BATCH_VECTORS], vectors[start : start + _BATCH_VECTORS])
+            for start in range(0, len(ids), BATCH_VECTORS):
+                collection.add(ids[start : start + BATCH_VECTORS], vectors[start : start + BATCH_VECTORS])
                 self._stopping.wait(_PAUSE_SECONDS)
             if self._chroma.shared and (ended := self._ended_since(space, added)):
                 removal.erase(collection, _vector_ids(ended))  # Another replica may have erased them just before.

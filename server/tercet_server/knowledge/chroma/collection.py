@@ -5,9 +5,10 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from tercet_server.models.embedder import Vectors
 
+BATCH_VECTORS = 32  # Embedded Chroma holds the interpreter lock while it changes a batch.
+SYNC_THRESHOLD = 256  # changes
 # On opening, Chroma adds again whatever it has not synced. Adding many vectors at once to an empty graph leaves some
 # of them unreachable, so it syncs often and adds on one thread.
-SYNC_THRESHOLD = 256
 CONFIGURATION: Any = {
     "hnsw": {"space": "cosine", "max_neighbors": 32, "sync_threshold": SYNC_THRESHOLD, "num_threads": 1}
 }

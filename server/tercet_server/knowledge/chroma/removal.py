@@ -6,14 +6,12 @@ from itertools import batched
 import numpy as np
 
 from tercet_server.common.priority import give_way
-from tercet_server.knowledge.chroma.collection import SYNC_THRESHOLD, Collection
-
-_BATCH_VECTORS = 32  # Embedded Chroma holds the interpreter lock while it changes a batch.
+from tercet_server.knowledge.chroma.collection import BATCH_VECTORS, SYNC_THRESHOLD, Collection
 
 
 def remove(collection: Collection, ids: Sequence[str]) -> None:
     """Overwrites each vector before deleting it, since it cannot be reached afterwards. The files follow in time."""
-    for batch in batched(ids, _BATCH_VECTORS):
+    for batch in batched(ids, BATCH_VECTORS):
         give_way()
         present, vectors = collection.get(batch)
         if present:
@@ -26,7 +24,7 @@ def erase(collection: Collection, ids: Sequence[str]) -> None:
     """Removes the vectors, and has them gone from the files when it returns."""
     remove(collection, ids)
     # Chroma writes its index, and empties its log, only after this many changes. Deleting nothing counts as one.
-    for batch in batched(range(SYNC_THRESHOLD), _BATCH_VECTORS):
+    for batch in batched(range(SYNC_THRESHOLD), BATCH_VECTORS):
         give_way()
         collection.delete([f"none.{n}" for n in batch])
     collection.scrub()
